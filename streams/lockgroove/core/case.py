@@ -1,0 +1,91 @@
+"""The facts about one event, gathered from the state before any row of the table is tried."""
+
+from lockgroove.core import expiry
+from lockgroove.core.journal import Stamp, Ticket
+from lockgroove.core.paths import Paths
+from lockgroove.core.state import NO_EVENT, Lineage, State, lineage_key, root_identity_key
+from lockgroove.core.words import NOTES, Reason
+
+
+class Case:
+    def __init__(self, stamp: Stamp, offset: int, state: State, *, released: bool) -> None:
+        self.stamp = stamp
+        self.offset = offset
+        self.state = state
+        self.wiring = state.policy.wiring(stamp.wiring)
+        self.rules = state.policy.for_type(stamp.type).rules
+        self.is_note = stamp.type in NOTES
+        self.observed = self.wiring.mode == "observe" and not self.is_note
+        self.must_deliver = self.rules.must_deliver and not self.is_note
+        self.now = state.header.time
+        # Windows and ages go by arrival. With a backlog, one raw partition can carry `now` far
+        # ahead of another, whose records would then look like a burst.
+        self.arrived = stamp.time if released else max(stamp.time, state.header.ticked)
+
+        self.cause: Ticket | None = None
+        self.token_fault = stamp.token_fault
+        self.lineage = self._join() or Lineage(offset, active=self.now)
+        self.depth = self.cause.depth + 1 if self.cause else 0
+        self.cause_offset = self.cause.event if self.cause else NO_EVENT
+
+        self.paths = Paths(state, self.lineage)
+        self.parent = self.paths.get(self.cause_offset)
+        self.node, self.earlier, self.recurs = self.paths.place(
+            stamp,
+            offset,
+            self.depth,
+            self.parent,
+            poll=self.rules.repeats is not None,
+            handler=self.wiring.kind == "handler",
+        )
+        self.first_copy = self._find_first_copy() if stamp.identity and not released else None
+
+    @property
+    def identity_key(self) -> bytes:
+        if self.cause is None:
+            return root_identity_key(self.stamp.identity)
+        return b"%br%b" % (self.paths.prefix, self.stamp.identity)
+
+    @property
+    def cause_fault(self) -> Reason | None:
+        if self.wiring.kind == "source" and not self.is_note:
+            return None
+        if self.cause is None:
+            return self.token_fault or Reason.MISSING_CAUSE
+        # Once the paths have expired, the cause's type is no longer known.
+        if self.parent and not self.state.policy.consumes(self.stamp.wiring, self.parent.type):
+            return Reason.CAUSE_NOT_CONSUMED
+        return None
+
+    @property
+    def loops(self) -> bool:
+        if self.recurs and self.wiring.rule == "stall":
+            return self.node.step.count >= self.wiring.stall_after
+        return self.recurs
+
+    def _join(self) -> Lineage | None:
+        ticket, state = self.stamp.cause, self.state
+        if ticket is None:
+            return None
+        lineage = state.read(lineage_key(ticket.root), Lineage)
+        if lineage is None or self.arrived - ticket.issued > state.policy.topology.token_lifetime:
+            self.token_fault = Reason.EXPIRED_CAUSE
+            return None
+        if expiry.paths_are_stale(state, lineage, self.arrived):
+            expiry.drop_paths(state, lineage)
+            state.write(lineage_key(lineage.root), lineage)
+        self.cause = ticket
+        return lineage
+
+    def _find_first_copy(self) -> int | None:
+        first = self.state.read(self.identity_key, int)
+        if first is None or self.cause:
+            return first
+        # A root is remembered as long as its paths are, whether or not a tick has come by yet.
+        lineage = self.state.read(lineage_key(first), Lineage)
+        forgotten = (
+            lineage is None
+            or expiry.has_ended(self.state, lineage, self.arrived)
+            or expiry.paths_are_stale(self.state, lineage, self.arrived)
+        )
+        return None if forgotten else first

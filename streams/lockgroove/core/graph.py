@@ -1,0 +1,58 @@
+"""The wirings as a graph, from what they declare that they consume and emit."""
+
+from collections import deque
+from collections.abc import Callable
+from typing import NamedTuple
+
+from lockgroove.core.patterns import may_overlap
+from lockgroove.core.topology import Topology
+
+
+class Edge(NamedTuple):
+    emitter: str
+    type: str
+    consumer: str
+
+
+Cycle = tuple[Edge, ...]
+
+
+def cycles(topology: Topology, through: Callable[[str], bool] = lambda _: True) -> list[Cycle]:
+    """Cycles over the types that `through` admits: enough of them to show every edge on one.
+
+    A dense graph has too many cycles to list, so each edge gets only its shortest.
+    """
+    edges = {
+        emitter: [
+            Edge(emitter, type, consumer)
+            for type in wiring.emits
+            if through(type)
+            for consumer, other in topology.wirings.items()
+            if any(may_overlap(type, pattern) for pattern in other.consumes)
+        ]
+        for emitter, wiring in topology.wirings.items()
+    }
+    routes = {wiring: _routes_from(wiring, edges) for wiring in edges}
+    found: list[Cycle] = []
+    shown: set[Edge] = set()
+    for edge in (edge for outgoing in edges.values() for edge in outgoing):
+        back = routes[edge.consumer].get(edge.emitter)
+        if back is not None and edge not in shown:
+            found.append((edge, *back))
+            shown.update(found[-1])
+    return found
+
+
+def draw(cycle: Cycle) -> str:
+    return "".join(f"{edge.emitter} --{edge.type}--> " for edge in cycle) + cycle[0].emitter
+
+
+def _routes_from(start: str, edges: dict[str, list[Edge]]) -> dict[str, Cycle]:
+    routes: dict[str, Cycle] = {start: ()}
+    queue = deque([start])
+    while queue:
+        for edge in edges[queue.popleft()]:
+            if edge.consumer not in routes:
+                routes[edge.consumer] = (*routes[edge.emitter], edge)
+                queue.append(edge.consumer)
+    return routes

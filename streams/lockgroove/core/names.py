@@ -1,0 +1,52 @@
+"""The names of a deployment's topics and groups."""
+
+from dataclasses import dataclass
+
+from lockgroove.core.words import Ruling
+
+
+@dataclass(frozen=True)
+class Names:
+    prefix: str
+
+    def of(self, suffix: str) -> str:
+        return f"{self.prefix}.{suffix}"
+
+    @property
+    def journal(self) -> str:
+        return self.of("journal")
+
+    @property
+    def alarms(self) -> str:
+        return self.of("alarms")
+
+    @property
+    def recovery(self) -> str:
+        return self.of("recovery")
+
+    @property
+    def control(self) -> str:
+        """Policies, switches and keys, for whatever does not read the journal."""
+        return self.of("control")
+
+    @property
+    def signals(self) -> str:
+        return self.of("signals")
+
+    @property
+    def positions(self) -> str:
+        return self.of("positions")
+
+    def changelog(self, table: str) -> str:
+        return self.of(f"{table}-changelog")
+
+    def handler_group(self, wiring: str) -> str:
+        return self.of(f"handler.{wiring}")
+
+    def own_topics(self) -> set[str]:
+        """Every topic that the worker writes."""
+        return {
+            *map(self.of, Ruling),
+            *map(self.changelog, ("judge", "watch")),
+            *(self.journal, self.alarms, self.recovery, self.control, self.signals, self.positions),
+        }

@@ -1,0 +1,196 @@
+"""The state of one journal partition: its records and their keys. Format version 1.
+
+Values are MessagePack arrays, so a field may be added only at the end, with a default.
+Numbers in keys are big-endian, so keys sort as their numbers do.
+
+    h                               Header
+    p                               the PolicyChange in force
+    l root                          Lineage
+    l root f e offset               Refusal      } last as long as the lineage
+    l root f c cause wiring [key]   Overrun      }
+    l root p era n offset           Node         } the lineage's paths,
+    l root p era r identity         offset       } which go when it
+    l root p era w number           release time } has been idle
+    r identity                      offset of a root, to find its resends
+    s subject                       how many events the subject has had
+    s subject number                Visit
+    t due chore argument            a timer
+"""
+
+import struct
+from decimal import Decimal
+from typing import Any, TypeVar
+
+from msgspec import Struct, field, msgpack
+
+from lockgroove.core.amounts import ZERO
+from lockgroove.core.errors import LockgrooveError
+from lockgroove.core.journal import PolicyChange
+from lockgroove.core.policy import Policy, compile_policy
+from lockgroove.core.store import Store
+from lockgroove.core.words import Reason
+
+VERSION = 1
+NO_EVENT = -1
+
+T = TypeVar("T")
+u64 = struct.Struct(">Q").pack
+
+
+class Switch(Struct, array_like=True, frozen=True):
+    number: int = 0
+    stopped: bool = False
+
+
+class Header(Struct, array_like=True):
+    version: int = VERSION
+    time: int = 0
+    """The partition's time, which never runs backwards."""
+    ticked: int = 0
+    """The latest tick. No record that is still to come arrived before it."""
+    switches: dict[str, Switch] = field(default_factory=dict)
+
+
+class Overrun(Struct, array_like=True, frozen=True):
+    """A budget that was passed. It keeps the limit of that day, so raising it reopens nothing."""
+
+    budget: Reason
+    limit: str
+    used: str
+
+
+class Share(Struct, array_like=True, gc=False):
+    events: int = 0
+    tokens: Decimal = ZERO
+    cost: Decimal = ZERO
+
+
+class Lineage(Struct, array_like=True, gc=False):
+    root: int
+    active: int
+    """When it was last judged, which is no earlier than any token of it was issued."""
+    identity: bytes = b""
+    timer: int = 0
+    era: int = 0
+    """Goes up when the paths expire, which hides them at once, however long deleting takes."""
+    has_paths: bool = True
+    holds_refusal: bool = False
+    has_closed_branch: bool = False
+    total: Share = field(default_factory=Share)
+    shares: dict[str, Share] = field(default_factory=dict)
+    spent: list[Overrun] = field(default_factory=list)
+    warned: list[Reason] = field(default_factory=list)
+    paced_from: int = 0
+
+
+class Mark(Struct, array_like=True, frozen=True, gc=False):
+    """A node's entry in a trie over its path: see `paths`."""
+
+    digest: bytes
+    count: int
+    links: list[int]
+
+
+class Node(Struct, array_like=True, frozen=True, gc=False):
+    """A delivered event."""
+
+    offset: int
+    parent: int
+    depth: int
+    wiring: str
+    type: str
+    key: Mark
+    step: Mark
+    floor: int
+    """The depth of the latest poll on the path. No loop rule looks above it."""
+    rounds: dict[str, int]
+    handler: str | None
+    """The handler wiring nearest on the path, this event's own included."""
+
+
+class Refusal(Struct, array_like=True):
+    reason: Reason
+    wiring: str
+    cause: int
+    digest: bytes
+    released: bool = False
+
+
+class Visit(Struct, array_like=True, frozen=True):
+    """A delivered event in a subject's window."""
+
+    time: int
+    offset: int
+
+
+def lineage_key(root: int) -> bytes:
+    return b"l" + u64(root)
+
+
+def paths_prefix(lineage: Lineage) -> bytes:
+    return b"l%bp%b" % (u64(lineage.root), u64(lineage.era))
+
+
+def refusal_key(root: int, offset: int) -> bytes:
+    return b"l%bfe%b" % (u64(root), u64(offset))
+
+
+def closed_key(root: int, cause: int, wiring: str, key: bytes = b"") -> bytes:
+    return b"l%bfc%b%b\x00%b" % (u64(root), u64(cause), wiring.encode(), key)
+
+
+def root_identity_key(identity: bytes) -> bytes:
+    return b"r" + identity
+
+
+def subject_key(subject: bytes) -> bytes:
+    return b"s" + subject
+
+
+_encode = msgpack.Encoder().encode
+_DECODERS: dict[type, Any] = {
+    kind: msgpack.Decoder(kind).decode
+    for kind in (Header, PolicyChange, Lineage, Node, Overrun, Refusal, Visit, int)
+}
+
+
+class State:
+    """Typed reads and writes. Make a new one whenever `store` is rolled back."""
+
+    def __init__(self, store: Store, partition: int) -> None:
+        self.store = store
+        self.partition = partition
+        self.header = self.read(b"h", Header) or Header()
+        if self.header.version > VERSION:
+            raise LockgrooveError(
+                f"the state has format version {self.header.version}, and this release reads "
+                f"up to {VERSION}; run the newer release"
+            )
+        self.policy_number = 0
+        if change := self.read(b"p", PolicyChange):
+            self._use(change)
+
+    def read(self, key: bytes, kind: type[T]) -> T | None:
+        value = self.store.get(key)
+        return None if value is None else _DECODERS[kind](value)
+
+    def write(self, key: bytes, value: object) -> None:
+        self.store.put(key, _encode(value))
+
+    def save_header(self) -> None:
+        self.write(b"h", self.header)
+
+    def adopt(self, change: PolicyChange) -> None:
+        self.write(b"p", change)
+        self._use(change)
+
+    def switch(self, wiring: str) -> Switch:
+        return self.header.switches.get(wiring) or Switch()
+
+    def event_id(self, offset: int) -> str:
+        return f"{self._id_prefix}{offset}"
+
+    def _use(self, change: PolicyChange) -> None:
+        self.policy: Policy = compile_policy(change.document)
+        self.policy_number = change.number
+        self._id_prefix = f"{change.deployment}-{self.partition}-"

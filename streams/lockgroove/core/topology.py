@@ -1,0 +1,206 @@
+"""The topology: every key of the file, its default and its checks. Nothing else knows a default."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+from decimal import Decimal
+from typing import Annotated, Literal, Self
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PlainSerializer,
+    model_validator,
+)
+
+from lockgroove.core.amounts import LARGEST, ZERO, format_amount, parse_amount
+from lockgroove.core.durations import DAY, MINUTE, format_duration, parse_duration
+from lockgroove.core.jsonpath import parse_path
+from lockgroove.core.jsonvalue import compose
+from lockgroove.core.patterns import Mask
+from lockgroove.core.words import Severity
+
+MAX_TYPE_LENGTH = 256
+
+
+def _shaped(pattern: str, mend: str) -> AfterValidator:
+    def check(text: str) -> str:
+        if not re.fullmatch(pattern, text):
+            raise ValueError(f"{text!r} will not do; {mend}")
+        return text
+
+    return AfterValidator(check)
+
+
+def _compiles(compiler: Callable[[str], object]) -> AfterValidator:
+    def check(text: str) -> str:
+        compiler(text)
+        return compose(text)
+
+    return AfterValidator(check)
+
+
+def _not_the_root(path: str) -> str:
+    if not parse_path(path):
+        raise ValueError("ignoring `$` would make every payload equal; name the fields that move")
+    return path
+
+
+def _amount(value: object) -> Decimal:
+    amount = parse_amount(str(value))
+    if amount is None or amount >= LARGEST:
+        raise ValueError(f"{str(value)!r} is not an amount; write a number such as 25 or 0.002")
+    return amount
+
+
+Name = Annotated[
+    str,
+    _shaped(
+        r"[A-Za-z0-9][A-Za-z0-9._-]{0,99}",
+        "it becomes part of a topic's name, so use up to 100 letters, digits, '.', '_' and '-'",
+    ),
+]
+TopicName = Annotated[
+    str, _shaped(r"[A-Za-z0-9._-]{1,249}", "a topic's name has letters, digits, '.', '_' and '-'")
+]
+Owner = Annotated[
+    str, _shaped(r"[^\x00-\x20\x7f][^\x00-\x1f\x7f]{0,199}", "an alarm needs a name to page")
+]
+TypeName = Annotated[
+    str,
+    _shaped(
+        rf"[^\x00-\x1f\x7f]{{1,{MAX_TYPE_LENGTH}}}",
+        f"a type is one line of 1 to {MAX_TYPE_LENGTH} characters",
+    ),
+]
+Variable = Annotated[
+    str, _shaped(r"[A-Za-z_]\w*", "give the name of an environment variable, not its value")
+]
+Url = Annotated[str, _shaped(r"https?://[^\s/]\S*", "write an http:// or https:// address")]
+JsonPath = Annotated[str, _compiles(parse_path)]
+Pattern = Annotated[str, _compiles(Mask)]
+Duration = Annotated[int, BeforeValidator(parse_duration), PlainSerializer(format_duration)]
+Amount = Annotated[Decimal, BeforeValidator(_amount), PlainSerializer(format_amount)]
+Count = Annotated[int, Field(strict=True, ge=0, le=10**9)]
+Positive = Annotated[int, Field(strict=True, ge=1, le=10**9)]
+Flag = Annotated[bool, Field(strict=True)]
+
+
+class Table(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
+
+
+class Window(Table):
+    events: Positive
+    per: Duration
+
+
+class Rate(Window):
+    max_delay: Duration | None = None
+
+    @property
+    def longest_wait(self) -> int:
+        return self.max_delay or max(5 * MINUTE, self.per)
+
+
+class Budget(Table):
+    depth: Count = 1000
+    events: Positive = 100_000
+    tokens: Amount | None = None
+    cost: Amount | None = None
+    rate: Rate | None = None
+
+
+class KillSwitch(Table):
+    loops: Annotated[int, Field(strict=True, ge=0, le=10_000)] = 10
+    per: Duration = 10 * MINUTE
+
+
+class Charge(Table):
+    tokens: Amount = ZERO
+    cost: Amount = ZERO
+
+
+class Wiring(Table):
+    kind: Literal["source", "handler"]
+    owner: Owner
+    topic: TopicName | None = None
+    type: TypeName | None = None
+    type_from: JsonPath | None = None
+    subject_from: JsonPath | None = None
+    id_from: JsonPath | None = None
+    consumes: tuple[TypeName, ...] = ()
+    emits: tuple[TypeName, ...] = ()
+    rule: Literal["repeat", "stall"] = "repeat"
+    stall_after: Annotated[int, Field(strict=True, ge=2, le=10**9)] = 3
+    mode: Literal["enforce", "observe"] = "enforce"
+    rounds: Positive | None = None
+    charge: Charge = Field(default_factory=Charge)
+    subject_limit: Window | None = None
+    kill_switch: Flag = True
+
+    @model_validator(mode="after")
+    def _one_way_to_a_type(self) -> Self:
+        if self.type and self.type_from:
+            raise ValueError("it has both `type` and `type_from`; keep one")
+        return self
+
+
+class MaskRule(Table):
+    path: JsonPath
+    pattern: Pattern
+
+
+class TypeRules(Table):
+    preset: str | None = None
+    """A label only: the file's reader copies the preset's settings in, so they cannot drift."""
+    only: tuple[JsonPath, ...] = ()
+    ignore: tuple[Annotated[JsonPath, AfterValidator(_not_the_root)], ...] = ()
+    masks: tuple[MaskRule, ...] = ()
+    unordered: tuple[JsonPath, ...] = ()
+    subject_masks: tuple[Pattern, ...] = ()
+    repeats: Count | None = None
+    must_deliver: Flag = False
+
+
+class Contact(Table):
+    """Where the notifier posts an owner's alarms."""
+
+    webhook: Url | None = None
+    webhook_env: Variable | None = None
+    secret_env: Variable | None = None
+    format: Literal["json", "slack"] = "json"
+    min_severity: Severity = Severity.INFO
+
+    @model_validator(mode="after")
+    def _complete(self) -> Self:
+        if (self.webhook is None) == (self.webhook_env is None):
+            raise ValueError("it needs one address; set either `webhook` or `webhook_env`")
+        if self.format == "json" and self.secret_env is None:
+            raise ValueError("posts are signed; set `secret_env` to the variable with the secret")
+        return self
+
+
+class Topology(Table):
+    name: Name
+    partitions: Annotated[int, Field(strict=True, ge=1, le=4096)] = 12
+    retention: Duration = 7 * DAY
+    token_lifetime: Duration = 90 * DAY
+    journal_retention: Duration = 30 * DAY
+    budget: Budget = Field(default_factory=Budget)
+    kill_switch: KillSwitch = Field(default_factory=KillSwitch)
+    wirings: Annotated[dict[Name, Wiring], Field(min_length=1)]
+    types: dict[TypeName, TypeRules] = Field(default_factory=dict)
+    # A webhook's address can be a secret, so contacts stay out of the journal.
+    owners: dict[Owner, Contact] = Field(default_factory=dict, exclude=True)
+
+    def raw_topic(self, wiring: str) -> str:
+        return self.wirings[wiring].topic or f"{self.name}.raw.{wiring}"
+
+    def document(self) -> str:
+        """The journalled form. Defaults are written out, so a later release replays it alike."""
+        return self.model_dump_json(exclude_none=True)

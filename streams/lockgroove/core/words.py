@@ -1,0 +1,95 @@
+"""The words that leave the process: verdicts, reasons and kinds of alarm. Each has one meaning."""
+
+from enum import StrEnum
+
+
+class Ruling(StrEnum):
+    """Where an event ends. Each value is also the suffix of a topic."""
+
+    DELIVERED = "delivered"
+    SUPPRESSED = "suppressed-loop"
+    EXHAUSTED = "budget-exhausted"
+    REJECTED = "rejected"
+
+
+class Reason(StrEnum):
+    """Why an event was refused, or would have been."""
+
+    LOOP = "loop"
+    KILL_SWITCH = "kill-switch"
+
+    REPEATS = "repeats"
+    DEPTH = "depth"
+    ROUNDS = "rounds"
+    EVENTS = "events"
+    TOKENS = "tokens"
+    COST = "cost"
+    SUBJECT_LIMIT = "subject-limit"
+    RATE = "rate"
+
+    DUPLICATE = "duplicate"
+    MISSING_CAUSE = "missing-cause"
+    BAD_TOKEN = "bad-token"
+    EXPIRED_CAUSE = "expired-cause"
+    CAUSE_NOT_CONSUMED = "cause-not-consumed"
+    UNKNOWN_WIRING = "unknown-wiring"
+    HANDLER_FAILED = "handler-failed"
+    MISSING_TYPE = "missing-type"
+    BAD_JSON = "bad-json"
+    BAD_UTF8 = "bad-utf8"
+    BAD_ATTRIBUTE = "bad-attribute"
+    BAD_CLOUDEVENT = "bad-cloudevent"
+    REPEATED_HEADER = "repeated-header"
+    TOO_DEEP = "too-deep"
+    TOO_LARGE = "too-large"
+
+
+BUDGETS = (
+    Reason.REPEATS,
+    Reason.DEPTH,
+    Reason.ROUNDS,
+    Reason.EVENTS,
+    Reason.TOKENS,
+    Reason.COST,
+    Reason.SUBJECT_LIMIT,
+    Reason.RATE,
+)
+"""The budgets, in the order in which they are tested."""
+
+RULING_FOR: dict[Reason, Ruling] = (
+    dict.fromkeys(Reason, Ruling.REJECTED)
+    | dict.fromkeys(BUDGETS, Ruling.EXHAUSTED)
+    | dict.fromkeys((Reason.LOOP, Reason.KILL_SWITCH), Ruling.SUPPRESSED)
+)
+
+
+class Waiver(StrEnum):
+    """What let an event through that a rule would have refused."""
+
+    MUST_DELIVER = "must-deliver"
+    OBSERVE = "observe"
+
+
+class AlarmKind(StrEnum):
+    LOOP = "loop"
+    EXHAUSTION = "exhaustion"
+    NEAR_BUDGET = "near-budget"
+    PACING = "pacing"
+    REJECTION = "rejection"
+    IGNORED = "ignored"
+    TRIP = "trip"
+
+
+class Severity(StrEnum):
+    INFO = "info"
+    WARNING = "warning"
+    CRITICAL = "critical"
+
+
+SILENT_CALL = "lockgroove.call"
+"""The type of a runtime's note that a call spent something and emitted nothing."""
+
+FAILED_CALL = "lockgroove.failure"
+"""The type of a runtime's note that a handler failed on every try."""
+
+NOTES = frozenset({SILENT_CALL, FAILED_CALL})

@@ -1,0 +1,1 @@
+"""Brokers for development and tests: Apache Kafka from its jars, on loopback."""

@@ -1,0 +1,151 @@
+"""Makes every Kafka client, so that the settings which our promises rest on are in one place."""
+
+import logging
+import os
+from collections.abc import Iterable, Mapping
+from functools import cached_property
+from typing import Any
+
+import structlog
+from confluent_kafka import (
+    Consumer,
+    IsolationLevel,
+    KafkaException,
+    Producer,
+    TopicPartition,
+)
+from confluent_kafka.admin import AdminClient, OffsetSpec
+
+from lockgroove.core.errors import LockgrooveError
+from lockgroove.wire.stamp import MESSAGE_LIMIT
+
+TIMEOUT = 30.0
+"""Seconds to wait for an answer from the cluster."""
+
+Partition = tuple[str, int]
+
+_ENVIRONMENT_PREFIX = "LOCKGROOVE_KAFKA_"
+_CONSUMER_DEFAULTS = {
+    "session.timeout.ms": 10_000,
+    "heartbeat.interval.ms": 500,
+    "fetch.wait.max.ms": 100,
+    "fetch.queue.backoff.ms": 10,
+    "queued.max.messages.kbytes": 16_384,
+    "topic.metadata.refresh.interval.ms": 30_000,
+}
+_PRODUCER_DEFAULTS = {
+    "linger.ms": 5,
+    "compression.type": "lz4",
+    "message.max.bytes": 2 * MESSAGE_LIMIT,
+    "batch.size": 128 * 1024,
+    "retry.backoff.ms": 10,
+}
+
+log = structlog.get_logger()
+
+
+class _ClientLog(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        # Each client remarks on the settings that are meant for the other kind.
+        if not record.getMessage().startswith("CONFWARN"):
+            log.warning("kafka client", said=record.getMessage())
+
+
+class Cluster:
+    """A way to one cluster. `LOCKGROOVE_KAFKA_SESSION_TIMEOUT_MS` sets `session.timeout.ms`."""
+
+    def __init__(
+        self, bootstrap: str, settings: Mapping[str, Any] | None = None, *, verbose: bool = False
+    ) -> None:
+        self.bootstrap = bootstrap
+        logger = logging.Logger("librdkafka", logging.WARNING)
+        logger.addHandler(_ClientLog() if verbose else logging.NullHandler())
+        self._settings: dict[str, Any] = {
+            "client.id": "lockgroove",
+            **{
+                name.removeprefix(_ENVIRONMENT_PREFIX).lower().replace("_", "."): value
+                for name, value in os.environ.items()
+                if name.startswith(_ENVIRONMENT_PREFIX)
+            },
+            **(settings or {}),
+            "bootstrap.servers": bootstrap,
+            "allow.auto.create.topics": False,
+            "logger": logger,
+        }
+
+    @cached_property
+    def admin(self) -> AdminClient:
+        return AdminClient(self._settings)
+
+    @cached_property
+    def is_mock(self) -> bool:
+        """Whether this is librdkafka's in-process cluster, which has no admin calls."""
+        return str(self.metadata().cluster_id).startswith("mockCluster")
+
+    def metadata(self) -> Any:
+        try:
+            return self.admin.list_topics(timeout=10)
+        except KafkaException as error:
+            raise LockgrooveError(
+                f"cannot reach Kafka at {self.bootstrap}: {error.args[0].str()}. Check the "
+                "address, or start a broker for development with `lockgroove broker`"
+            ) from None
+
+    def partition_counts(self) -> dict[str, int]:
+        return {name: len(topic.partitions) for name, topic in self.metadata().topics.items()}
+
+    def consumer(self, group: str, **fixed: Any) -> Consumer:
+        return Consumer(
+            _CONSUMER_DEFAULTS
+            | self._settings
+            | {
+                "group.id": group,
+                "isolation.level": "read_committed",
+                "enable.auto.commit": False,
+                "enable.auto.offset.store": False,
+                "partition.assignment.strategy": "cooperative-sticky",
+                "auto.offset.reset": "earliest",
+            }
+            | _dotted(fixed)
+        )
+
+    def producer(self, transactional_id: str | None = None, **fixed: Any) -> Producer:
+        transactional = {"transactional.id": transactional_id} if transactional_id else {}
+        producer = Producer(
+            _PRODUCER_DEFAULTS
+            | ({"transaction.timeout.ms": 20_000} if transactional_id else {})
+            | self._settings
+            # Java's partitioner, so that a key lands where other clients would put it.
+            | {"enable.idempotence": True, "partitioner": "murmur2_random"}
+            | transactional
+            | _dotted(fixed)
+        )
+        if transactional_id:
+            # Without metadata in hand, the client looks for its coordinator only twice a second.
+            producer.list_topics(timeout=TIMEOUT)
+            producer.init_transactions(2 * TIMEOUT)
+        return producer
+
+    def end_offsets(self, partitions: Iterable[Partition]) -> dict[Partition, int]:
+        """The true high watermarks, past any transaction that is still open."""
+        return self.offsets(partitions, OffsetSpec.latest())
+
+    def start_offsets(self, partitions: Iterable[Partition]) -> dict[Partition, int]:
+        return self.offsets(partitions, OffsetSpec.earliest())
+
+    def offsets(self, partitions: Iterable[Partition], spec: Any) -> dict[Partition, int]:
+        wanted = {TopicPartition(*partition): spec for partition in partitions}
+        if not wanted:
+            return {}
+        answers = self.admin.list_offsets(
+            wanted, isolation_level=IsolationLevel.READ_UNCOMMITTED, request_timeout=TIMEOUT
+        )
+        return {(at.topic, at.partition): answer.result().offset for at, answer in answers.items()}
+
+
+def partitions_of(topic: str, count: int) -> list[Partition]:
+    return [(topic, index) for index in range(count)]
+
+
+def _dotted(settings: Mapping[str, Any]) -> dict[str, Any]:
+    return {name.replace("_", "."): value for name, value in settings.items()}

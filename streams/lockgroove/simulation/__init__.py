@@ -1,0 +1,1 @@
+"""A whole deployment in memory, for `simulate` and the test driver."""

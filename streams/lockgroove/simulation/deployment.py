@@ -1,0 +1,115 @@
+"""The worker's stamp, judge and watch, joined by lists in place of Kafka, on a given clock."""
+
+from collections import Counter
+from secrets import token_bytes, token_hex
+
+from lockgroove.core import expiry
+from lockgroove.core.alarm import Alarm, Convergence
+from lockgroove.core.journal import Control, Entry, EventId, PolicyChange, Release, SwitchChange, Tick
+from lockgroove.core.judge import judge
+from lockgroove.core.policy import compile_policy
+from lockgroove.core.state import State
+from lockgroove.core.store import MemoryStore
+from lockgroove.core.tokens import HASH_KEY_SIZE, Keyring, SigningKey
+from lockgroove.core.topology import Topology
+from lockgroove.core.verdict import Evidence
+from lockgroove.core.watch import Watch
+from lockgroove.wire.envelopes import Judged
+from lockgroove.wire.laps import explain
+from lockgroove.wire.outgoing import Outgoing
+from lockgroove.wire.records import RawRecord, Record
+from lockgroove.wire.stamp import Stamper
+
+_DEPLOYMENT = "sim"
+
+
+class Deployment:
+    def __init__(self, topology: Topology, now: int = 0) -> None:
+        self.now = now
+        self.verdicts: list[Judged] = []
+        self.alarms: list[Alarm] = []
+        self.switches: dict[str, SwitchChange] = {}
+        self.states = [State(MemoryStore(), home) for home in range(topology.partitions)]
+        self.journal: list[list[tuple[Entry, Record | None]]] = [[] for _ in self.states]
+        self.keyring = Keyring([SigningKey(token_hex(), _DEPLOYMENT)], token_bytes(HASH_KEY_SIZE))
+        self._watch_store = MemoryStore()
+        self._raw_offsets: Counter[str] = Counter()
+        self._policy_number = 0
+        self.apply(topology)
+
+    def apply(self, topology: Topology) -> None:
+        self._policy_number += 1
+        change = PolicyChange(
+            deployment=_DEPLOYMENT,
+            number=self._policy_number,
+            document=topology.document(),
+            time=self.now,
+            by="simulation",
+            why="",
+        )
+        self.policy = compile_policy(change.document)
+        self.stamper = Stamper(self.policy, change.number, self.keyring)
+        self._watch = Watch(self._watch_store, topology)
+        self._broadcast(change)
+
+    def send(self, wiring: str, event: Outgoing, time: int | None = None) -> Judged | None:
+        """Stamp and judge one raw record, which arrives at `time` or else now."""
+        home, stamp, record = self.stamper.stamp(self.raw(wiring, event, time), wiring)
+        return self.append(home, stamp, record)
+
+    def raw(self, wiring: str, event: Outgoing, time: int | None = None) -> RawRecord:
+        topic = self.policy.topology.raw_topic(wiring)
+        self._raw_offsets[topic] += 1
+        arrival = self.now if time is None else time
+        return RawRecord(topic, 0, self._raw_offsets[topic] - 1, arrival, *event)
+
+    def advance(self, now: int) -> None:
+        """Turn the clock, expire what is due, and publish the alarms that are."""
+        self.now = max(self.now, now)
+        for home, state in enumerate(self.states):
+            while (due := expiry.next_due(state)) is not None and due <= self.now:
+                self.append(home, Tick(self.now))
+        self.publish_alarms(self.now)
+
+    def publish_alarms(self, until: int) -> None:
+        while (due := self._watch.next_due()) is not None and due <= until:
+            self.alarms += self._watch.publish(due, self._explain)
+
+    def set_switch(self, wiring: str, *, stopped: bool, why: str = "") -> None:
+        number = SwitchChange.number_after(self.switches.get(wiring))
+        self._broadcast(
+            SwitchChange(wiring=wiring, number=number, stopped=stopped, time=self.now, by="test", why=why)
+        )
+
+    def release(self, wiring: str) -> None:
+        for verdict, _, record in list(self.verdicts):
+            if verdict.wiring == wiring and verdict.parked:
+                event = EventId.parse(verdict.event)
+                entry, _ = self.journal[event.partition][event.offset]
+                self.append(event.partition, Release.of(verdict.root, event, entry), record)
+
+    def append(self, home: int, entry: Entry, record: Record | None = None) -> Judged | None:
+        self.journal[home].append((entry, record))
+        outcome = judge(entry, len(self.journal[home]) - 1, self.states[home])
+        judged = None
+        if outcome.verdict and record:
+            token = self.keyring.sign(outcome.ticket) if outcome.ticket else None
+            judged = Judged(outcome.verdict, token, record)
+            self.verdicts.append(judged)
+        for signal in outcome.signals:
+            if trip := self._watch.hear(signal, self.now):
+                self._broadcast(trip)
+        return judged
+
+    def _broadcast(self, control: Control) -> None:
+        if isinstance(control, SwitchChange):
+            self.switches[control.wiring] = control
+        for home in range(len(self.states)):
+            self.append(home, control)
+
+    def _explain(self, evidence: Evidence) -> Convergence | None:
+        return explain(evidence, self.policy, self._records)
+
+    def _records(self, events: list[EventId]) -> list[Record]:
+        found = (self.journal[event.partition][event.offset][1] for event in events)
+        return [record for record in found if record]

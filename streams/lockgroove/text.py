@@ -1,0 +1,50 @@
+"""Text as people save it, and text as a terminal may safely show it."""
+
+import codecs
+import difflib
+from collections.abc import Iterable
+from pathlib import Path
+
+from lockgroove.core.errors import LockgrooveError
+
+_MARKS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+)
+
+
+def read_text(path: Path) -> str:
+    try:
+        return decode_text(path.read_bytes(), str(path))
+    except OSError as error:
+        raise LockgrooveError(f"{path}: cannot be read: {error.strerror}") from None
+
+
+def decode_text(content: bytes, name: str) -> str:
+    """UTF-8, UTF-16 or UTF-32, with or without a byte order mark, and with any line ends."""
+    encoding = next((encoding for mark, encoding in _MARKS if content.startswith(mark)), "utf-8")
+    if encoding == "utf-8" and b"\x00" in content[:2]:
+        encoding = "utf-16-be" if content[0] == 0 else "utf-16-le"
+    try:
+        text = content.decode(encoding)
+    except UnicodeDecodeError as error:
+        line = content.count(b"\n", 0, error.start) + 1
+        raise LockgrooveError(
+            f"{name}: line {line}: this is not {encoding.upper()}; save the file as UTF-8"
+        ) from None
+    return text.lstrip("\ufeff").rstrip("\x1a").replace("\r\n", "\n").replace("\r", "\n")
+
+
+def suggestion(word: str, choices: Iterable[str]) -> str:
+    """The mend for a name that is not one of `choices`."""
+    choices = list(choices)
+    if close := difflib.get_close_matches(word.strip().lower(), choices, n=1):
+        return f"did you mean `{close[0]}`?"
+    return f"use one of: {', '.join(choices)}"
+
+
+def printable(text: object) -> str:
+    """One line in which no character can act on a terminal."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(text))

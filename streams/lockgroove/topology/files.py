@@ -1,0 +1,129 @@
+"""Reads a topology file. Every error names the file, the key and the mend."""
+
+import json
+import re
+import tomllib
+from collections.abc import Sequence
+from decimal import Decimal
+from importlib.resources import files
+from os import PathLike
+from pathlib import Path
+from typing import Any, get_args
+
+from pydantic import BaseModel, ValidationError
+from pydantic_core import ErrorDetails
+
+from lockgroove.core.errors import LockgrooveError
+from lockgroove.core.topology import Topology
+from lockgroove.text import read_text, suggestion
+from lockgroove.topology.checks import Finding, errors
+
+_WHEN_MISSING = {
+    "name": 'add the prefix of its topics at the top, such as name = "acme"',
+    "owner": 'an alarm needs a name to page, so add one, such as owner = "billing-team"',
+    "kind": 'add kind = "source" if it starts lineages, or kind = "handler" if it reacts to events',
+    "wirings": "add a [wirings.NAME] table for each thing that emits events",
+}
+_WHEN_MISTYPED = {
+    "int_type": "write a whole number, without quotes",
+    "bool_type": "write true or false, without quotes",
+    "string_type": "write text in quotes",
+    "tuple_type": 'write a list, such as ["a", "b"]',
+    "model_type": "write a table, such as { key = value }",
+    "dict_type": "write a table with a name, in single brackets",
+    "too_short": _WHEN_MISSING["wirings"],
+}
+
+
+def load_topology(path: str | PathLike[str]) -> Topology:
+    return parse_topology(read_text(Path(path)), str(path))
+
+
+def parse_topology(text: str, name: str = "topology") -> Topology:
+    try:
+        document = tomllib.loads(text, parse_float=Decimal)
+    except (ValueError, RecursionError) as error:
+        raise LockgrooveError(f"{name}: this is not TOML: {error}{_toml_hint(text, error)}") from None
+    problems = _expand_presets(document)
+    try:
+        topology = Topology.model_validate(document)
+    except ValidationError as error:
+        problems += map(_explain, error.errors())
+    else:
+        problems += errors(topology)
+    if problems:
+        raise LockgrooveError("\n".join(f"{name}: {key}: {said}" for key, said in problems))
+    return topology
+
+
+def _toml_hint(text: str, error: Exception) -> str:
+    if "\\" in str(error):
+        return "; put a pattern in single quotes, where a backslash is only a backslash"
+    if re.search("[\u2018\u2019\u201c\u201d]", text):
+        return "; if that line has curly quotes, make them straight"
+    return "; text needs quotes, and so does a table's name with `*` or `.` in it"
+
+
+def _expand_presets(document: dict[str, Any]) -> list[Finding]:
+    presets = {
+        file.name.removesuffix(".toml"): file
+        for file in files(__package__).joinpath("presets").iterdir()
+    }
+    problems = []
+    types = document.get("types")
+    for name, rules in types.items() if isinstance(types, dict) else ():
+        preset = rules.get("preset") if isinstance(rules, dict) else None
+        if not isinstance(preset, str):
+            continue
+        if preset not in presets:
+            mend = suggestion(preset, sorted(presets))
+            problems.append(Finding(_key(("types", name, "preset")), f"no such preset; {mend}"))
+            continue
+        for key, values in tomllib.loads(presets[preset].read_text("utf-8")).items():
+            if isinstance(own := rules.get(key, []), list):
+                rules[key] = own + [value for value in values if value not in own]
+    return problems
+
+
+def _explain(error: ErrorDetails) -> Finding:
+    location = [part for part in error["loc"] if part != "[key]"]
+    last, kind = str(location[-1]), error["type"]
+    if kind == "extra_forbidden":
+        said = f"unknown key; {suggestion(last, _keys_at(location[:-1]))}"
+        if location[0] != last and last in Topology.model_fields:
+            said = "unknown key here; move it above the first [table]"
+        elif len(location) == 3 and isinstance(error["input"], dict) and location[0] != "budget":
+            said += f' If the name has a dot, quote it: [{location[0]}."{location[1]}.{last}"]'
+    elif kind == "missing":
+        said = f"missing; {_WHEN_MISSING.get(last, 'add it')}"
+    elif kind == "value_error":
+        said = str(error["ctx"]["error"])
+    else:
+        said = _WHEN_MISTYPED.get(kind) or error["msg"].replace("Input should", "it must")
+    return Finding(_key(location), said)
+
+
+def _key(location: Sequence[str | int]) -> str:
+    def part(name: str | int) -> str:
+        if isinstance(name, int):
+            return f"[{name}]"
+        return f".{name}" if re.fullmatch(r"[\w-]+", name) else f".{json.dumps(name)}"
+
+    return "".join(map(part, location)).removeprefix(".")
+
+
+def _keys_at(location: Sequence[str | int]) -> list[str]:
+    table: type[BaseModel] = Topology
+    steps = iter(location)
+    for step in steps:
+        if isinstance(step, int):
+            continue
+        annotation = table.model_fields[step].annotation
+        if getattr(annotation, "__origin__", None) is dict:
+            next(steps)  # the name that the user chose
+        table = next(
+            kind
+            for kind in (annotation, *get_args(annotation))
+            if isinstance(kind, type) and issubclass(kind, BaseModel)
+        )
+    return list(table.model_fields)

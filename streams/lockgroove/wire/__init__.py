@@ -1,0 +1,1 @@
+"""Bytes to events and back: CloudEvents, plain JSON and Avro. Nothing here speaks to Kafka."""

@@ -1,0 +1,139 @@
+"""Reads a raw record as a CloudEvent (binary or structured) or as plain JSON.
+
+Reading never raises. It keeps the first fault and salvages what it can, as an unreadable page
+must still be known for a page.
+"""
+
+from contextlib import suppress
+from typing import Any
+
+import msgspec
+
+from lockgroove.core import jsonvalue
+from lockgroove.core.errors import UnreadableError
+from lockgroove.core.jsonpath import NOTHING
+from lockgroove.core.policy import Attributes
+from lockgroove.core.topology import MAX_TYPE_LENGTH
+from lockgroove.core.words import Reason
+from lockgroove.wire.payloads import read_payload, structured_payload
+from lockgroove.wire.records import RawRecord
+
+MAX_ATTRIBUTE_LENGTH = 2048
+
+_IDENTIFYING = ("type", "id", "source", "subject")
+# These have their own outcome when they are wrong, and never make a record unreadable.
+_LENIENT = ("lineagetoken", "spenttokens", "spentcost")
+_BY_HEADER = {f"ce_{name}": name for name in (*_IDENTIFYING, *_LENIENT)} | dict.fromkeys(
+    ("content-type", "Content-Type", "Content-type"), "content-type"
+)
+_members = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
+
+
+class Reading:
+    def __init__(
+        self, raw: RawRecord, paths: Attributes, default_type: str | None, *, too_large: bool
+    ) -> None:
+        self.attributes: dict[str, str] = {}
+        self.payload: Any = NOTHING
+        self.structured = False
+        self.fault: UnreadableError | None = None
+
+        if too_large:
+            self._note(Reason.TOO_LARGE, "it is too large to carry, and stays in its raw topic")
+        self._read_headers(raw)
+        # A record that is too large is opened only if its type can be learnt in no other way.
+        if not (too_large and (default_type or "type" in self.attributes)):
+            try:
+                self._read_value(raw.value, typed_by_wiring=bool(default_type or paths.type))
+            except UnreadableError as error:
+                self.fault = self.fault or error
+                self.payload = raw.value or NOTHING
+        for name, path in zip(paths._fields, paths, strict=True):
+            if path and name not in self.attributes:
+                self._set(name, jsonvalue.scalar_text(path.first(self.payload)))
+        if "type" not in self.attributes:
+            self._set("type", default_type)
+        if "type" not in self.attributes:
+            self._note(
+                Reason.MISSING_TYPE,
+                "nothing is at the wiring's `type_from`"
+                if paths.type
+                else "set the header ce_type, or `type` or `type_from` on the wiring",
+            )
+
+    def _read_headers(self, raw: RawRecord) -> None:
+        if raw.headers is None:
+            self._note(Reason.BAD_UTF8, "the name of a header is not UTF-8")
+            return
+        seen: dict[str, bytes] = {}
+        for header, value in raw.headers:
+            name = _BY_HEADER.get(header)
+            if name is None or not value:
+                continue
+            if seen.setdefault(name, value) != value:
+                self._note(Reason.REPEATED_HEADER, f"{header} is there twice, with two values")
+            elif name in _LENIENT:
+                self.attributes[name] = value.decode(errors="replace")
+            else:
+                try:
+                    self._set(name, jsonvalue.decode_utf8(value, f"the header {header}"))
+                except UnreadableError as error:
+                    self.fault = self.fault or error
+
+    def _read_value(self, value: bytes | None, *, typed_by_wiring: bool) -> None:
+        content_type = self.attributes.get("content-type")
+        if content_type and content_type[:23].lower() == "application/cloudevents":
+            if "+json" not in content_type.lower() or "-batch" in content_type.lower():
+                raise UnreadableError(Reason.BAD_CLOUDEVENT, "only the JSON event format is read")
+            self._read_structured(self._parse_structured(value or b""))
+            return
+        binary = "type" in self.attributes
+        self.payload = read_payload(value, content_type, must_be_json=not binary)
+        # A structured event from a tool that sets no headers.
+        undeclared = not (binary or typed_by_wiring) and type(self.payload) is dict
+        if undeclared and "specversion" in self.payload:
+            self._read_structured(self.payload)
+
+    def _parse_structured(self, value: bytes) -> Any:
+        self.structured = True
+        try:
+            return jsonvalue.parse(value, max_nesting=jsonvalue.MAX_NESTING + 1)
+        except UnreadableError:
+            with suppress(UnreadableError, ValueError, msgspec.DecodeError, RecursionError):
+                members = _members(value)
+                members.pop("data", None)
+                self._take_attributes(jsonvalue.parse(msgspec.json.encode(members)))
+            raise
+
+    def _read_structured(self, event: Any) -> None:
+        self.structured = True
+        if type(event) is not dict:
+            raise UnreadableError(Reason.BAD_CLOUDEVENT, "a structured event is a JSON object")
+        self._take_attributes(event)
+        self.payload = structured_payload(event)
+
+    def _take_attributes(self, event: dict[str, Any]) -> None:
+        for name in (*_IDENTIFYING, *_LENIENT):
+            if event.get(name) is None:
+                continue
+            text = jsonvalue.scalar_text(event[name])
+            if name in _LENIENT:
+                self.attributes[name] = text or "?"
+            elif text is None:
+                self._note(Reason.BAD_ATTRIBUTE, f"`{name}` is not a string")
+            else:
+                self._set(name, text)
+
+    def _set(self, name: str, text: str | None) -> None:
+        if not text:
+            return
+        limit = MAX_TYPE_LENGTH if name == "type" else MAX_ATTRIBUTE_LENGTH
+        if len(text) > limit:
+            self._note(Reason.BAD_ATTRIBUTE, f"`{name}` is longer than {limit} characters")
+        elif name == "type" and not text.isprintable():
+            self._note(Reason.BAD_ATTRIBUTE, "`type` has a control character")
+        else:
+            self.attributes[name] = text
+
+    def _note(self, reason: Reason, detail: str) -> None:
+        self.fault = self.fault or UnreadableError(reason, detail)

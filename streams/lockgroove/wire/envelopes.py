@@ -1,0 +1,133 @@
+"""The values and headers of our own topics."""
+
+from typing import Any, NamedTuple, get_args
+
+import msgspec
+from msgspec import Struct
+
+from lockgroove.core.alarm import Alarm
+from lockgroove.core.durations import format_time
+from lockgroove.core.journal import Entry
+from lockgroove.core.verdict import Signal, Verdict
+from lockgroove.wire.avro import Codec, Family, plain
+from lockgroove.wire.records import TOKEN_HEADER, TRACE_HEADERS, Headers, Record
+
+_TRACE_HEADER_LIMIT = 8192
+_ENTRY_NAMES = {kind: f"lockgroove.{kind.__name__}" for kind in get_args(Entry)}
+_ENTRY_KINDS = {name: kind for kind, name in _ENTRY_NAMES.items()}
+
+
+class KeyRecord(Struct, frozen=True):
+    id: bytes
+    wrapped_hash_key: bytes
+    signs_since: int | None
+
+
+class Position(Struct, frozen=True):
+    topic: str
+    partition: int
+    offset: int
+
+
+class Judged(NamedTuple):
+    """One record of a verdict topic."""
+
+    verdict: Verdict
+    token: str | None
+    record: Record
+
+
+JOURNAL = Family("journal")
+VERDICTS = Family("verdict")
+ALARMS = Codec("alarm", Alarm)
+SIGNALS = Codec("signal", Signal)
+KEYS = Codec("key", KeyRecord)
+POSITIONS = Codec("position", Position)
+
+
+def encode_entry(entry: Entry, record: Record | None = None) -> bytes:
+    return JOURNAL.write(
+        {
+            "entry": (_ENTRY_NAMES[type(entry)], plain(entry)),
+            "record": record and ("lockgroove.Record", plain(record)),
+        }
+    )
+
+
+def decode_entry(value: bytes | None) -> tuple[Entry, Record | None]:
+    datum, _ = JOURNAL.read(value, return_record_name=True, return_record_name_override=True)
+    return _entry(datum), msgspec.convert(datum["record"], Record | None)
+
+
+def split_entry(value: bytes | None) -> tuple[Entry, bytes]:
+    """An entry, and its record still encoded: the judge passes it on without reading it."""
+    datum, rest = JOURNAL.read(
+        value, split=True, return_record_name=True, return_record_name_override=True
+    )
+    return _entry(datum), rest[1:]  # The first byte is the union's branch.
+
+
+def _entry(datum: dict[str, Any]) -> Entry:
+    name, fields = datum["entry"]
+    entry: Entry = msgspec.convert(fields, _ENTRY_KINDS[name])
+    return entry
+
+
+def encode_verdict(verdict: Verdict, token: str | None, encoded_record: bytes) -> bytes:
+    datum = plain(verdict)
+    datum["token"] = token
+    # Naming the branch of a union saves fastavro from validating the datum to find it.
+    if verdict.left:
+        datum["left"] = ("lockgroove.BudgetLeft", datum["left"])
+    if verdict.evidence:
+        datum["evidence"] = ("lockgroove.Evidence", datum["evidence"])
+    return VERDICTS.write(datum, last_field=encoded_record)
+
+
+def decode_verdict(value: bytes | None) -> Judged:
+    datum, _ = VERDICTS.read(value)
+    return Judged(
+        msgspec.convert(datum, Verdict), datum["token"], msgspec.convert(datum["record"], Record)
+    )
+
+
+def producer_headers(record: Record) -> Headers:
+    """The headers that ride on the journal record and then on the verdict."""
+    attributes = zip(
+        ("ce_id", "ce_source", "ce_type", "ce_subject"),
+        (record.id, record.source, record.type, record.subject),
+        strict=True,
+    )
+    headers: Headers = [(name, text.encode()) for name, text in attributes if text]
+    return headers + trace_headers(record)
+
+
+def trace_headers(record: Record) -> Headers:
+    traces = {
+        header.name: header.value
+        for header in record.headers
+        if header.name in TRACE_HEADERS and len(header.value or b"") <= _TRACE_HEADER_LIMIT
+    }
+    return list(traces.items())
+
+
+def lineage_headers(verdict: Verdict, token: str | None) -> Headers:
+    headers: Headers = [
+        ("ce_lineageevent", verdict.event.encode()),
+        ("ce_lineageroot", verdict.root.encode()),
+        ("ce_lineagedepth", b"%d" % verdict.depth),
+        ("ce_lineagewiring", verdict.wiring.encode()),
+    ]
+    if verdict.cause:
+        headers.append(("ce_lineagecause", verdict.cause.encode()))
+    if token:
+        headers.append((TOKEN_HEADER, token.encode()))
+    if verdict.reason:
+        headers.append(("ce_lineagereason", verdict.reason.encode()))
+    if verdict.not_before:
+        headers.append(("ce_lineagenotbefore", format_time(verdict.not_before).encode()))
+    if verdict.coalesced:
+        headers.append(("ce_lineagecoalesced", b"true"))
+    if verdict.cycle:
+        headers.append(("ce_lineagecycle", ",".join(verdict.cycle).encode()))
+    return headers

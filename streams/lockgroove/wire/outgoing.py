@@ -1,0 +1,49 @@
+"""Writes an event as a CloudEvent in Kafka's binary mode."""
+
+import json
+from collections.abc import Mapping
+from decimal import Decimal
+from typing import Any, NamedTuple
+
+import msgspec
+
+from lockgroove.wire.records import Headers
+
+_encode_json = msgspec.json.Encoder(decimal_format="number").encode
+
+
+class Outgoing(NamedTuple):
+    key: bytes | None
+    value: bytes | None
+    headers: Headers
+
+
+def encode_data(data: Any, content_type: str | None = None) -> tuple[bytes | None, str | None]:
+    """Bytes go as they are, and so does text that has a content type. The rest is JSON."""
+    if data is None:
+        return None, None
+    if isinstance(data, bytes):
+        return data, content_type or "application/octet-stream"
+    if isinstance(data, str) and content_type and "json" not in content_type:
+        return data.encode(), content_type
+    try:
+        return _encode_json(data), content_type or "application/json"
+    except UnicodeEncodeError:  # Half of a surrogate pair can only be written as an escape.
+        return json.dumps(data).encode(), content_type or "application/json"
+
+
+def binary_event(
+    attributes: Mapping[str, str | int | Decimal | None],
+    value: bytes | None,
+    content_type: str | None,
+    key: str | bytes | None = None,
+) -> Outgoing:
+    headers: Headers = [("ce_specversion", b"1.0")]
+    headers += [
+        (f"ce_{name}", str(text).encode(errors="backslashreplace"))
+        for name, text in attributes.items()
+        if text is not None
+    ]
+    if content_type:
+        headers.append(("content-type", content_type.encode()))
+    return Outgoing(key.encode() if isinstance(key, str) else key, value, headers)

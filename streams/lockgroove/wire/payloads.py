@@ -1,0 +1,102 @@
+"""A record's bytes as a payload: a JSON value, text, bytes, or NOTHING."""
+
+import json
+from base64 import b64decode
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Any, Literal
+
+from lockgroove.core import jsonvalue
+from lockgroove.core.errors import UnreadableError
+from lockgroove.core.jsonpath import NOTHING
+from lockgroove.core.words import Reason
+from lockgroove.wire.records import Record
+
+_TEXT_SUBTYPES = ("xml", "yaml", "x-www-form-urlencoded", "x-ndjson", "jsonl")
+# Python has codecs that are no charsets, and some of them are not linear.
+_CHARSETS = ("utf-16", "iso-8859-", "windows-125", "us-ascii", "latin1")
+
+Parse = Callable[[bytes], Any]
+
+
+@lru_cache(maxsize=256)
+def _media(content_type: str) -> tuple[Literal["json", "text", "bytes"], str | None]:
+    media, *parameters = (part.strip() for part in content_type.lower().split(";"))
+    subtype = media.rpartition("/")[2].rpartition("+")[2]
+    charsets = (one.partition("=")[2].strip('" ') for one in parameters if one[:7] == "charset")
+    charset = next((name for name in charsets if name.startswith(_CHARSETS)), None)
+    if subtype == "json":
+        return "json", charset
+    return "text" if media.startswith("text/") or subtype in _TEXT_SUBTYPES else "bytes", charset
+
+
+def read_payload(
+    value: bytes | None,
+    content_type: str | None,
+    *,
+    must_be_json: bool = False,
+    parse: Parse = jsonvalue.parse,
+) -> Any:
+    if value is None:
+        return NOTHING
+    kind, charset = _media(content_type) if content_type else (None, None)
+    if kind == "bytes":
+        return value
+    if charset:
+        try:
+            value = value.decode(charset).encode()
+        except (UnicodeError, LookupError):
+            return value
+    if kind != "text" and value:
+        try:
+            return parse(value)
+        except UnreadableError:
+            # With no content type, a CloudEvent may hold text, but not a broken object or array.
+            if kind or must_be_json or value.lstrip().startswith((b"{", b"[")):
+                raise
+    text = jsonvalue.decode_utf8(value)
+    return jsonvalue.compose(text) if parse is jsonvalue.parse else text
+
+
+def structured_payload(event: dict[str, Any], parse: Parse = jsonvalue.parse) -> Any:
+    """The payload of a CloudEvent in the JSON format."""
+    encoded = event.get("data_base64")
+    if encoded is None:
+        return event.get("data", NOTHING)
+    if event.get("data") is not None:
+        raise UnreadableError(Reason.BAD_CLOUDEVENT, "it has both `data` and `data_base64`")
+    try:
+        value = b64decode(encoded, validate=True)
+    except (ValueError, TypeError):
+        raise UnreadableError(Reason.BAD_CLOUDEVENT, "`data_base64` is not Base64") from None
+    content_type = event.get("datacontenttype")
+    return read_payload(value, str(content_type), parse=parse) if content_type else value
+
+
+def comparable_payload(record: Record) -> Any:
+    """The payload in the form that fingerprints take."""
+    return _payload_or_bytes(record, jsonvalue.parse)
+
+
+def data_of(record: Record) -> Any:
+    """The payload as a program expects it: plain JSON values, text, bytes, or None."""
+    data = _payload_or_bytes(record, _parse_plainly)
+    return None if data is NOTHING else data
+
+
+def _payload_or_bytes(record: Record, parse: Parse) -> Any:
+    try:
+        if record.structured and record.value:
+            event = parse(record.value)
+            return structured_payload(event, parse) if isinstance(event, dict) else record.value
+        return read_payload(record.value, record.content_type, parse=parse)
+    except UnreadableError:
+        return record.value
+
+
+def _parse_plainly(document: bytes) -> Any:
+    jsonvalue.parse(document, max_nesting=jsonvalue.MAX_NESTING + 1)
+    try:
+        return json.loads(document)
+    except ValueError:  # Python limits the digits of an integer.
+        raise UnreadableError(Reason.BAD_JSON, "a number is too long") from None

@@ -1,0 +1,54 @@
+"""A Kafka record on its way in, and the same record as verdicts carry it."""
+
+from typing import NamedTuple
+
+from msgspec import Struct
+
+Headers = list[tuple[str, bytes | None]]
+
+TOKEN_HEADER = "ce_lineagetoken"
+TRACE_HEADERS = frozenset(
+    {"traceparent", "tracestate", "baggage", "ce_traceparent", "ce_tracestate"}
+)
+
+
+class RawRecord(NamedTuple):
+    topic: str
+    partition: int
+    offset: int
+    time: int
+    key: bytes | None
+    value: bytes | None
+    headers: Headers | None
+    """None if a header's name is not UTF-8, which the client cannot hand over."""
+
+
+class Header(Struct, frozen=True, gc=False):
+    name: str
+    value: bytes | None
+
+
+class Record(Struct, frozen=True, kw_only=True):
+    """A raw record, whole, and the attributes that were read from it."""
+
+    topic: str
+    partition: int
+    offset: int
+    key: bytes | None
+    value: bytes | None
+    headers: list[Header]
+    id: str | None
+    source: str | None
+    type: str | None
+    subject: str | None
+    structured: bool
+    digest: str | None = None
+    """SHA-256 of a value that was too large to carry."""
+
+    def header(self, name: str) -> bytes | None:
+        return next((header.value for header in self.headers if header.name == name), None)
+
+    @property
+    def content_type(self) -> str | None:
+        values = (h.value for h in self.headers if h.name.lower() == "content-type" and h.value)
+        return next((value.decode(errors="replace") for value in values), None)
