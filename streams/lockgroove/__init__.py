@@ -1,0 +1,29 @@
+"""Lockgroove breaks event loops and bounds spirals, on Kafka. This is what handlers import."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from lockgroove.core.errors import LockgrooveError
+    from lockgroove.runtime.app import App
+    from lockgroove.runtime.call import Budget, Call
+    from lockgroove.runtime.event import Event
+    from lockgroove.runtime.source import Source
+
+__all__ = ["App", "Budget", "Call", "Event", "LockgrooveError", "Source"]
+
+_HOMES = {
+    "App": "runtime.app",
+    "Budget": "runtime.call",
+    "Call": "runtime.call",
+    "Event": "runtime.event",
+    "LockgrooveError": "core.errors",
+    "Source": "runtime.source",
+}
+
+
+def __getattr__(name: str) -> Any:
+    # Loaded on first use, so that importing the core does not import a Kafka client.
+    if name not in _HOMES:
+        raise AttributeError(f"module 'lockgroove' has no attribute {name!r}")
+    return getattr(import_module(f"lockgroove.{_HOMES[name]}"), name)

@@ -3,6 +3,7 @@
 A payload is a parsed JSON value (text is a string), `bytes`, or NOTHING for a record with no value.
 """
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -20,7 +21,7 @@ class Normaliser:
     def __init__(self, rules: TypeRules) -> None:
         self._only = compile_paths(rules.only) if rules.only else None
         self._subject_masks = [Mask(pattern) for pattern in rules.subject_masks]
-        steps = [
+        steps: list[tuple[tuple[str, ...], Callable[[Any], Any]]] = [
             (rules.ignore, lambda _: NOTHING),
             *(((mask.path,), partial(_masked, Mask(mask.pattern))) for mask in rules.masks),
             (rules.unordered, _sorted),

@@ -4,6 +4,8 @@ from dataclasses import dataclass
 
 from lockgroove.core.words import Ruling
 
+DEFAULT_BOOTSTRAP = "127.0.0.1:9092"
+
 
 @dataclass(frozen=True)
 class Names:
@@ -36,6 +38,19 @@ class Names:
     @property
     def positions(self) -> str:
         return self.of("positions")
+
+    @property
+    def stamp(self) -> str:
+        return self.of("stamp")
+
+    @property
+    def judge(self) -> str:
+        return self.of("judge")
+
+    @property
+    def readers(self) -> str:
+        """The group of clients that read by offset. They never join it, and never commit."""
+        return self.of("reader")
 
     def changelog(self, table: str) -> str:
         return self.of(f"{table}-changelog")

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from lockgroove.core.alarm import Convergence
+from lockgroove.core.alarm import Alarm, Convergence
 from lockgroove.core.verdict import Signal, Spending
 from lockgroove.core.words import AlarmKind, Reason, Severity, Waiver
 
@@ -54,8 +54,7 @@ def summary(signal: Signal, count: int) -> str:
     detail = f" ({signal.detail})" if signal.detail else ""
     match signal.kind:
         case AlarmKind.LOOP:
-            ring = " -> ".join([*signal.cycle, *signal.cycle[:1]])
-            said = f"{who} closed a loop: {signal.type} came back unchanged through {ring}."
+            said = f"{who} closed a loop: {signal.type} came back through {ring(signal.cycle)}."
         case AlarmKind.EXHAUSTION:
             found = signal.evidence
             figures = f" ({found.used} of {found.limit})" if found else ""
@@ -85,6 +84,20 @@ def command(signal: Signal) -> str:
     if signal.kind is AlarmKind.TRIP:
         return f"lockgroove wiring resume {signal.wiring} --release"
     return f"lockgroove why {signal.event}"
+
+
+def ring(cycle: Sequence[str]) -> str:
+    return " -> ".join([*cycle, *cycle[:1]])
+
+
+def findings(alarm: Alarm) -> list[str]:
+    spent = [describe_spending(alarm.spending)] if alarm.spending else []
+    return spent + ([describe_convergence(alarm.convergence)] if alarm.convergence else [])
+
+
+def details(alarm: Alarm) -> list[str]:
+    """The paragraphs that follow an alarm's summary."""
+    return [*findings(alarm), alarm.advice, f"Run: {alarm.command}"]
 
 
 def describe_spending(spending: Sequence[Spending]) -> str:

@@ -2,13 +2,14 @@
 
 import logging
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from functools import cached_property
 from typing import Any
 
 import structlog
 from confluent_kafka import (
     Consumer,
+    ConsumerGroupTopicPartitions,
     IsolationLevel,
     KafkaException,
     Producer,
@@ -94,6 +95,20 @@ class Cluster:
     def partition_counts(self) -> dict[str, int]:
         return {name: len(topic.partitions) for name, topic in self.metadata().topics.items()}
 
+    def partitions(self, *topics: str) -> list[Partition]:
+        counts = self.partition_counts() if topics else {}
+        return [(topic, index) for topic in topics for index in range(counts.get(topic, 0))]
+
+    def committed(self, group: str, partitions: Iterable[Partition]) -> dict[Partition, int]:
+        """The offsets that a group has, of these partitions."""
+        wanted = [TopicPartition(*partition) for partition in partitions]
+        if not wanted:
+            return {}
+        request = [ConsumerGroupTopicPartitions(group, wanted)]
+        answer = self.admin.list_consumer_group_offsets(request, request_timeout=TIMEOUT)[group]
+        found = answer.result().topic_partitions
+        return {(one.topic, one.partition): one.offset for one in found if one.offset >= 0}
+
     def consumer(self, group: str, **fixed: Any) -> Consumer:
         return Consumer(
             _CONSUMER_DEFAULTS
@@ -128,12 +143,19 @@ class Cluster:
 
     def end_offsets(self, partitions: Iterable[Partition]) -> dict[Partition, int]:
         """The true high watermarks, past any transaction that is still open."""
-        return self.offsets(partitions, OffsetSpec.latest())
+        return self._offsets(partitions, OffsetSpec.latest())
 
     def start_offsets(self, partitions: Iterable[Partition]) -> dict[Partition, int]:
-        return self.offsets(partitions, OffsetSpec.earliest())
+        return self._offsets(partitions, OffsetSpec.earliest())
 
-    def offsets(self, partitions: Iterable[Partition], spec: Any) -> dict[Partition, int]:
+    def offsets_since(self, partitions: Collection[Partition], time: int) -> dict[Partition, int]:
+        ends = self.end_offsets(partitions)
+        found = self._offsets(partitions, OffsetSpec.for_timestamp(time))
+        return {
+            at: min(offset, ends[at]) if offset >= 0 else ends[at] for at, offset in found.items()
+        }
+
+    def _offsets(self, partitions: Iterable[Partition], spec: Any) -> dict[Partition, int]:
         wanted = {TopicPartition(*partition): spec for partition in partitions}
         if not wanted:
             return {}
@@ -141,10 +163,6 @@ class Cluster:
             wanted, isolation_level=IsolationLevel.READ_UNCOMMITTED, request_timeout=TIMEOUT
         )
         return {(at.topic, at.partition): answer.result().offset for at, answer in answers.items()}
-
-
-def partitions_of(topic: str, count: int) -> list[Partition]:
-    return [(topic, index) for index in range(count)]
 
 
 def _dotted(settings: Mapping[str, Any]) -> dict[str, Any]:

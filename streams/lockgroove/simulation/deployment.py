@@ -5,7 +5,15 @@ from secrets import token_bytes, token_hex
 
 from lockgroove.core import expiry
 from lockgroove.core.alarm import Alarm, Convergence
-from lockgroove.core.journal import Control, Entry, EventId, PolicyChange, Release, SwitchChange, Tick
+from lockgroove.core.journal import (
+    Control,
+    Entry,
+    EventId,
+    PolicyChange,
+    Release,
+    SwitchChange,
+    Tick,
+)
 from lockgroove.core.judge import judge
 from lockgroove.core.policy import compile_policy
 from lockgroove.core.state import State
@@ -14,6 +22,7 @@ from lockgroove.core.tokens import HASH_KEY_SIZE, Keyring, SigningKey
 from lockgroove.core.topology import Topology
 from lockgroove.core.verdict import Evidence
 from lockgroove.core.watch import Watch
+from lockgroove.core.words import AlarmKind
 from lockgroove.wire.envelopes import Judged
 from lockgroove.wire.laps import explain
 from lockgroove.wire.outgoing import Outgoing
@@ -34,6 +43,7 @@ class Deployment:
         self.keyring = Keyring([SigningKey(token_hex(), _DEPLOYMENT)], token_bytes(HASH_KEY_SIZE))
         self._watch_store = MemoryStore()
         self._raw_offsets: Counter[str] = Counter()
+        self._first_heard: dict[str, int] = {}
         self._policy_number = 0
         self.apply(topology)
 
@@ -75,10 +85,24 @@ class Deployment:
         while (due := self._watch.next_due()) is not None and due <= until:
             self.alarms += self._watch.publish(due, self._explain)
 
+    def latest_alarms(self) -> list[Alarm]:
+        """The last revision of each alarm, with those that are still gathering."""
+        ahead = MemoryStore()
+        ahead.data.update(self._watch_store.data)
+        watch, alarms = Watch(ahead, self.policy.topology), list(self.alarms)
+        while (due := watch.next_due()) is not None:
+            alarms += watch.publish(due, self._explain)
+        return sorted({one.id: one for one in alarms}.values(), key=self._order_judged)
+
+    def _order_judged(self, alarm: Alarm) -> tuple[int, bool]:
+        return self._first_heard[alarm.event], alarm.kind is AlarmKind.TRIP
+
     def set_switch(self, wiring: str, *, stopped: bool, why: str = "") -> None:
         number = SwitchChange.number_after(self.switches.get(wiring))
         self._broadcast(
-            SwitchChange(wiring=wiring, number=number, stopped=stopped, time=self.now, by="test", why=why)
+            SwitchChange(
+                wiring=wiring, number=number, stopped=stopped, time=self.now, by="test", why=why
+            )
         )
 
     def release(self, wiring: str) -> None:
@@ -97,6 +121,7 @@ class Deployment:
             judged = Judged(outcome.verdict, token, record)
             self.verdicts.append(judged)
         for signal in outcome.signals:
+            self._first_heard.setdefault(signal.event, len(self._first_heard))
             if trip := self._watch.hear(signal, self.now):
                 self._broadcast(trip)
         return judged

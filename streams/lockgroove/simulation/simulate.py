@@ -9,7 +9,6 @@ from xxhash import xxh32_hexdigest
 from lockgroove.core.alarm import Alarm
 from lockgroove.core.topology import Topology, Wiring
 from lockgroove.core.verdict import Verdict
-from lockgroove.core.watch import REFRESH
 from lockgroove.core.words import SILENT_CALL
 from lockgroove.simulation.deployment import Deployment
 from lockgroove.simulation.trace import Line, TraceError
@@ -61,8 +60,7 @@ def simulate(lines: list[Line], topology: Topology | None, name: str = "trace") 
         if result.token or line.id not in by_id:
             by_id[line.id] = result
         results.append(result)
-    deployment.publish_alarms(deployment.now + REFRESH)
-    return Simulation(results, list({alarm.id: alarm for alarm in deployment.alarms}.values()))
+    return Simulation(results, deployment.latest_alarms())
 
 
 def as_event(line: Line, token: str | None) -> Outgoing:
@@ -106,7 +104,9 @@ def _wiring_of(line: Line, topology: Topology | None, name: str) -> str:
     if line.wiring is None and len(topology.wirings) == 1:
         return next(iter(topology.wirings))
     said = f"the topology has no wiring {line.wiring!r}" if line.wiring else "`wiring` is missing"
-    raise TraceError(name, line.number, f"{said}; {suggestion(line.wiring or '', topology.wirings)}")
+    raise TraceError(
+        name, line.number, f"{said}; {suggestion(line.wiring or '', topology.wirings)}"
+    )
 
 
 def _all_sources(wirings: list[str]) -> Topology:

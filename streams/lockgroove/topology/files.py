@@ -43,7 +43,9 @@ def parse_topology(text: str, name: str = "topology") -> Topology:
     try:
         document = tomllib.loads(text, parse_float=Decimal)
     except (ValueError, RecursionError) as error:
-        raise LockgrooveError(f"{name}: this is not TOML: {error}{_toml_hint(text, error)}") from None
+        raise LockgrooveError(
+            f"{name}: this is not TOML: {error}{_toml_hint(text, error)}"
+        ) from None
     problems = _expand_presets(document)
     try:
         topology = Topology.model_validate(document)

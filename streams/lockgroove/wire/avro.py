@@ -78,7 +78,9 @@ class Family:
             buffer.write(last_field)
         return buffer.getvalue()
 
-    def read(self, value: bytes | None, *, split: bool = False, **options: Any) -> tuple[Any, bytes]:
+    def read(
+        self, value: bytes | None, *, split: bool = False, **options: Any
+    ) -> tuple[Any, bytes]:
         """The datum, and with `split` the bytes of its last field, left as they are."""
         schema = self.versions.get(value[:HEADER_SIZE]) if value else None
         if value is None or schema is None:

@@ -6,6 +6,8 @@ from collections.abc import Callable
 from functools import lru_cache
 from typing import Any, Literal
 
+import msgspec
+
 from lockgroove.core import jsonvalue
 from lockgroove.core.errors import UnreadableError
 from lockgroove.core.jsonpath import NOTHING
@@ -84,6 +86,11 @@ def data_of(record: Record) -> Any:
     return None if data is NOTHING else data
 
 
+def exact_data_of(record: Record) -> Any:
+    """The payload for writing out as JSON again, with every digit of its numbers."""
+    return _payload_or_bytes(record, _parse_exactly)
+
+
 def _payload_or_bytes(record: Record, parse: Parse) -> Any:
     try:
         if record.structured and record.value:
@@ -100,3 +107,11 @@ def _parse_plainly(document: bytes) -> Any:
         return json.loads(document)
     except ValueError:  # Python limits the digits of an integer.
         raise UnreadableError(Reason.BAD_JSON, "a number is too long") from None
+
+
+def _parse_exactly(document: bytes) -> Any:
+    normal = jsonvalue.parse(document, max_nesting=jsonvalue.MAX_NESTING + 1)
+    try:
+        return msgspec.json.Decoder(float_hook=msgspec.Raw).decode(document)
+    except msgspec.DecodeError:
+        return normal

@@ -48,7 +48,9 @@ class Stamper:
         record = _record(raw, reading, too_large=too_large)
 
         type = record.type or ""
-        fault, detail = (reading.fault.reason, reading.fault.detail) if reading.fault else (None, "")
+        fault, detail = (
+            (reading.fault.reason, reading.fault.detail) if reading.fault else (None, "")
+        )
         if type == FAILED_CALL and not fault:
             fault, detail = Reason.HANDLER_FAILED, _error_name(reading.payload)
         normaliser = policy.for_type(type).normaliser

@@ -1,0 +1,90 @@
+"""`make demo`: a loop is cut, a spiral is not, a runaway is bounded, and a page gets through."""
+
+import sys
+import time
+from contextlib import ExitStack
+
+from rich.console import Console
+from rich.text import Text
+
+from examples.refinement import ROUNDS
+from examples.rig import Rig
+from lockgroove import Event, LockgrooveError
+
+EXAMPLES = ["two_way_sync", "refinement", "writer_and_reviewer", "paging", "plain_client"]
+
+console = Console(highlight=False, markup=False, soft_wrap=True)
+
+
+def scene(title: str) -> None:
+    console.print(f"\n{title}", style="bold")
+
+
+def show(events: list[Event]) -> None:
+    for index, event in enumerate(events):
+        if len(events) > 6 and 2 <= index < len(events) - 2:
+            if index == 2:
+                console.print(f"    ... {len(events) - 4} more, all delivered", style="dim")
+            continue
+        outcome = event.verdict + (f" ({event.reason})" if event.reason else "")
+        style = "green" if event.verdict == "delivered" else "bold red"
+        row = f"  {event.depth:>3}  {event.wiring:<11} {event.type:<17} "
+        console.print(Text.assemble(row, (outcome, style)))
+
+
+def run(rig: Rig, *arguments: str) -> None:
+    console.print(f"  $ lockgroove {' '.join(arguments)}", style="cyan")
+    for line in rig.lockgroove(*arguments).splitlines():
+        console.print(f"  {line}")
+
+
+def refused(event: Event) -> bool:
+    return event.verdict != "delivered"
+
+
+def play(rig: Rig) -> None:
+    for example in EXAMPLES:
+        rig.start(f"examples.{example}")
+    send = rig.people.send
+    send(
+        "contact.updated", {"plan": "gold", "updated_at": "2030-01-01T09:00Z"}, subject="contact/7"
+    )
+    send("estimate.made", {"terms": 0, "pi": 0}, subject="pi")
+    send("brief.written", {"text": "word " * 400, "draft": 0, "word_limit": 0}, subject="post/1")
+    send("disk.filling", {"percent": 91}, subject="disk/1")
+    send("order.placed", {"items": 2}, subject="order/1")
+
+    scene("1. A two-way sync is cut at its first repeat")
+    show(rig.follow("contact/7", refused))
+    run(rig, "tail", "suppressed-loop")
+
+    scene("2. Two agents never agree, and their token budget stops them")
+    show(rig.follow("post/1", refused))
+    run(rig, "tail", "budget-exhausted", "--limit", "1")
+
+    scene("3. A page gets through, though its lineage's budget is spent")
+    show(rig.follow("disk/1", lambda event: event.type == "page.raised"))
+
+    scene("4. A service joins with a plain Kafka client, by copying one header")
+    show(rig.follow("order/1", lambda event: event.type == "stock.held"))
+
+    scene(f"5. A {ROUNDS}-round refinement is delivered whole")
+    rounds = rig.follow("pi", lambda event: refused(event) or event.depth == ROUNDS)
+    show(rounds)
+    console.print(f"  After {rounds[-1].data['terms']} rounds, pi is {rounds[-1].data['pi']:.4f}.")
+
+
+def main() -> None:
+    started = time.monotonic()
+    try:
+        with ExitStack() as stack:
+            play(Rig(stack, console.print))
+            console.print(
+                f"\nThat took {time.monotonic() - started:.0f} s. The code is in examples/."
+            )
+    except LockgrooveError as error:
+        sys.exit(f"error: {error}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,117 @@
+"""Starts a broker, a worker and the examples as real processes, and clears them away after."""
+
+import os
+import secrets
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from lockgroove import App, Event, LockgrooveError
+from lockgroove.core.words import Ruling
+from lockgroove.devbroker.docker import docker_answers, docker_broker
+from lockgroove.devbroker.java import JavaBroker, find_java
+from lockgroove.devbroker.mock import mock_broker
+from lockgroove.kafka.cluster import Cluster
+from lockgroove.kafka.reader import Reader
+from lockgroove.wire.envelopes import decode_verdict
+
+ROOT = Path(__file__).parents[1]
+PATIENCE = 120
+
+
+@contextmanager
+def _java_broker(folder: Path) -> Iterator[str]:
+    with JavaBroker(folder) as broker:
+        yield broker.bootstrap
+
+
+def choose_broker(folder: Path) -> tuple[str, AbstractContextManager[str]]:
+    if bootstrap := os.environ.get("LOCKGROOVE_BOOTSTRAP"):
+        return f"the Kafka at {bootstrap}", nullcontext(bootstrap)
+    if find_java():
+        return "Apache Kafka, from its jars", _java_broker(folder)
+    if docker_answers():
+        return "Apache Kafka, in Docker", docker_broker(ROOT / "docker-compose.kafka.yml")
+    mock = "librdkafka's in-process cluster, as there is neither Java nor Docker (not real Kafka)"
+    return mock, mock_broker()
+
+
+class Rig:
+    def __init__(self, stack: ExitStack, say: Callable[[str], None]) -> None:
+        self._stack = stack
+        self.folder = Path(stack.enter_context(TemporaryDirectory(prefix="lockgroove-demo-")))
+        description, broker = choose_broker(self.folder / "kafka")
+        say(f"Starting a worker and the example handlers on {description}.")
+        bootstrap = stack.enter_context(broker)
+
+        # A name of its own, as the broker may have seen the demo before.
+        name, topology = f"demo-{secrets.token_hex(3)}", self.folder / "topology.toml"
+        original = Path(__file__).with_name("topology.toml").read_text()
+        topology.write_text(original.replace('name = "demo"', f'name = "{name}"'))
+        self.environment = os.environ | {
+            "DEPLOYMENT": name,
+            "LOCKGROOVE_BOOTSTRAP": bootstrap,
+            "LOCKGROOVE_TOPOLOGY": str(topology),
+            "LOCKGROOVE_DATA_DIR": str(self.folder / "state"),
+            "LOCKGROOVE_SECRET": secrets.token_urlsafe(32),
+        }
+        self._processes: dict[Path, subprocess.Popen[bytes]] = {}
+        worker_log = self.start("lockgroove", "worker", "--http", "0")
+        self.wait(lambda: "] ready" in worker_log.read_text())
+
+        cluster = Cluster(bootstrap)
+        self.people = App(topology, bootstrap=bootstrap).source("people")
+        self._events: list[Event] = []
+        self._reader = stack.enter_context(Reader(cluster, f"{name}.reader"))
+        self._reader.add(dict.fromkeys(cluster.partitions(*(f"{name}.{one}" for one in Ruling)), 0))
+
+    def start(self, module: str, *arguments: str) -> Path:
+        """Run a module in the background. Returns its log."""
+        log = self.folder / f"{len(self._processes)}-{module}.log"
+        with log.open("wb") as output:
+            command = [sys.executable, "-m", module, *arguments]
+            process = subprocess.Popen(
+                command, env=self.environment, cwd=ROOT, stdout=output, stderr=output
+            )
+        self._processes[log] = process
+        self._stack.callback(process.wait)
+        self._stack.callback(process.terminate)
+        return log
+
+    def lockgroove(self, *arguments: str) -> str:
+        command = [sys.executable, "-m", "lockgroove", *arguments]
+        done = subprocess.run(command, env=self.environment, capture_output=True, text=True)
+        if done.returncode:
+            raise LockgrooveError(done.stderr)
+        return done.stdout
+
+    def events(self, subject: str) -> list[Event]:
+        """The judged events of the lineages that began with this subject, by depth."""
+        while messages := self._reader.poll(0):
+            self._events += (Event.of(decode_verdict(message.value())) for message in messages)
+        roots = {event.root for event in self._events if event.subject == subject}
+        return sorted((one for one in self._events if one.root in roots), key=lambda one: one.depth)
+
+    def follow(self, subject: str, ended: Callable[[Event], bool]) -> list[Event]:
+        """Wait until a lineage has come to an event that ends it, with all before it in hand."""
+
+        def whole() -> bool:
+            events = self.events(subject)
+            return any(ended(one) and depth >= one.depth for depth, one in enumerate(events))
+
+        self.wait(whole)
+        return self.events(subject)
+
+    def wait(self, condition: Callable[[], object]) -> None:
+        deadline = time.monotonic() + PATIENCE
+        while not condition():
+            for log, process in self._processes.items():
+                if process.poll() is not None:
+                    raise LockgrooveError(f"{log.stem} has stopped:\n{log.read_text()}")
+            if time.monotonic() > deadline:
+                raise LockgrooveError(f"nothing came within {PATIENCE} seconds")
+            time.sleep(0.05)

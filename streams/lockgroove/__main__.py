@@ -1,0 +1,3 @@
+from lockgroove.cli import main
+
+main()

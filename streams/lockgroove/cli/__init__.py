@@ -1,0 +1,62 @@
+"""The `lockgroove` command. Commands are thin, and import what they need only when they run."""
+
+import os
+import sys
+from collections.abc import Callable
+from importlib.metadata import version
+from typing import Annotated
+
+import typer
+
+from lockgroove.cli import deploy, run, simulate, tail, topology, wiring
+from lockgroove.cli.output import fail
+from lockgroove.core.errors import LockgrooveError
+
+app = typer.Typer(
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode="markdown",
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+
+def _add(panel: str, *commands: Callable[..., None]) -> None:
+    for command in commands:
+        app.command(rich_help_panel=panel)(command)
+
+
+_add("Design", topology.init, topology.check, simulate.simulate)
+_add("Run", run.worker, run.notify, run.broker, deploy.apply)
+_add("Look", tail.tail)
+app.add_typer(wiring.app, name="wiring", rich_help_panel="Run")
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(f"lockgroove {version('lockgroove')}")
+        raise typer.Exit
+
+
+@app.callback()
+def lockgroove(
+    _: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the version.")
+    ] = False,
+) -> None:
+    """Break event loops and bound spirals, on Kafka."""
+
+
+def main() -> None:
+    try:
+        app(prog_name="lockgroove")
+    except LockgrooveError as error:
+        fail(str(error))
+    except BrokenPipeError:  # as in `lockgroove tail | head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except Exception as error:
+        from confluent_kafka import KafkaException
+
+        if not isinstance(error, KafkaException):
+            raise
+        fail(f"Kafka: {error.args[0].str()}")

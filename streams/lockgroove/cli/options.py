@@ -1,0 +1,65 @@
+"""The options that several commands share."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from lockgroove.core.durations import parse_duration
+from lockgroove.core.errors import LockgrooveError
+from lockgroove.core.names import Names
+from lockgroove.core.topology import Topology
+from lockgroove.times import parse_time
+from lockgroove.topology import load_topology
+
+if TYPE_CHECKING:
+    from lockgroove.kafka.control import Controls
+
+DEFAULT_TOPOLOGY = Path("topology.toml")
+
+TopologyFile = Annotated[
+    Path,
+    typer.Option("--topology", envvar="LOCKGROOVE_TOPOLOGY", metavar="FILE", help="The topology."),
+]
+Bootstrap = Annotated[
+    str,
+    typer.Option("--bootstrap", envvar="LOCKGROOVE_BOOTSTRAP", metavar="HOST:PORT", help="Kafka."),
+]
+Json = Annotated[bool, typer.Option("--json", help="Write JSON.")]
+Why = Annotated[str, typer.Option("--reason", "--why", metavar="TEXT", help="Why, for the record.")]
+By = Annotated[
+    str | None, typer.Option("--by", metavar="NAME", help="Who, if not the user who runs this.")
+]
+
+
+def read_topology(file: Path) -> Topology:
+    if file == DEFAULT_TOPOLOGY and not file.exists():
+        raise LockgrooveError(
+            f"there is no {file} here; name one with --topology, or run `lockgroove init`"
+        )
+    return load_topology(file)
+
+
+@contextmanager
+def deployment(file: Path, bootstrap: str) -> Iterator["Controls"]:
+    """The controls of the running deployment that the file names."""
+    from lockgroove.kafka.cluster import Cluster
+    from lockgroove.kafka.control import Controls
+
+    with Controls.of_deployment(Cluster(bootstrap), Names(read_topology(file).name)) as controls:
+        yield controls
+
+
+def moment(text: str) -> int:
+    """A time, an age such as "10m", or "now"."""
+    now = time.time_ns() // 1_000_000
+    with suppress(ValueError):
+        return max(now - parse_duration(text), 1)
+    with suppress(ValueError):
+        return max(parse_time(text), 1)
+    if text == "now":
+        return now
+    raise LockgrooveError(f"{text!r} is neither a time (2026-07-01T09:00:00Z) nor an age (10m)")

@@ -1,0 +1,115 @@
+"""The commands that run until they are stopped: `worker`, `notify` and `broker`."""
+
+import signal
+from pathlib import Path
+from threading import Event
+from typing import Annotated
+
+import typer
+
+from lockgroove.cli.options import (
+    DEFAULT_TOPOLOGY,
+    Bootstrap,
+    Json,
+    TopologyFile,
+    read_topology,
+)
+from lockgroove.cli.output import write_json
+from lockgroove.core.errors import LockgrooveError
+from lockgroove.core.names import DEFAULT_BOOTSTRAP
+
+JsonLogs = Annotated[bool, typer.Option("--json", help="Log as JSON lines.")]
+
+
+def worker(
+    topology: TopologyFile = DEFAULT_TOPOLOGY,
+    bootstrap: Bootstrap = DEFAULT_BOOTSTRAP,
+    data_dir: Annotated[
+        Path,
+        typer.Option(
+            envvar="LOCKGROOVE_DATA_DIR",
+            metavar="DIR",
+            help="This worker's own copy of the state. Losing it costs only a restore.",
+        ),
+    ] = Path(".lockgroove/state"),
+    http: Annotated[
+        str | None,
+        typer.Option(
+            envvar="LOCKGROOVE_HTTP",
+            metavar="[HOST:]PORT",
+            help="Where to serve /metrics, /healthz and /readyz.",
+            show_default="127.0.0.1:9464",
+        ),
+    ] = None,
+    batch_size: Annotated[
+        int, typer.Option(min=1, max=20_000, help="The most records in one transaction.")
+    ] = 2000,
+    as_json: JsonLogs = False,
+) -> None:
+    """Run a worker: it creates missing topics, and logs `ready` once it is judging.
+
+    LOCKGROOVE_SECRET must be set, and the same for every worker. Start more workers to share
+    the load. SIGTERM finishes the batch in hand and leaves the group.
+    """
+    from lockgroove.logs import configure_logging
+    from lockgroove.worker.app import run_worker
+
+    configure_logging(as_json=as_json)
+    address = parse_address(http) if http else None
+    run_worker(read_topology(topology), bootstrap, data_dir, http=address, batch_size=batch_size)
+
+
+def notify(
+    topology: TopologyFile = DEFAULT_TOPOLOGY,
+    bootstrap: Bootstrap = DEFAULT_BOOTSTRAP,
+    as_json: JsonLogs = False,
+) -> None:
+    """Post alarms to the webhooks in the topology's `[owners]`, retrying until each is taken."""
+    from lockgroove.kafka.cluster import Cluster
+    from lockgroove.logs import configure_logging
+    from lockgroove.notifier.courier import notify as run
+
+    configure_logging(as_json=as_json)
+    run(Cluster(bootstrap, verbose=True), read_topology(topology), stop_on_signals())
+
+
+def broker(
+    port: Annotated[int, typer.Option(min=1, max=65535, help="On 127.0.0.1.")] = 9092,
+    folder: Annotated[
+        Path, typer.Option("--dir", metavar="DIR", help="Its data and its log.")
+    ] = Path(".lockgroove/kafka"),
+    as_json: Json = False,
+) -> None:
+    """Run a real one-node Apache Kafka in the foreground, for development and tests.
+
+    It needs Java 17 or later. The first run downloads the pinned jars (45 MB) into your cache.
+    """
+    from lockgroove.devbroker.jars import KAFKA_VERSION
+    from lockgroove.devbroker.java import JavaBroker
+
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        with JavaBroker(folder, port) as kafka:
+            if as_json:
+                write_json({"ready": True, "bootstrap": kafka.bootstrap, "log": str(kafka.log)})
+            else:
+                print(f"Kafka {KAFKA_VERSION} is ready on {kafka.bootstrap}. Ctrl-C stops it.")
+            print(end="", flush=True)
+            kafka.process.wait()
+    except KeyboardInterrupt:
+        return
+    raise LockgrooveError(f"Kafka has stopped by itself; see {kafka.log}")
+
+
+def parse_address(text: str) -> tuple[str, int]:
+    host, _, port = text.rpartition(":")
+    if not port.isdecimal() or int(port) > 65535:
+        raise LockgrooveError(f"{text!r} is not an address; write 9464 or 127.0.0.1:9464")
+    return host.strip("[]") or "127.0.0.1", int(port)
+
+
+def stop_on_signals() -> Event:
+    stopping = Event()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, lambda *_: stopping.set())
+    return stopping

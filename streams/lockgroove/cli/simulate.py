@@ -1,0 +1,92 @@
+"""`simulate`."""
+
+import sys
+from collections import Counter, defaultdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from lockgroove.cli.describe import ruling, show_alarm
+from lockgroove.cli.options import Json
+from lockgroove.cli.output import STYLES, Part, counted, say, write_json
+from lockgroove.cli.trees import Row, draw_tree
+from lockgroove.text import decode_text, read_text
+from lockgroove.topology import load_topology
+
+if TYPE_CHECKING:
+    from lockgroove.simulation.simulate import Result, Simulation
+
+
+def simulate(
+    events: Annotated[
+        Path, typer.Argument(metavar="EVENTS", help="JSON Lines or a JSON array; - for stdin.")
+    ],
+    topology: Annotated[
+        Path | None,
+        typer.Option(
+            envvar="LOCKGROOVE_TOPOLOGY",
+            metavar="FILE",
+            help="Without one, all wirings are sources.",
+        ),
+    ] = None,
+    unfolded: Annotated[bool, typer.Option("--all", help="Do not fold long runs.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Judge a recorded trace with no broker. Exits 0 whatever the verdicts.
+
+    Each event has an `id` and a `type`, and may have `cause` (an earlier id), `wiring`,
+    `subject`, `data`, `time`, `spenttokens` and `spentcost`.
+    """
+    from lockgroove.simulation.simulate import simulate as run
+    from lockgroove.simulation.trace import parse_trace
+
+    policy = load_topology(topology) if topology else None
+    name = "standard input" if str(events) == "-" else str(events)
+    text = decode_text(sys.stdin.buffer.read(), name) if str(events) == "-" else read_text(events)
+    simulation = run(parse_trace(text, name), policy, name)
+    if not as_json:
+        _draw(simulation, unfolded=unfolded)
+        return
+    for result in simulation.results:
+        verdict = result.verdict
+        write_json(
+            {
+                "id": result.line.id,
+                "verdict": result.ruling,
+                "reason": verdict.reason if verdict else None,
+                "depth": result.depth,
+                "root": result.root,
+                "fingerprint": result.fingerprint,
+                "coalesced": verdict.coalesced if verdict else False,
+            }
+        )
+
+
+def _draw(simulation: "Simulation", *, unfolded: bool) -> None:
+    children: dict[Result | None, list[Result]] = defaultdict(list)
+    for result in simulation.results:
+        children[result.parent].append(result)
+    ids = {one.verdict.event: one.line.id for one in simulation.results if one.verdict}
+
+    def row(result: "Result") -> Row:
+        line, verdict = result.line, result.verdict
+        about = " ".join(filter(None, (line.type, line.subject)))
+        parts: list[Part] = [(line.id, "bold"), f" {about} ", (f"[{line.wiring or '-'}] ", "dim")]
+        parts += ruling(verdict) if verdict else [("unreached", "dim")]
+        if verdict and verdict.repeats_event:
+            parts.append(f"; repeats {ids[verdict.repeats_event]}")
+        return Row(
+            parts, foldable=not (unfolded or (verdict and verdict.reason)), kind=result.ruling
+        )
+
+    for root in children[None]:
+        draw_tree(root, lambda result: children.get(result, []), row)
+        say()
+    for alarm in simulation.alarms:
+        show_alarm(alarm, live=False)
+    totals = Counter(result.ruling for result in simulation.results)
+    parts: list[Part] = [counted(totals.total(), "event")]
+    for name in filter(totals.get, STYLES):
+        parts += [", ", (f"{totals[name]:,} {name}", STYLES[name])]
+    say(*parts)

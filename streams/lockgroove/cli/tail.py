@@ -1,0 +1,143 @@
+"""`tail`."""
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from itertools import islice
+from typing import TYPE_CHECKING, Annotated
+
+import msgspec
+import typer
+
+from lockgroove.cli.describe import ruling, show_alarm
+from lockgroove.cli.options import (
+    DEFAULT_TOPOLOGY,
+    Bootstrap,
+    Json,
+    TopologyFile,
+    deployment,
+    moment,
+)
+from lockgroove.cli.output import say, say_indented, write_json
+from lockgroove.core import wording
+from lockgroove.core.alarm import Convergence
+from lockgroove.core.durations import format_time
+from lockgroove.core.errors import LockgrooveError
+from lockgroove.core.names import DEFAULT_BOOTSTRAP
+from lockgroove.core.verdict import Verdict
+from lockgroove.core.words import Ruling
+from lockgroove.text import suggestion
+
+if TYPE_CHECKING:
+    from lockgroove.kafka.control import Controls
+    from lockgroove.kafka.journal import Journal
+    from lockgroove.wire.envelopes import Judged
+
+_TOPICS = [*map(str, Ruling), "alarms"]
+
+
+def tail(
+    topic: Annotated[str, typer.Argument(metavar="TOPIC", help=f"One of: {', '.join(_TOPICS)}.")],
+    topology: TopologyFile = DEFAULT_TOPOLOGY,
+    bootstrap: Bootstrap = DEFAULT_BOOTSTRAP,
+    follow: Annotated[bool, typer.Option("--follow", "-f", help="Wait for more.")] = False,
+    since: Annotated[
+        str | None, typer.Option(metavar="WHEN", help="A time, an age such as 10m, or `now`.")
+    ] = None,
+    wiring: Annotated[str | None, typer.Option(metavar="NAME", help="Only this wiring.")] = None,
+    limit: Annotated[int | None, typer.Option("--limit", "-n", min=0, help="Stop after N.")] = None,
+    data: Annotated[
+        bool, typer.Option("--data", help="Show payloads; --json always does.")
+    ] = False,
+    as_json: Json = False,
+) -> None:
+    """Read a verdict or alarm topic, decoded, from its start to its end.
+
+    It reads committed records only, and moves no group's offsets.
+    """
+    from lockgroove.kafka.journal import Journal
+    from lockgroove.wire.envelopes import ALARMS, decode_verdict
+    from lockgroove.wire.reports import alarm_json, verdict_json
+
+    with deployment(topology, bootstrap) as controls, suppress(KeyboardInterrupt):
+        suffix = topic.removeprefix(controls.names.of(""))
+        if suffix not in _TOPICS:
+            raise LockgrooveError(f"there is no topic {topic}; {suggestion(suffix, _TOPICS)}")
+        values = _values(controls, suffix, moment(since) if since else None, follow=follow)
+        if suffix == "alarms":
+            alarms = (one for one in map(ALARMS.decode, values) if wiring in (None, one.wiring))
+            for alarm in islice(alarms, limit):
+                write_json(alarm_json(alarm)) if as_json else show_alarm(alarm)
+            return
+        verdicts = (one for one in map(decode_verdict, values) if wiring in (None, one[0].wiring))
+        with Journal(controls.cluster, controls.names) as journal:
+            explain = _explainer(controls, journal)
+            for judged in islice(verdicts, limit):
+                laps = explain(judged.verdict)
+                if as_json:
+                    write_json(verdict_json(judged) | {"convergence": laps})
+                else:
+                    _show(judged, laps, data=data)
+
+
+def _values(
+    controls: "Controls", suffix: str, since: int | None, *, follow: bool
+) -> Iterator[bytes | None]:
+    from lockgroove.kafka.reader import Reader
+
+    cluster = controls.cluster
+    partitions = cluster.partitions(controls.names.of(suffix))
+    ends = cluster.end_offsets(partitions)
+    starts = (
+        cluster.offsets_since(partitions, since) if since else cluster.start_offsets(partitions)
+    )
+    with Reader(cluster, controls.names.readers) as reader:
+        yield from (message.value() for message in reader.read(starts, ends))
+        if follow:
+            reader.add(ends)
+        while follow:
+            sys.stdout.flush()
+            yield from (message.value() for message in reader.poll(0.2))
+
+
+def _explainer(controls: "Controls", journal: "Journal") -> Callable[[Verdict], Convergence | None]:
+    from lockgroove.wire.laps import explain
+
+    # A spent lineage can refuse thousands of events, and its laps are read back only once.
+    known: dict[tuple[str, ...], Convergence | None] = {}
+
+    def explain_once(verdict: Verdict) -> Convergence | None:
+        found = verdict.evidence
+        if found is None or verdict.verdict is not Ruling.EXHAUSTED:
+            return None
+        key = found.window or (verdict.root, found.type)
+        if len(known) > 10_000:
+            known.clear()
+        if key not in known:
+            known[key] = explain(found, controls.policy, journal.records)
+        return known[key]
+
+    return explain_once
+
+
+def _show(judged: "Judged", laps: Convergence | None, *, data: bool) -> None:
+    from lockgroove.wire.reports import record_json
+
+    verdict, _, record = judged
+    about = " ".join(filter(None, (record.type, record.subject)))
+    say(
+        (f"{format_time(verdict.time)} ", "dim"),
+        (verdict.event, "bold"),
+        f" {about} ",
+        (f"[{verdict.wiring}, depth {verdict.depth}] ", "dim"),
+        *ruling(verdict),
+    )
+    if verdict.cycle:
+        say_indented(f"Cycle: {wording.ring(verdict.cycle)}. It repeats {verdict.repeats_event}.")
+    if verdict.evidence and verdict.evidence.spending and verdict.verdict is Ruling.EXHAUSTED:
+        say_indented(wording.describe_spending(verdict.evidence.spending))
+    if laps:
+        say_indented(wording.describe_convergence(laps))
+    if data:
+        shown = record_json(record)
+        say_indented(msgspec.json.encode(shown.get("data", shown.get("data_base64"))).decode())

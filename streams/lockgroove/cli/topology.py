@@ -1,0 +1,101 @@
+"""`init` and `check`."""
+
+from importlib.resources import files
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from lockgroove.cli.options import DEFAULT_TOPOLOGY, Json, TopologyFile, read_topology
+from lockgroove.cli.output import counted, say, table, write_json
+from lockgroove.core import graph
+from lockgroove.core.errors import LockgrooveError
+from lockgroove.core.policy import Policy
+from lockgroove.topology import parse_topology
+from lockgroove.topology.checks import warnings
+
+FileArgument = Annotated[
+    Path | None,
+    typer.Argument(metavar="[FILE]", help="The same as --topology.", show_default=False),
+]
+
+
+def init(
+    file: FileArgument = None,
+    topology: TopologyFile = DEFAULT_TOPOLOGY,
+    name: Annotated[str, typer.Option(help="The prefix of its topics and groups.")] = "acme",
+    as_json: Json = False,
+) -> None:
+    """Write a first topology, with comments. It never overwrites a file."""
+    file = file or topology
+    if file.is_dir():
+        file /= DEFAULT_TOPOLOGY
+    starter = files("lockgroove.topology").joinpath("starter.toml").read_text("utf-8")
+    text = starter.replace('"acme"', '"' + name.replace("\\", "\\\\").replace('"', '\\"') + '"')
+    parse_topology(text, "--name")
+    try:
+        file.parent.mkdir(parents=True, exist_ok=True)
+        with file.open("x", encoding="utf-8") as output:
+            output.write(text)
+    except OSError as error:
+        raise LockgrooveError(f"{file}: {error.strerror}; choose another name") from None
+    if as_json:
+        write_json({"file": str(file), "name": name})
+    else:
+        say(
+            f"Wrote {file}. Make its wirings yours, and then run: ",
+            (f"lockgroove check {file}", "bold"),
+        )
+
+
+def check(
+    file: FileArgument = None, topology: TopologyFile = DEFAULT_TOPOLOGY, as_json: Json = False
+) -> None:
+    """Validate a topology, and draw its cycles. Exits 1 if it has errors."""
+    file = file or topology
+    try:
+        checked = read_topology(file)
+    except LockgrooveError as error:
+        if as_json:
+            write_json({"ok": False, "errors": str(error).split("\n"), "warnings": []})
+        raise
+    cycles, doubts = graph.cycles(checked), list(warnings(checked))
+    if as_json:
+        write_json(
+            {
+                "ok": True,
+                "errors": [],
+                "warnings": [f"{key}: {said}" for key, said in doubts],
+                "name": checked.name,
+                "wirings": list(checked.wirings),
+                "cycles": [[edge._asdict() for edge in cycle] for cycle in cycles],
+            }
+        )
+        return
+    table(
+        ["wiring", "kind", "owner", "rule", "raw topic"],
+        [
+            [name, wiring.kind, wiring.owner, wiring.rule, checked.raw_topic(name)]
+            for name, wiring in checked.wirings.items()
+        ],
+    )
+    for cycle in cycles:
+        say()
+        say(("cycle  ", "bold"), graph.draw(cycle))
+        say("       ", (f"bounded by {', '.join(_bounds(Policy(checked), cycle))}", "dim"))
+    say()
+    for key, said in doubts:
+        say(("warning: ", "bold yellow"), f"{key}: {said}")
+    found = f"{counted(len(checked.wirings), 'wiring')}, {counted(len(cycles), 'declared cycle')}"
+    say((f"{file} is valid", "green"), f": {found}.")
+
+
+def _bounds(policy: Policy, cycle: graph.Cycle) -> list[str]:
+    bounds = []
+    for edge in cycle:
+        if rounds := policy.wiring(edge.emitter).rounds:
+            bounds.append(f"{counted(rounds, 'round')} of {edge.emitter}")
+        if (repeats := policy.for_type(edge.type).rules.repeats) is not None:
+            bounds.append(f"{counted(repeats, 'repeat')} of {edge.type}")
+    budget = policy.topology.budget.model_dump(exclude_none=True, exclude={"rate"})
+    return bounds + [f"{name} {limit}" for name, limit in budget.items()]

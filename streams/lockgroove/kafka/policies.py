@@ -1,0 +1,98 @@
+"""Founds a deployment, and changes its policy."""
+
+import secrets
+from collections.abc import Iterator
+
+import structlog
+
+from lockgroove.core.errors import LockgrooveError
+from lockgroove.core.journal import PolicyChange
+from lockgroove.core.topology import Topology
+from lockgroove.kafka.control import Controls
+from lockgroove.kafka.messages import Output, wall_clock
+from lockgroove.kafka.reader import Reader
+from lockgroove.kafka.topics import ensure_topics
+from lockgroove.wire.envelopes import POSITIONS, Position
+
+_ID_LETTERS = "abcdefghjkmnpqrstuvwxyz23456789"
+_DOCUMENT_LIMIT = 256 * 1024
+
+log = structlog.get_logger()
+
+
+def position_output(topic: str, position: Position) -> Output:
+    key = f"{position.topic}/{position.partition}".encode()
+    return Output(topic, POSITIONS.encode(position), key, 0)
+
+
+def founding(controls: Controls, topology: Topology, by: str) -> tuple[str, list[Output]]:
+    """A new deployment's id, and the records that found it."""
+    with Reader(controls.cluster, controls.names.readers) as reader:
+        if any(True for _ in reader.read({(controls.names.journal, 0): 0})):
+            raise LockgrooveError(
+                f"{controls.names.journal} has records but {controls.names.control} has no "
+                "policy, so that topic was deleted. To start afresh, give the topology a new `name`"
+            )
+    deployment = "".join(secrets.choice(_ID_LETTERS) for _ in range(8))
+    return deployment, list(_change(controls, topology, deployment, by, "the first policy"))
+
+
+def apply(controls: Controls, topology: Topology, *, by: str, why: str) -> bool:
+    """Make `topology` the policy. Returns False if it already is."""
+    check_change(controls, topology)
+    ensure_topics(controls.cluster, topology, founded=True)
+
+    def decide() -> Iterator[Output]:
+        if controls.policy.topology.document() != topology.document():
+            yield from _change(controls, topology, controls.latest.deployment, by, why)
+
+    return controls.amend(decide)
+
+
+def check_change(controls: Controls, topology: Topology) -> None:
+    current = controls.policy.topology
+    if topology.partitions != current.partitions:
+        raise LockgrooveError(
+            f"partitions: it is fixed at {current.partitions}, as tokens name their partition"
+        )
+    kept = set(map(topology.raw_topic, topology.wirings))
+    for wiring in current.wirings:
+        topic = current.raw_topic(wiring)
+        if topic not in kept and _has_unstamped(controls, topic):
+            raise LockgrooveError(
+                f"wirings.{wiring}: {topic} has records with no verdict yet, and they would never "
+                "get one; stop its producers, let the worker catch up, and apply again"
+            )
+
+
+def _has_unstamped(controls: Controls, topic: str) -> bool:
+    cluster = controls.cluster
+    partitions = cluster.partitions(topic)
+    starts = cluster.start_offsets(partitions) | cluster.committed(controls.names.stamp, partitions)
+    with Reader(cluster, controls.names.readers) as reader:
+        return any(True for _ in reader.read(starts))
+
+
+def _change(
+    controls: Controls, topology: Topology, deployment: str, by: str, why: str
+) -> Iterator[Output]:
+    document = topology.document()
+    if len(document.encode()) > _DOCUMENT_LIMIT:
+        raise LockgrooveError(f"the policy is larger than {_DOCUMENT_LIMIT // 1024} KiB as JSON")
+    yield from controls.broadcast(
+        PolicyChange(
+            deployment=deployment,
+            number=controls.latest.number + 1 if controls.policies else 1,
+            document=document,
+            time=wall_clock(),
+            by=by,
+            why=why,
+        )
+    )
+    before = controls.policy.topology.wirings.values() if controls.policies else ()
+    adopted = {one.topic for one in topology.wirings.values() if one.topic}
+    adopted -= {one.topic for one in before}
+    ends = controls.cluster.end_offsets(controls.cluster.partitions(*adopted))
+    for (topic, partition), offset in sorted(ends.items()):
+        log.info("reading an existing topic from its end", topic=topic, at=(partition, offset))
+        yield position_output(controls.names.positions, Position(topic, partition, offset))

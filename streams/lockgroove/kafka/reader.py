@@ -1,0 +1,93 @@
+"""Reads committed records by offset, outside any group, so that it moves nobody's position."""
+
+import time
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Self
+
+from confluent_kafka import KafkaError, Message, TopicPartition
+
+from lockgroove.core.errors import LockgrooveError
+from lockgroove.kafka.cluster import Cluster, Partition
+from lockgroove.kafka.messages import offset_of, partition_of
+
+_STALL = 180.0
+_DENIED = (KafkaError.TOPIC_AUTHORIZATION_FAILED, KafkaError.GROUP_AUTHORIZATION_FAILED)
+
+
+def raise_if_lasting(error: KafkaError) -> None:
+    """The client retries everything else by itself."""
+    if error.fatal() or error.code() in _DENIED:
+        raise LockgrooveError(f"Kafka refuses to go on: {error.str()}")
+
+
+class Reader:
+    def __init__(self, cluster: Cluster, group: str) -> None:
+        self._cluster = cluster
+        self.consumer = cluster.consumer(group, enable_partition_eof=True)
+        self.positions: dict[Partition, int] = {}
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self.consumer.close()
+
+    def add(self, starts: Mapping[Partition, int]) -> None:
+        self.consumer.incremental_assign([TopicPartition(*at, to) for at, to in starts.items()])
+        self.positions.update(starts)
+
+    def remove(self, partitions: Iterable[Partition]) -> None:
+        known = [at for at in list(partitions) if self.positions.pop(at, None) is not None]
+        if known:
+            self.consumer.incremental_unassign([TopicPartition(*at) for at in known])
+
+    def poll(self, timeout: float, most: int = 1000) -> list[Message]:
+        """What has arrived. `positions` moves past it, and past markers and aborted records."""
+        first = self.consumer.poll(timeout)
+        if first is None:
+            return []
+        messages = []
+        for message in [first, *self.consumer.consume(most, 0)]:
+            error, at = message.error(), partition_of(message)
+            if error and error.code() != KafkaError._PARTITION_EOF:
+                raise_if_lasting(error)
+            elif at in self.positions:
+                self.positions[at] = offset_of(message) + (not error)
+                if not error:
+                    messages.append(message)
+        return messages
+
+    def catch_up(self, ends: Mapping[Partition, int]) -> Iterator[Message]:
+        """Read until each partition has reached its end. This waits out open transactions."""
+        deadline = time.monotonic() + _STALL
+        while behind := [at for at, end in ends.items() if self.positions.get(at, end) < end]:
+            if time.monotonic() > deadline:
+                raise LockgrooveError(
+                    f"reading {behind[0][0]} has stalled: a broker is away, or a transaction on "
+                    "that topic was left open"
+                )
+            if messages := self.poll(0.1):
+                yield from messages
+                deadline = time.monotonic() + _STALL
+
+    def read(
+        self, starts: Mapping[Partition, int], ends: Mapping[Partition, int] | None = None
+    ) -> Iterator[Message]:
+        """The records from `starts` up to `ends`, or up to where the partitions end now."""
+        ends = self._cluster.end_offsets(starts) if ends is None else ends
+        self.add({at: start for at, start in starts.items() if start < ends[at]})
+        try:
+            for message in self.catch_up(ends):
+                at, offset = partition_of(message), offset_of(message)
+                if offset < ends[at]:
+                    yield message
+                if offset + 1 >= ends[at]:
+                    self.remove([at])
+        finally:
+            self.remove(starts)
+
+    def read_topic(self, topic: str) -> Iterator[Message]:
+        return self.read(self._cluster.start_offsets(self._cluster.partitions(topic)))

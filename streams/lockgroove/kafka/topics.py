@@ -1,0 +1,149 @@
+"""Creates a deployment's topics, and checks the ones that are there."""
+
+import time
+from typing import NamedTuple
+
+import structlog
+from confluent_kafka import KafkaError, KafkaException
+from confluent_kafka.admin import ConfigResource, ResourceType
+from confluent_kafka.cimpl import NewTopic
+
+from lockgroove.core.durations import DAY
+from lockgroove.core.errors import LockgrooveError
+from lockgroove.core.names import Names
+from lockgroove.core.topology import Topology
+from lockgroove.core.words import Ruling
+from lockgroove.kafka.cluster import TIMEOUT, Cluster
+from lockgroove.wire.stamp import ENVELOPE_ROOM, MESSAGE_LIMIT
+
+log = structlog.get_logger()
+
+
+class TopicPlan(NamedTuple):
+    name: str
+    partitions: int
+    config: dict[str, str]
+    holds_state: bool = False
+    """Whether the deployment's memory is in it, so that its partitions are fixed and an empty one
+    cannot take its place."""
+
+
+def plan(topology: Topology) -> list[TopicPlan]:
+    names, count = Names(topology.name), topology.partitions
+    roomy = {"cleanup.policy": "delete", "max.message.bytes": str(MESSAGE_LIMIT)}
+    kept = roomy | {"retention.ms": str(topology.journal_retention)}
+    compacted = roomy | {
+        "cleanup.policy": "compact",
+        "delete.retention.ms": str(DAY),
+        # Only closed segments are compacted, and a restore reads all that is not.
+        "segment.bytes": str(128 << 20),
+    }
+    raw = {"cleanup.policy": "delete", "message.timestamp.type": "LogAppendTime"}
+    return [
+        TopicPlan(names.control, 1, compacted, holds_state=True),
+        TopicPlan(names.journal, count, kept, holds_state=True),
+        TopicPlan(names.changelog("judge"), count, compacted, holds_state=True),
+        TopicPlan(names.signals, 1, kept, holds_state=True),
+        TopicPlan(names.changelog("watch"), 1, compacted, holds_state=True),
+        TopicPlan(names.positions, 1, compacted, holds_state=True),
+        *(TopicPlan(names.of(ruling), count, kept) for ruling in Ruling),
+        TopicPlan(names.alarms, 1, kept),
+        TopicPlan(names.recovery, 1, kept),
+        *(
+            TopicPlan(topology.raw_topic(name), count, raw)
+            for name, wiring in topology.wirings.items()
+            if wiring.topic is None
+        ),
+    ]
+
+
+def ensure_topics(cluster: Cluster, topology: Topology, *, founded: bool) -> int:
+    """Create what is missing and check the rest. Returns the largest record that all can take."""
+    plans, existing = plan(topology), cluster.partition_counts()
+    for name, wiring in topology.wirings.items():
+        if wiring.topic and wiring.topic not in existing:
+            raise LockgrooveError(
+                f"wirings.{name}.topic: Kafka has no topic {wiring.topic}; create it, or remove "
+                f"the key to have {topology.name}.raw.{name} created"
+            )
+    missing = [topic for topic in plans if topic.name not in existing]
+    if founded and (lost := [topic.name for topic in missing if topic.holds_state]):
+        raise LockgrooveError(
+            f"{', '.join(lost)} is gone, and an empty one would reset counters. To start afresh, "
+            "give the topology a new `name`"
+        )
+    _create(cluster, missing)
+    if cluster.is_mock:
+        return MESSAGE_LIMIT
+    counts = cluster.partition_counts()
+    for topic in plans:
+        if topic.holds_state and counts[topic.name] != topic.partitions:
+            raise LockgrooveError(
+                f"{topic.name} has {counts[topic.name]} partitions and must have "
+                f"{topic.partitions}: tokens and state name their partition, so the count is fixed"
+            )
+    return _check_settings(cluster, topology, plans)
+
+
+def topic_settings(cluster: Cluster, topics: list[str]) -> dict[str, dict[str, str]]:
+    resources = [ConfigResource(ResourceType.TOPIC, topic) for topic in topics]
+    answers = cluster.admin.describe_configs(resources, request_timeout=TIMEOUT)
+    return {
+        resource.name: {name: entry.value for name, entry in answer.result().items()}
+        for resource, answer in answers.items()
+    }
+
+
+def _create(cluster: Cluster, topics: list[TopicPlan]) -> None:
+    if not topics:
+        return
+    if cluster.is_mock:
+        creator = cluster.producer(allow_auto_create_topics=True)
+        for topic in topics:
+            creator.list_topics(topic.name, timeout=TIMEOUT)
+        return
+    wanted = [NewTopic(topic.name, topic.partitions, config=topic.config) for topic in topics]
+    for name, answer in cluster.admin.create_topics(wanted, request_timeout=TIMEOUT).items():
+        try:
+            answer.result()
+        except KafkaException as failure:
+            if failure.args[0].code() != KafkaError.TOPIC_ALREADY_EXISTS:
+                raise LockgrooveError(f"cannot create {name}: {failure.args[0].str()}") from None
+    _wait_for_leaders(cluster, [topic.name for topic in topics])
+
+
+def _wait_for_leaders(cluster: Cluster, topics: list[str]) -> None:
+    deadline = time.monotonic() + 2 * TIMEOUT
+    while time.monotonic() < deadline:
+        try:
+            if cluster.partition_counts().keys() >= set(topics):
+                cluster.end_offsets(cluster.partitions(*topics))
+                return
+        except KafkaException:
+            pass  # A new partition has no leader for a moment.
+        time.sleep(0.1)
+    raise LockgrooveError("the topics were created, but some partitions still have no leader")
+
+
+def _check_settings(cluster: Cluster, topology: Topology, plans: list[TopicPlan]) -> int:
+    raw = {topology.raw_topic(name): wiring for name, wiring in topology.wirings.items()}
+    settings = topic_settings(cluster, list({*raw, *(topic.name for topic in plans)}))
+    for topic in plans:
+        actual, needed = settings[topic.name]["cleanup.policy"], topic.config["cleanup.policy"]
+        if actual != needed:
+            raise LockgrooveError(
+                f"{topic.name} has cleanup.policy={actual}, which would lose records; "
+                f"set it to {needed}"
+            )
+    for name, wiring in raw.items():
+        windowed = wiring.subject_limit or topology.budget.rate
+        if windowed and settings[name]["message.timestamp.type"] != "LogAppendTime":
+            log.warning("without LogAppendTime, a backlog will look like a burst", topic=name)
+    names = Names(topology.name)
+    carriers = [names.journal, names.recovery, *map(names.of, Ruling)]
+    limit, tightest = min((int(settings[name]["max.message.bytes"]), name) for name in carriers)
+    if limit < 2 * ENVELOPE_ROOM:
+        raise LockgrooveError(
+            f"{tightest} has max.message.bytes={limit}; raise it to {2 * ENVELOPE_ROOM} or more"
+        )
+    return min(limit, MESSAGE_LIMIT)

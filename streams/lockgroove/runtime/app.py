@@ -1,0 +1,164 @@
+"""An application: handlers for some of a topology's wirings."""
+
+import asyncio
+import inspect
+import os
+import signal
+import sys
+from collections.abc import Awaitable, Callable, Iterable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from os import PathLike
+from threading import Event as Flag
+from typing import Any, TypeVar
+
+import structlog
+
+from lockgroove.core.durations import parse_duration
+from lockgroove.core.errors import LockgrooveError
+from lockgroove.core.names import DEFAULT_BOOTSTRAP, Names
+from lockgroove.core.topology import Topology
+from lockgroove.kafka.cluster import Cluster
+from lockgroove.kafka.control import Controls, NoDeploymentError
+from lockgroove.logs import configure_logging
+from lockgroove.runtime.caller import Caller
+from lockgroove.runtime.dispatcher import Dispatcher
+from lockgroove.runtime.handler import Function, Handler
+from lockgroove.runtime.sender import Sender
+from lockgroove.runtime.source import Source, require_wiring
+from lockgroove.topology import load_topology
+
+F = TypeVar("F", bound=Function)
+log = structlog.get_logger()
+
+
+class App:
+    def __init__(
+        self,
+        topology: str | PathLike[str] | Topology | None = None,
+        *,
+        bootstrap: str | None = None,
+        kafka: Mapping[str, Any] | None = None,
+    ) -> None:
+        """`topology` and `bootstrap` default to LOCKGROOVE_TOPOLOGY and LOCKGROOVE_BOOTSTRAP.
+
+        `kafka` holds further librdkafka settings.
+        """
+        given = topology or os.environ.get("LOCKGROOVE_TOPOLOGY") or "topology.toml"
+        self.topology = given if isinstance(given, Topology) else load_topology(given)
+        self.handlers: dict[str, Handler] = {}
+        self._bootstrap = bootstrap
+        self._kafka = kafka
+
+    def handler(
+        self,
+        wiring: str,
+        *,
+        consumes: Iterable[str] = (),
+        retries: int = 3,
+        backoff: str = "500ms",
+        concurrency: int = 1,
+    ) -> Callable[[F], F]:
+        """Make a plain or async function of `(event, call)` the handler of a wiring.
+
+        A call that raises is tried `retries` more times, after `backoff` and then twice as long
+        each time. `concurrency` calls run at once; events with one key keep their order.
+        """
+        require_wiring(self.topology, wiring, "handler")
+        patterns = (consumes,) if isinstance(consumes, str) else tuple(consumes)
+        if not (patterns or self.topology.wirings[wiring].consumes):
+            raise LockgrooveError(
+                f"nothing says which events {wiring} gets; set `consumes` on wirings.{wiring}"
+            )
+        if wiring in self.handlers:
+            raise LockgrooveError(f"{wiring} has a handler already")
+        if retries < 0 or concurrency < 1:
+            raise LockgrooveError("`retries` is 0 or more, and `concurrency` 1 or more")
+
+        def register(function: F) -> F:
+            _check_signature(wiring, function)
+            wait = parse_duration(backoff)
+            self.handlers[wiring] = Handler(wiring, function, patterns, retries, wait, concurrency)
+            return function
+
+        return register
+
+    def source(self, wiring: str) -> Source:
+        return Source(self.topology, wiring, self._cluster())
+
+    def run(self) -> None:
+        """Serve until SIGTERM or Ctrl-C. Calls that are running finish first."""
+        if not structlog.is_configured():
+            configure_logging()
+
+        async def main() -> None:
+            stop = asyncio.Event()
+            for number in (signal.SIGTERM, signal.SIGINT):
+                asyncio.get_running_loop().add_signal_handler(number, stop.set)
+            await self.serve(stop)
+
+        try:
+            asyncio.run(main())
+        except LockgrooveError as error:
+            sys.exit(f"error: {error}")
+
+    async def serve(self, stop: asyncio.Event | None = None) -> None:
+        """Serve on the running loop, until `stop` is set or the task is cancelled."""
+        if not self.handlers:
+            raise LockgrooveError("the app has no handlers; add one with @app.handler(WIRING)")
+        loop, stop, stopping = asyncio.get_running_loop(), stop or asyncio.Event(), Flag()
+        cluster, names = self._cluster(), Names(self.topology.name)
+        if not await self._await_policy(cluster, names, stop):
+            return
+
+        def finish(call: Awaitable[Any]) -> Any:
+            return asyncio.run_coroutine_threadsafe(asyncio.wait_for(call, None), loop).result()
+
+        caller = Caller(Sender(cluster), finish, stopping)
+        dispatchers = [
+            await asyncio.to_thread(Dispatcher, handler, cluster, names, caller)
+            for handler in self.handlers.values()
+        ]
+        with ThreadPoolExecutor(len(dispatchers)) as threads:
+            running = [loop.run_in_executor(threads, one.run) for one in dispatchers]
+            try:
+                announced = False
+                while not (stop.is_set() or any(one.done() for one in running)):
+                    if not announced and all(one.ready for one in dispatchers):
+                        log.info("ready", wirings=list(self.handlers))
+                        announced = True
+                    await asyncio.sleep(0.05)
+            finally:
+                stopping.set()
+                await asyncio.wait(running)
+        for one in running:
+            one.result()
+
+    def _cluster(self) -> Cluster:
+        bootstrap = self._bootstrap or os.environ.get("LOCKGROOVE_BOOTSTRAP") or DEFAULT_BOOTSTRAP
+        return Cluster(bootstrap, self._kafka, verbose=True)
+
+    async def _await_policy(self, cluster: Cluster, names: Names, stop: asyncio.Event) -> bool:
+        def obstacle() -> str | None:
+            try:
+                with Controls.of_deployment(cluster, names) as controls:
+                    unknown = self.handlers.keys() - controls.policy.topology.wirings.keys()
+            except NoDeploymentError as error:
+                return str(error)
+            return f"the policy has no {min(unknown)}; run `lockgroove apply`" if unknown else None
+
+        told = None
+        while (waiting_for := await asyncio.to_thread(obstacle)) and not stop.is_set():
+            if waiting_for != told:
+                log.warning("waiting", why=waiting_for)
+            told = waiting_for
+            await asyncio.sleep(0.5)
+        return not stop.is_set()
+
+
+def _check_signature(wiring: str, function: Function) -> None:
+    if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+        raise LockgrooveError(f"the handler of {wiring} yields; send events with call.emit()")
+    try:
+        inspect.signature(function).bind(None, None)
+    except TypeError:
+        raise LockgrooveError(f"the handler of {wiring} must take (event, call)") from None

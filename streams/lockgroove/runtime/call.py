@@ -1,0 +1,110 @@
+"""What a handler can do in one call: emit, report what it spent, and see what is left."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from decimal import Decimal
+from typing import Any, NamedTuple
+
+from lockgroove.core.amounts import ZERO, add, parse_amount, subtract
+from lockgroove.core.verdict import BudgetLeft
+from lockgroove.wire.outgoing import encode_data
+from lockgroove.wire.records import Headers
+
+Amount = int | float | str | Decimal
+
+
+@dataclass(frozen=True)
+class Budget:
+    """What the lineage had left when the event was delivered, less what this call has spent.
+
+    Other branches spend too, so it is an upper bound. None means that there is no limit.
+    """
+
+    depth: int
+    events: int
+    tokens: Decimal | None
+    cost: Decimal | None
+
+
+class Draft(NamedTuple):
+    """An event before the runtime gives it an id and a cause."""
+
+    type: str
+    value: bytes | None
+    content_type: str | None
+    subject: str | None
+    key: str | bytes | None
+    headers: Headers
+
+
+def draft(
+    type: str,
+    data: Any,
+    subject: str | None,
+    key: str | bytes | None,
+    content_type: str | None,
+    headers: Mapping[str, str | bytes] | None,
+) -> Draft:
+    if not isinstance(type, str) or not type or type.startswith("lockgroove."):
+        raise ValueError("an event's type is text, and does not start with 'lockgroove.'")
+    own: Headers = []
+    for name, value in (headers or {}).items():
+        if name.lower().startswith("ce_") or name.lower() == "content-type":
+            raise ValueError(f"the runtime sets the header {name}")
+        own.append((name, value if isinstance(value, bytes) else str(value).encode()))
+    return Draft(type, *encode_data(data, content_type), subject, key, own)
+
+
+class Tab:
+    """What the tries of one call have emitted and spent."""
+
+    def __init__(self) -> None:
+        self.drafts: list[Draft] = []
+        self.tokens = ZERO
+        self.cost = ZERO
+        self.has_bad_report = False
+
+
+class Call:
+    def __init__(self, tab: Tab, left: BudgetLeft, tries: int) -> None:
+        self._tab = tab
+        self._left = left
+        self.tries = tries
+        """How many times the handler has been called for this event, this time included."""
+
+    def emit(
+        self,
+        type: str,
+        data: Any = None,
+        *,
+        subject: str | None = None,
+        key: str | bytes | None = None,
+        content_type: str | None = None,
+        headers: Mapping[str, str | bytes] | None = None,
+    ) -> None:
+        """Emit an event once the handler returns. Nothing is sent if it raises.
+
+        The subject and key default to those of the event being handled; "" means no subject.
+        """
+        self._tab.drafts.append(draft(type, data, subject, key, content_type, headers))
+
+    def spend(self, *, tokens: Amount = 0, cost: Amount = 0) -> None:
+        """Charge the lineage. It counts even if the call then fails or emits nothing."""
+        tab, reports = self._tab, (parse_amount(str(tokens)), parse_amount(str(cost)))
+        tab.has_bad_report |= None in reports
+        tab.tokens = add(tab.tokens, reports[0] or ZERO)
+        tab.cost = add(tab.cost, reports[1] or ZERO)
+
+    @property
+    def budget(self) -> Budget:
+        left, tab = self._left, self._tab
+        return Budget(
+            depth=left.depth,
+            events=max(left.events - len(tab.drafts), 0),
+            tokens=_less(left.tokens, tab.tokens),
+            cost=_less(left.cost, tab.cost),
+        )
+
+
+def _less(left: str | None, spent: Decimal) -> Decimal | None:
+    return None if left is None else max(subtract(Decimal(left), spent), ZERO)

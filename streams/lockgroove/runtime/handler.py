@@ -1,0 +1,136 @@
+"""A function as a wiring: which events it gets, and what its call sends back.
+
+Kafka's runtime and the test driver both go through here, so a test sees what production does.
+"""
+
+import inspect
+from collections.abc import Awaitable, Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from lockgroove.core.amounts import format_amount
+from lockgroove.core.durations import MINUTE
+from lockgroove.core.patterns import any_matches
+from lockgroove.core.policy import Policy
+from lockgroove.core.verdict import BudgetLeft, Verdict
+from lockgroove.core.words import FAILED_CALL, SILENT_CALL
+from lockgroove.runtime.call import Call, Draft, Tab
+from lockgroove.runtime.event import Event
+from lockgroove.wire.envelopes import Judged, trace_headers
+from lockgroove.wire.outgoing import Outgoing, binary_event, encode_data
+
+Function = Callable[[Event, Call], Awaitable[None] | None]
+Finish = Callable[[Awaitable[Any]], Any]
+"""Runs an async handler's coroutine to its end."""
+
+_LONGEST_BACKOFF = 1 * MINUTE
+_MESSAGE_KEPT = 2000
+
+
+@dataclass(frozen=True)
+class Handler:
+    wiring: str
+    function: Function
+    consumes: tuple[str, ...]
+    """Empty to follow the policy's."""
+    retries: int
+    backoff: int
+    concurrency: int
+
+    def patterns(self, policy: Policy) -> tuple[str, ...]:
+        return self.consumes or policy.wiring(self.wiring).consumes
+
+    def takes(self, type: str, policy: Policy) -> bool:
+        return any_matches(self.patterns(policy), type)
+
+    def has_acted_on(self, verdict: Verdict) -> bool:
+        """Whether this is a page that the wiring itself helped to bring round again."""
+        return verdict.coalesced and self.wiring in verdict.cycle
+
+    def pauses(self, policy: Policy) -> bool:
+        """Whether a tripped switch stops its consumption. Pages must not wait."""
+        return not any(map(policy.may_be_must_deliver, self.patterns(policy)))
+
+
+class Invocation:
+    """One event's turn with one handler, over all its tries."""
+
+    def __init__(self, handler: Handler, judged: Judged, policy: Policy) -> None:
+        self._handler = handler
+        self._judged = judged
+        self._charge = policy.wiring(handler.wiring).charge
+        self._tab = Tab()
+        self.tries = 0
+        self.error: Exception | None = None
+
+    def call(self, finish: Finish) -> int | None:
+        """Try once. Returns how long to wait if it should be tried again."""
+        handler, left = self._handler, self._judged.verdict.left or BudgetLeft(0, 0, None, None)
+        self.tries += 1
+        self.error = None
+        try:
+            result = handler.function(Event.of(self._judged), Call(self._tab, left, self.tries))
+            if inspect.isawaitable(result):
+                result = finish(result)
+        except Exception as error:
+            self.fail(error)
+            if self.tries <= handler.retries:
+                return int(min(handler.backoff * 2 ** (self.tries - 1), _LONGEST_BACKOFF))
+        else:
+            if result is not None:  # It would be dropped in silence, and a retry cannot help.
+                self.fail(TypeError("a handler returns nothing; send events with call.emit()"))
+        return None
+
+    def fail(self, error: Exception) -> None:
+        self.error = error
+        self._tab.drafts.clear()
+
+    def outputs(self) -> list[Outgoing]:
+        """The raw records of the call. Their ids are the same on a rerun."""
+        tab = self._tab
+        outputs = [
+            self._record(name, draft, {} if index else self._report())
+            for index, (name, draft) in enumerate(self._drafts())
+        ]
+        if tab.has_bad_report:  # The judge counts it as 0, and alarms the owner.
+            outputs.append(self._record("report", _note(SILENT_CALL), {"spenttokens": "NaN"}))
+        return outputs
+
+    def _drafts(self) -> Iterator[tuple[str, Draft]]:
+        tab, error = self._tab, self.error
+        if error is not None:
+            failure = {
+                "error": type(error).__name__,
+                "message": str(error)[:_MESSAGE_KEPT],
+                "tries": self.tries,
+            }
+            yield "failure", _note(FAILED_CALL, failure)
+        elif tab.drafts:
+            yield from ((str(index), draft) for index, draft in enumerate(tab.drafts))
+        elif tab.tokens or tab.cost or self._charge.tokens or self._charge.cost:
+            yield "call", _note(SILENT_CALL)
+
+    def _report(self) -> dict[str, str]:
+        spent = {"spenttokens": self._tab.tokens, "spentcost": self._tab.cost}
+        return {name: format_amount(amount) for name, amount in spent.items() if amount}
+
+    def _record(self, name: str, draft: Draft, report: dict[str, str]) -> Outgoing:
+        verdict, token, cause = self._judged
+        subject = (cause.subject if draft.subject is None else draft.subject) or None
+        attributes = {
+            "id": f"{verdict.event}/{self._handler.wiring}/{name}",
+            "source": self._handler.wiring,
+            "type": draft.type,
+            "subject": subject,
+            "lineagetoken": token,
+            **report,
+        }
+        # Some key there must be, or the outputs of one call could overtake each other.
+        key = draft.key or cause.key or subject or verdict.root
+        event = binary_event(attributes, draft.value, draft.content_type, key)
+        event.headers.extend((dict(trace_headers(cause)) | dict(draft.headers)).items())
+        return event
+
+
+def _note(type: str, data: Any = None) -> Draft:
+    return Draft(type, *encode_data(data), None, None, [])

@@ -1,0 +1,59 @@
+"""Starts lineages: sends events as a source wiring."""
+
+from collections.abc import Mapping
+from typing import Any
+from uuid import uuid4
+
+from lockgroove.core.errors import LockgrooveError
+from lockgroove.core.topology import Topology
+from lockgroove.kafka.cluster import Cluster
+from lockgroove.runtime.call import Draft, draft
+from lockgroove.runtime.sender import Sender
+from lockgroove.text import suggestion
+from lockgroove.wire.outgoing import Outgoing, binary_event
+
+
+def require_wiring(topology: Topology, name: str, kind: str) -> None:
+    wiring = topology.wirings.get(name)
+    if wiring is None:
+        mend = suggestion(name, topology.wirings)
+        raise LockgrooveError(f"the topology has no wiring {name!r}; {mend}")
+    if wiring.kind != kind:
+        raise LockgrooveError(f"wirings.{name} is a {wiring.kind}, and this needs a {kind}")
+
+
+def root_event(wiring: str, id: str, event: Draft) -> Outgoing:
+    attributes = {"id": id, "source": wiring, "type": event.type, "subject": event.subject or None}
+    outgoing = binary_event(attributes, event.value, event.content_type, event.key or event.subject)
+    outgoing.headers.extend(event.headers)
+    return outgoing
+
+
+class Source:
+    def __init__(self, topology: Topology, wiring: str, cluster: Cluster) -> None:
+        require_wiring(topology, wiring, "source")
+        self._wiring = wiring
+        self._topic = topology.raw_topic(wiring)
+        if self._topic not in cluster.partition_counts():
+            raise LockgrooveError(f"Kafka has no topic {self._topic} yet; start a worker first")
+        self._sender = Sender(cluster)
+
+    def send(
+        self,
+        type: str,
+        data: Any = None,
+        *,
+        subject: str | None = None,
+        id: str | None = None,
+        key: str | bytes | None = None,
+        content_type: str | None = None,
+        headers: Mapping[str, str | bytes] | None = None,
+    ) -> str:
+        """Send an event, and return its id once Kafka has it.
+
+        Give an `id` of your own to make a second send a harmless resend.
+        """
+        id = id or str(uuid4())
+        event = draft(type, data, subject, key, content_type, headers)
+        self._sender.send(self._topic, [root_event(self._wiring, id, event)])
+        return id

@@ -1,0 +1,74 @@
+"""The judge stage: journal in; verdicts, signals and the lineage table's changelog out."""
+
+from lockgroove.core import expiry, watch
+from lockgroove.core.journal import Stamp
+from lockgroove.core.judge import judge
+from lockgroove.core.state import State
+from lockgroove.core.verdict import Signal, Verdict
+from lockgroove.core.words import Ruling
+from lockgroove.kafka.inbox import Batch
+from lockgroove.kafka.messages import ANY_PARTITION, Output, headers_of, offset_of, partition_of
+from lockgroove.wire.envelopes import SIGNALS, encode_verdict, lineage_headers, split_entry
+from lockgroove.worker.stage import Context
+from lockgroove.worker.stateful import StatefulStage
+from lockgroove.worker.table import PartitionStore, StagedTable
+
+
+class JudgeStage(StatefulStage):
+    name = "judge"
+
+    def __init__(self, context: Context, table: StagedTable) -> None:
+        super().__init__(context, context.names.journal, table)
+        counts = context.cluster.partition_counts()
+        self._topics = {
+            ruling: (self.names.of(ruling), counts[self.names.of(ruling)]) for ruling in Ruling
+        }
+        self._verdicts: list[Verdict] = []
+        self._arrivals: list[int] = []
+        self._signals: list[Signal] = []
+        self.due: dict[int, int] = {}
+        """When each partition next has something to expire."""
+
+    def process(self, batch: Batch) -> list[Output]:
+        states = {home: self._state(home) for _, home in batch.positions}
+        sign = self.context.keyring.sign
+        self._verdicts, self._arrivals = [], []
+        outputs: list[Output] = []
+        signals: list[Signal] = []
+        for message in batch.messages:
+            home = partition_of(message)[1]
+            entry, record = split_entry(message.value())
+            verdict, ticket, raised = judge(entry, offset_of(message), states[home])
+            signals += raised
+            if verdict is None:
+                continue
+            token = sign(ticket) if ticket else None
+            (topic, partitions), key = self._topics[verdict.verdict], message.key()
+            outputs.append(
+                Output(
+                    topic,
+                    encode_verdict(verdict, token, record),
+                    key,
+                    # With no key to go by, a lineage's events still stay in order.
+                    ANY_PARTITION if key is not None else home % partitions,
+                    headers_of(message) + lineage_headers(verdict, token),
+                )
+            )
+            self._verdicts.append(verdict)
+            if isinstance(entry, Stamp):
+                self._arrivals.append(entry.time)
+        self._signals = watch.merge(signals)
+        topic = self.names.signals
+        return outputs + [Output(topic, SIGNALS.encode(one), None, 0) for one in self._signals]
+
+    def after_commit(self, batch: Batch) -> None:
+        super().after_commit(batch)
+        self.context.metrics.count(self._verdicts, self._arrivals, self._signals)
+
+    def every_second(self) -> None:
+        super().every_second()
+        due = {home: expiry.next_due(self._state(home)) for _, home in self.inbox.positions}
+        self.due = {home: time for home, time in due.items() if time is not None}
+
+    def _state(self, home: int) -> State:
+        return State(PartitionStore(self.table, home), home)

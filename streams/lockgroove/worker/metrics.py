@@ -1,0 +1,73 @@
+"""Prometheus metrics. Every label comes from the policy or from a fixed list of words."""
+
+from collections import Counter as Tally
+
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
+
+from lockgroove.core import wording
+from lockgroove.core.verdict import Signal, Verdict
+from lockgroove.kafka.control import Controls
+from lockgroove.kafka.messages import wall_clock
+
+_LATENCIES = (0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10, 60, 600)
+_SIGNAL_LABELS = ("kind", "severity", "wiring", "owner")
+
+
+class Metrics:
+    def __init__(self) -> None:
+        self.registry = registry = CollectorRegistry()
+        ProcessCollector(registry=registry)
+        self.lag = Gauge(
+            "lockgroove_lag_records",
+            "Offsets that this worker's partitions are behind.",
+            ["stage"],
+            registry=registry,
+        )
+        self.state_bytes = Gauge(
+            "lockgroove_state_bytes", "Size of the local tables.", ["table"], registry=registry
+        )
+        self._verdicts = Counter(
+            "lockgroove_verdicts",
+            "Committed verdicts.",
+            ["wiring", "verdict", "reason"],
+            registry=registry,
+        )
+        self._latency = Histogram(
+            "lockgroove_latency_seconds",
+            "From a raw record's arrival to its committed verdict.",
+            buckets=_LATENCIES,
+            registry=registry,
+        )
+        self._signals = Counter(
+            "lockgroove_signals", "Events that alarms count.", _SIGNAL_LABELS, registry=registry
+        )
+        # A rule on a counter's increase would miss the first loop, which has no sample before it.
+        self._last_signal = Gauge(
+            "lockgroove_last_signal_timestamp_seconds",
+            "When this worker last judged an event that an alarm counts.",
+            _SIGNAL_LABELS,
+            registry=registry,
+        )
+        self._stopped = Gauge(
+            "lockgroove_wiring_stopped",
+            "1 while a wiring's kill switch is tripped, or a person has stopped it.",
+            ["wiring", "owner"],
+            registry=registry,
+        )
+
+    def count(self, verdicts: list[Verdict], arrivals: list[int], signals: list[Signal]) -> None:
+        now = wall_clock()
+        tally = Tally((one.wiring, one.verdict, one.reason or "") for one in verdicts)
+        for labels, count in tally.items():
+            self._verdicts.labels(*labels).inc(count)
+        for arrival in arrivals:
+            self._latency.observe(max(now - arrival, 0) / 1000)
+        for one in signals:
+            about = one.kind, wording.severity(one), one.wiring, one.owner
+            self._signals.labels(*about).inc(one.count)
+            self._last_signal.labels(*about).set(now / 1000)
+
+    def show_switches(self, controls: Controls) -> None:
+        self._stopped.clear()
+        for name, wiring in controls.policy.topology.wirings.items():
+            self._stopped.labels(name, wiring.owner).set(controls.is_stopped(name))

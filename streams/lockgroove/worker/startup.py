@@ -1,0 +1,86 @@
+"""What a worker does before its first batch: claim its folder, and found or join the deployment."""
+
+import fcntl
+import secrets as entropy
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import structlog
+
+from lockgroove.core.errors import LockgrooveError
+from lockgroove.core.names import Names
+from lockgroove.core.tokens import HASH_KEY_SIZE, Keyring, SigningKey
+from lockgroove.core.topology import Topology
+from lockgroove.kafka.cluster import Cluster
+from lockgroove.kafka.control import Controls, NoDeploymentError, current_user
+from lockgroove.kafka.messages import Output
+from lockgroove.kafka.policies import founding
+from lockgroove.kafka.topics import ensure_topics
+from lockgroove.worker.keys import registrations, require_keys_in_use, unwrap_hash_key
+
+log = structlog.get_logger()
+
+
+@contextmanager
+def claim(folder: Path) -> Iterator[str]:
+    """Hold the folder against other workers. Yields the worker's id, which lives there."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        file = (folder / "worker-id").open("a+", errors="replace")
+    except OSError as error:
+        raise LockgrooveError(f"cannot use {folder} for state: {error.strerror}") from None
+    with file:
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except OSError:
+            raise LockgrooveError(
+                f"another worker is using {folder}; give each its own --data-dir"
+            ) from None
+        file.seek(0)
+        worker_id = file.read(64).strip()
+        if not (worker_id.isascii() and worker_id.isalnum()):
+            worker_id = entropy.token_hex(6)
+            file.truncate(0)
+            file.write(worker_id)
+            file.flush()
+        yield worker_id
+
+
+def join(cluster: Cluster, topology: Topology, secrets: list[str]) -> tuple[Keyring, int]:
+    """Returns the deployment's keyring, and the largest record that its topics take."""
+    names = Names(topology.name)
+    try:
+        controls = Controls.of_deployment(cluster, names)
+    except NoDeploymentError:
+        _found(cluster, topology, secrets)
+        controls = Controls.of_deployment(cluster, names)
+    with controls:
+        keys = [SigningKey(secret, controls.latest.deployment) for secret in secrets]
+        hash_key = unwrap_hash_key(controls, keys)
+        keyring = Keyring(keys, hash_key)
+        require_keys_in_use(controls, keyring)
+        if any(registrations(controls, keys, hash_key)):
+            controls.amend(lambda: registrations(controls, keys, hash_key))
+        if controls.policy.topology.document() != topology.document():
+            log.warning(
+                "the topology file is not the policy in force, and changes nothing",
+                policy=controls.latest.number,
+                mend="lockgroove apply",
+            )
+        return keyring, ensure_topics(cluster, controls.policy.topology, founded=True)
+
+
+def _found(cluster: Cluster, topology: Topology, secrets: list[str]) -> None:
+    ensure_topics(cluster, topology, founded=False)
+    with Controls(cluster, Names(topology.name)) as controls:
+
+        def decide() -> list[Output]:
+            if controls.policies:  # Another worker was quicker.
+                return []
+            deployment, outputs = founding(controls, topology, current_user())
+            keys = [SigningKey(secret, deployment) for secret in secrets]
+            return [*registrations(controls, keys, entropy.token_bytes(HASH_KEY_SIZE)), *outputs]
+
+        if controls.amend(decide):
+            log.info("created the deployment", name=topology.name, id=controls.latest.deployment)

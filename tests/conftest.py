@@ -1,0 +1,54 @@
+"""The broker: LOCKGROOVE_BOOTSTRAP, else Docker through pytest-docker, else the jars."""
+
+import os
+from contextlib import ExitStack
+
+import pytest
+
+from lockgroove.devbroker.docker import PORT_VARIABLE, docker_answers, kafka_answers
+from lockgroove.devbroker.java import JavaBroker, find_java, free_port
+from tests.support.programs import ROOT, lacking
+from tests.support.site import Site
+
+GIVEN_BOOTSTRAP = os.environ.get("LOCKGROOVE_BOOTSTRAP")
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "bootstrap" in item.fixturenames:
+            item.add_marker(pytest.mark.broker)
+
+
+@pytest.fixture(autouse=True)
+def _no_settings_from_outside(monkeypatch):
+    for name in ("BOOTSTRAP", "TOPOLOGY", "SECRET", "OTHER_SECRETS", "DATA_DIR", "HTTP"):
+        monkeypatch.delenv(f"LOCKGROOVE_{name}", raising=False)
+
+
+@pytest.fixture(scope="session")
+def docker_compose_file():
+    return str(ROOT / "docker-compose.kafka.yml")
+
+
+@pytest.fixture(scope="session")
+def bootstrap(request, tmp_path_factory):
+    if GIVEN_BOOTSTRAP:
+        yield GIVEN_BOOTSTRAP
+    elif docker_answers():
+        os.environ[PORT_VARIABLE] = str(free_port())
+        address = f"127.0.0.1:{os.environ[PORT_VARIABLE]}"
+        services = request.getfixturevalue("docker_services")
+        services.wait_until_responsive(lambda: kafka_answers(address), timeout=120, pause=1)
+        yield address
+    elif find_java():
+        with JavaBroker(tmp_path_factory.mktemp("kafka")) as broker:
+            yield broker.bootstrap
+    else:
+        lacking("a broker: set LOCKGROOVE_BOOTSTRAP, or install Java 17 or Docker")
+
+
+@pytest.fixture
+def deploy(bootstrap, tmp_path):
+    """Makes deployments with names of their own, and stops their processes afterwards."""
+    with ExitStack() as stack:
+        yield lambda topology: stack.enter_context(Site(bootstrap, tmp_path, topology))

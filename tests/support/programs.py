@@ -1,0 +1,47 @@
+"""Running `lockgroove` and other programs from a test."""
+
+import os
+import shutil
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[2]
+SHARED_DATA = ROOT.parent / "shared" / "data"
+
+
+def lacking(what):
+    if os.environ.get("CI"):
+        pytest.fail(f"CI needs {what}")
+    pytest.skip(f"needs {what}")
+
+
+def program(*names):
+    found = next(filter(None, map(shutil.which, names)), None)
+    return found or lacking(names[0])
+
+
+def public_data(name):
+    if not (SHARED_DATA / name).exists():
+        pytest.skip(f"the public data set {name} is not beside the checkout, in shared/data")
+    return SHARED_DATA / name
+
+
+def lockgroove(*arguments, stdin=b"", status=0, **options):
+    command = [sys.executable, "-m", "lockgroove", *map(str, arguments)]
+    done = subprocess.run(command, input=stdin, capture_output=True, timeout=120, **options)
+    done.stdout, done.stderr = done.stdout.decode(), done.stderr.decode()
+    assert "Traceback" not in done.stderr, done.stderr
+    assert status in (None, done.returncode), done.stderr
+    return done
+
+
+def eventually(condition, what="the condition", patience=90):
+    deadline = time.monotonic() + patience
+    while not (result := condition()):
+        assert time.monotonic() < deadline, f"gave up waiting for {what}"
+        time.sleep(0.05)
+    return result

@@ -1,0 +1,87 @@
+"""What a user gets: the demo, the wheel, the compose file, the ready topologies and the docs."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from lockgroove.topology import load_topology, parse_topology
+from tests.support.memory import outcome, topology_text
+from tests.support.programs import ROOT, program
+
+DEMO_SHOWS = [
+    "to-crm is responsible (owner: crm-team)",
+    "budget-exhausted (tokens)",
+    "page.raised       delivered (tokens)",
+    "stock.held        delivered",
+    "After 200 rounds",
+]
+
+
+def demo(**environment):
+    command = [sys.executable, "-m", "examples.demo"]
+    done = subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert [line for line in DEMO_SHOWS if line not in done.stdout] == []
+    return done.stdout
+
+
+def test_the_demo_on_real_kafka(bootstrap):
+    demo(**os.environ | {"LOCKGROOVE_BOOTSTRAP": bootstrap})
+
+
+def test_the_demo_with_neither_java_nor_docker(tmp_path):
+    assert "in-process cluster" in demo(PATH=str(tmp_path))
+
+
+@pytest.mark.parametrize("origin", ["wheel", "git"])
+def test_the_worker_runs_when_installed_outside_the_checkout(deploy, tmp_path, origin):
+    def run(*command):
+        subprocess.run(list(map(str, command)), check=True, cwd=tmp_path)
+
+    uv = Path(sys.executable).with_name("uv")
+    if origin == "wheel":  # by way of the source archive
+        run(uv, "build", "--quiet", ROOT, "--out-dir", "dist")
+        (package,) = tmp_path.glob("dist/*.whl")
+    elif (ROOT / ".git").exists():
+        package = f"git+{ROOT.as_uri()}"
+    else:
+        pytest.skip("this is not a git checkout")
+    run(uv, "venv", "--quiet", "--python", sys.executable, "venv")
+    run(uv, "pip", "install", "--quiet", "--python", "venv", package)
+    (installed,) = tmp_path.glob("venv/lib/*/site-packages/lockgroove")
+    assert (installed / "py.typed").exists()
+    site = deploy(topology_text('[types."*"]\npreset = "common"'))
+    options = ("--data-dir", tmp_path / "state", "--http", "0")
+    site.spawn(tmp_path / "venv/bin/lockgroove", "worker", *options).ready()
+    assert outcome(site.emit("a", site.emit("start"))) == "suppressed-loop:loop"
+
+
+def test_the_compose_file_is_valid_and_on_loopback():
+    plugin = (
+        shutil.which("docker")
+        and not subprocess.run(["docker", "compose", "version"], capture_output=True).returncode
+    )
+    compose = ["docker", "compose"] if plugin else [program("docker-compose")]
+    command = [*compose, "--file", ROOT / "docker-compose.kafka.yml", "config"]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert "apache/kafka" in done.stdout
+    assert re.search(r"host_ip: 127.0.0.1|- 127.0.0.1:\d+:9092", done.stdout)
+
+
+@pytest.mark.parametrize("file", sorted(ROOT.glob("topology/*.toml")), ids=lambda file: file.name)
+def test_each_ready_topology_loads(file):
+    assert load_topology(file).wirings
+
+
+def test_each_whole_topology_in_the_docs_loads():
+    pages = "".join(page.read_text() for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")])
+    blocks = re.findall(r"(?s)```toml\n(name = .*?)```", pages)
+    assert blocks
+    for block in blocks:
+        assert parse_topology(block).wirings
