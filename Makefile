@@ -9,7 +9,7 @@ demo: $(INSTALLED)  ## a broker, a worker and real handlers, with a loop, two sp
 	@$(BIN)/python -m examples.demo
 
 test: $(INSTALLED)  ## every test; those marked `broker` start a real Kafka
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest --numprocesses 3 --dist worksteal $(ARGS)
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -107,7 +107,7 @@ def work(event, call):
         call.emit("never", 1)
         raise ValueError("no good")
     if event.data == "huge":
-        call.emit("huge", "x" * 2_000_000)
+        call.emit("huge", __import__("os").urandom(2_000_000))
 """
     root = site.emit("start", data="silent")
     site.send_all("b", [event("t", "fail", root), event("t", "huge", root)])
@@ -128,7 +128,7 @@ def test_replicas_share_the_work_and_a_new_wiring_gets_no_history(deploy):
     site.emit("start", data=0, subject="history")
     site.write(topology_text('[wirings.z]\nkind = "handler"\nowner = "o"', a='consumes = ["t"]'))
     site.cli("apply")
-    source = COUNTDOWN.replace('"a"', '"a", concurrency=4')
+    source = COUNTDOWN.replace('handler("a"', 'handler("a", concurrency=4')
     first = start(site, source)
     site.send_all("start", (event(data=10, subject=f"s{n}", key=f"{n}") for n in range(30)))
     start(site, source)

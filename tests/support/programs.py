@@ -39,7 +39,7 @@ def lockgroove(*arguments, stdin=b"", status=0, **options):
     return done
 
 
-def eventually(condition, what="the condition", patience=90):
+def eventually(condition, what="the condition", patience=60):
     deadline = time.monotonic() + patience
     while not (result := condition()):
         assert time.monotonic() < deadline, f"gave up waiting for {what}"

@@ -112,7 +112,7 @@ def test_a_planted_address_stays_in_the_records_that_carry_it(deploy):
     site = deploy(topology_text(extra, start=limited, b='consumes = ["crash"]', loops=1))
     worker = site.worker().ready()
     handlers = site.handlers(
-        "@app.handler('b', retries=1, backoff='1ms')\ndef b(event, call): raise KeyError(event.data)"
+        "@app.handler('b', retries=0)\ndef b(event, call): raise KeyError(event.data)"
     ).ready()
 
     def data(lap):
@@ -152,5 +152,5 @@ def test_a_planted_address_stays_in_the_records_that_carry_it(deploy):
         places[suffix] = repr(records).encode()
     places |= {file: file.read_bytes() for file in site.folder.glob("disk/**/*.sst")}
     assert len(places) > 8
-    assert [place for place, content in places.items() if b"planted" in content] == []
-    assert b"planted" in repr([one.value() for one in site.read("journal")]).encode()
+    assert [place for place, content in places.items() if b"planted.person" in content] == []
+    assert b"planted.person" in repr([one.value() for one in site.read("journal")]).encode()

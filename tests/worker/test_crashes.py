@@ -18,7 +18,7 @@ SMALL_BATCHES = ("--batch-size", "50")
 
 
 class Load:
-    """Children of a few roots. They have no ids, so a record judged twice cannot hide as a resend."""
+    """Children of a few roots. With no ids, a record judged twice cannot hide as a resend."""
 
     def __init__(self, site):
         self.site = site

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import time
 from collections.abc import Collection, Iterable, Mapping
 from functools import cached_property
 from typing import Any
@@ -148,9 +149,9 @@ class Cluster:
     def start_offsets(self, partitions: Iterable[Partition]) -> dict[Partition, int]:
         return self._offsets(partitions, OffsetSpec.earliest())
 
-    def offsets_since(self, partitions: Collection[Partition], time: int) -> dict[Partition, int]:
+    def offsets_since(self, partitions: Collection[Partition], since: int) -> dict[Partition, int]:
         ends = self.end_offsets(partitions)
-        found = self._offsets(partitions, OffsetSpec.for_timestamp(time))
+        found = self._offsets(partitions, OffsetSpec.for_timestamp(since))
         return {
             at: min(offset, ends[at]) if offset >= 0 else ends[at] for at, offset in found.items()
         }
@@ -159,10 +160,21 @@ class Cluster:
         wanted = {TopicPartition(*partition): spec for partition in partitions}
         if not wanted:
             return {}
-        answers = self.admin.list_offsets(
-            wanted, isolation_level=IsolationLevel.READ_UNCOMMITTED, request_timeout=TIMEOUT
-        )
-        return {(at.topic, at.partition): answer.result().offset for at, answer in answers.items()}
+        deadline = time.monotonic() + TIMEOUT
+        while True:
+            answers = self.admin.list_offsets(
+                wanted, isolation_level=IsolationLevel.READ_UNCOMMITTED, request_timeout=TIMEOUT
+            )
+            try:
+                return {
+                    (at.topic, at.partition): one.result().offset for at, one in answers.items()
+                }
+            except KafkaException:
+                # A new partition, or one whose broker has restarted, has no leader for a moment.
+                if time.monotonic() > deadline:
+                    raise
+                time.sleep(0.1)
+                self.metadata()
 
 
 def _dotted(settings: Mapping[str, Any]) -> dict[str, Any]:

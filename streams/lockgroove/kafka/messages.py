@@ -1,5 +1,6 @@
 """Typed access to confluent-kafka's messages, whose every field is optional to its type stubs."""
 
+import operator
 import time
 from typing import NamedTuple, cast
 
@@ -33,6 +34,18 @@ def offset_of(message: Message) -> int:
 
 def headers_of(message: Message) -> Headers:
     return cast("Headers", message.headers() or [])
+
+
+def raw_headers_of(message: Message) -> Headers | None:
+    """The headers of a producer's record, or None if a name is not UTF-8. Ask only once.
+
+    On such a name the client returns a broken list with an error still pending. A direct call may
+    be optimised past Python's check for that, and a call through `operator` is not.
+    """
+    try:
+        return cast("Headers", operator.call(message.headers) or [])
+    except (UnicodeDecodeError, SystemError):
+        return None
 
 
 def arrival_of(message: Message, now: int) -> int:

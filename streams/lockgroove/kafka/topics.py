@@ -115,14 +115,11 @@ def _create(cluster: Cluster, topics: list[TopicPlan]) -> None:
 def _wait_for_leaders(cluster: Cluster, topics: list[str]) -> None:
     deadline = time.monotonic() + 2 * TIMEOUT
     while time.monotonic() < deadline:
-        try:
-            if cluster.partition_counts().keys() >= set(topics):
-                cluster.end_offsets(cluster.partitions(*topics))
-                return
-        except KafkaException:
-            pass  # A new partition has no leader for a moment.
+        if cluster.partition_counts().keys() >= set(topics):
+            cluster.end_offsets(cluster.partitions(*topics))
+            return
         time.sleep(0.1)
-    raise LockgrooveError("the topics were created, but some partitions still have no leader")
+    raise LockgrooveError("the topics were created, but the cluster does not list them yet")
 
 
 def _check_settings(cluster: Cluster, topology: Topology, plans: list[TopicPlan]) -> int:

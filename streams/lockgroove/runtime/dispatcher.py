@@ -3,7 +3,6 @@
 import heapq
 import time
 from collections import deque
-from contextlib import suppress
 from itertools import count
 from typing import NamedTuple
 
@@ -155,23 +154,29 @@ class Dispatcher:
                 self._full.remove(at)
                 self._inbox.start(at, progress.next)
 
-    def _commit(self) -> None:
+    def _commit(self) -> bool:
         now = {at: progress.checkpoint() for at, progress in self._progress.items()}
         offsets = [
             TopicPartition(*at, *to) for at, to in now.items() if to != self._committed.get(at)
         ]
-        if offsets:
-            # A commit that a rebalance refuses is made by the next, or costs only a rerun.
-            with suppress(KafkaException):
+        try:
+            if offsets:
                 self._inbox.consumer.commit(offsets=offsets, asynchronous=False)
-                self._committed = now
+        except KafkaException:
+            return False
+        self._committed = now
+        return True
 
     def _hand_over(self, partitions: set[Partition]) -> None:
         leaving = {self._progress[at] for at in partitions if at in self._progress}
         self._lanes.withdraw(lambda job: job.progress in leaving, _GRACE)
         self._paced = sorted(entry for entry in self._paced if entry[2].progress not in leaving)
         self._collect()
-        self._commit()
+        # A group refuses commits at one stage of a rebalance. Giving up costs only a rerun.
+        for _ in range(20):
+            if self._commit():
+                break
+            time.sleep(0.1)
         self._full -= partitions
         for at in partitions:
             self._progress.pop(at, None)

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 
 import structlog
-from confluent_kafka import Message
 
 from lockgroove.core.words import Reason
 from lockgroove.kafka.cluster import Partition
@@ -12,16 +11,16 @@ from lockgroove.kafka.inbox import Batch
 from lockgroove.kafka.messages import (
     Output,
     arrival_of,
-    headers_of,
     offset_of,
     partition_of,
     produce,
+    raw_headers_of,
     wall_clock,
 )
 from lockgroove.kafka.policies import position_output
 from lockgroove.kafka.reader import Reader
 from lockgroove.wire.envelopes import POSITIONS, Position, encode_entry, producer_headers
-from lockgroove.wire.records import Headers, RawRecord
+from lockgroove.wire.records import RawRecord
 from lockgroove.wire.stamp import Stamper
 from lockgroove.worker.keys import require_keys_in_use
 from lockgroove.worker.stage import OUR_COMMIT, Context, Stage
@@ -81,7 +80,7 @@ class StampStage(Stage):
                 arrival_of(message, now),
                 message.key(),
                 message.value(),
-                _readable_headers(message),
+                raw_headers_of(message),
             )
             home, stamped, record = stamp(raw, self._wirings[topic])
             self._saw_bad_token |= stamped.token_fault is Reason.BAD_TOKEN
@@ -123,10 +122,3 @@ class StampStage(Stage):
         for position in map(POSITIONS.decode, values.values()):
             if (position.topic, position.partition) in partitions:
                 yield (position.topic, position.partition), position.offset
-
-
-def _readable_headers(message: Message) -> Headers | None:
-    try:
-        return headers_of(message)
-    except (UnicodeDecodeError, SystemError):  # The client decodes the names of headers.
-        return None

@@ -1,0 +1,41 @@
+"""How to test your own topology and handlers: no broker, and a clock that you turn."""
+
+from examples import paging, refinement, two_way_sync, writer_and_reviewer
+from lockgroove.testing import Driver
+
+
+def brief(word_limit):
+    return {"text": "word " * 400, "draft": 0, "word_limit": word_limit}
+
+
+def test_the_sync_is_cut_at_its_first_repeat():
+    driver = Driver(two_way_sync.app)
+    driver.send("people", "contact.updated", {"plan": "gold"}, subject="contact/7")
+    assert [event.type for event in driver.delivered] == ["contact.updated", "customer.updated"]
+    (alarm,) = driver.alarms
+    assert (alarm.kind, alarm.wiring, alarm.owner) == ("loop", "to-crm", "crm-team")
+
+
+def test_the_refinement_is_delivered_whole():
+    driver = Driver(refinement.app)
+    driver.send("people", "estimate.made", {"terms": 0, "pi": 0})
+    assert len(driver.delivered) == len(driver.events) == 201
+
+
+def test_agents_that_agree_finish_within_their_budget():
+    driver = Driver(writer_and_reviewer.app)
+    driver.send("people", "brief.written", brief(word_limit=200))
+    assert driver.delivered[-1].type == "draft.approved"
+
+
+def test_agents_that_never_agree_are_stopped_by_it():
+    driver = Driver(writer_and_reviewer.app)
+    driver.send("people", "brief.written", brief(word_limit=0))
+    assert [event.reason for event in driver.exhausted] == ["tokens"]
+    assert driver.alarms[-1].convergence.trend == "converging"
+
+
+def test_the_page_gets_through_a_spent_budget():
+    driver = Driver(paging.app)
+    driver.send("people", "disk.filling", {"percent": 91})
+    assert (driver.delivered[-1].type, driver.delivered[-1].reason) == ("page.raised", "tokens")

@@ -1,0 +1,131 @@
+"""The handler runtime's rules, through the public test driver."""
+
+from datetime import timedelta
+from decimal import Decimal
+
+import pytest
+
+from lockgroove import App, LockgrooveError
+from lockgroove.runtime.progress import Progress
+from lockgroove.testing import Driver
+from lockgroove.topology import parse_topology
+from tests.support.memory import topology_text
+
+
+def app_with(function, extra="", *, options=None, **settings):
+    app = App(parse_topology(topology_text(extra, a='consumes = ["t"]', **settings)))
+    app.handler("a", **options or {})(function)
+    return app
+
+
+def countdown(event, call):
+    if event.data:
+        call.emit("t", event.data - 1)
+
+
+def test_pacing_follows_the_hand_turned_clock():
+    driver = Driver(app_with(countdown, "[budget]\nrate = { events = 2, per = '1m' }"))
+    driver.send("start", "t", 6)
+    counts = [len(driver.delivered)]
+    for step in ("59s", "1s", timedelta(minutes=2)):
+        driver.advance(step)
+        counts.append(len(driver.delivered))
+    assert counts == [3, 3, 5, 7]
+
+
+def test_a_handler_sees_what_is_left_and_cannot_set_provenance():
+    seen = []
+
+    def handler(event, call):
+        call.spend(tokens=10, cost=0.1)
+        seen.append((call.budget.tokens, call.budget.cost, call.budget.depth))
+        for header in ("ce_lineagetoken", "CE_spentcost"):
+            with pytest.raises(ValueError, match="the runtime sets"):
+                call.emit("t", headers={header: "mine"})
+        with pytest.raises(ValueError, match="lockgroove"):
+            call.emit("lockgroove.call")
+        assert "ce_lineagetoken" not in event.headers
+        countdown(event, call)
+
+    driver = Driver(app_with(handler, "[budget]\ncost = 0.3"))
+    root = driver.send("start", "t", 1, subject="private", headers={"traceparent": "00-1"})
+    assert seen == [(None, Decimal("0.2"), 1000), (None, Decimal("0.1"), 999)]
+    child = driver.delivered[1]
+    assert (child.id, child.subject) == (f"{root.event_id}/a/0", "private")
+    assert child.headers["traceparent"] == b"00-1"
+    assert "private" not in repr(child)
+
+
+def test_retries_are_bounded_and_then_the_failure_is_recorded():
+    def handler(event, call):
+        call.emit("lost")
+        if call.tries <= event.data:
+            raise ConnectionError
+
+    app = app_with(handler, options={"retries": 2, "backoff": "1s"})
+    with pytest.raises(ConnectionError):
+        Driver(app).send("start", "t", 1)
+    driver = Driver(app, raise_errors=False)
+    driver.send("start", "t", 2)
+    driver.send("start", "t", 3)
+    driver.advance("2999ms")
+    assert len(driver.events) == 2
+    driver.advance("1ms")
+    assert [(one.type, one.reason) for one in driver.events[2:]] == [
+        ("lost", None),
+        ("lockgroove.failure", "handler-failed"),
+    ]
+    assert "ConnectionError" in driver.alarms[0].summary
+
+
+def test_a_bad_report_alarms_and_loses_no_output():
+    driver = Driver(app_with(lambda _, call: call.spend(tokens=-1) or call.emit("done")))
+    driver.send("start", "t")
+    assert [one.type for one in driver.delivered] == ["t", "done"]
+    assert [one.reason for one in driver.alarms] == ["bad-report"]
+
+
+def test_a_tripped_wiring_pauses_until_it_is_resumed():
+    driver = Driver(app_with(lambda event, call: call.emit("t", event.data), loops=2))
+    for data in range(3):
+        driver.send("start", "t", data)
+    assert driver.is_stopped("a")
+    assert len(driver.suppressed) == 2
+    driver.resume("a", release=True)
+    assert len(driver.suppressed) == 3
+
+
+def test_a_coalesced_page_is_not_handed_back_to_its_own_cycle():
+    app, paged = App(parse_topology(topology_text("[types.page]\nmust_deliver = true"))), []
+    app.handler("a", consumes="page")(lambda event, call: call.emit("page", event.data))
+    app.handler("b", consumes="page")(lambda event, _: paged.append(event.coalesced))
+    Driver(app).send("start", "page", "disk")
+    assert paged == [False, True]
+
+
+def test_mistakes_in_declaring_a_handler_are_named():
+    app = App(parse_topology(topology_text(a='consumes = ["t"]')))
+    for declare, said in [
+        (lambda: app.handler("aa"), "did you mean `a`"),
+        (lambda: app.handler("start"), "is a source"),
+        (lambda: app.handler("b"), "set `consumes`"),
+        (lambda: app.handler("a")(lambda event: None), r"must take \(event, call\)"),
+        (lambda: app.handler("a")(lambda event, call: (yield)), "yields"),
+    ]:
+        with pytest.raises(LockgrooveError, match=said):
+            declare()
+    with pytest.raises(TypeError, match=r"call\.emit"):
+        Driver(app_with(lambda event, call: {"type": "t"})).send("start", "t")
+
+
+def test_progress_remembers_what_finished_out_of_order_through_two_owners():
+    first = Progress(10)
+    for offset in range(10, 20):
+        first.begin(offset, 1)
+    first.next = 22
+    for offset in (10, 12, 13, 17):
+        first.finish(offset)
+    second = Progress(*first.checkpoint())
+    third = Progress(*second.checkpoint())
+    to_do = [offset for offset in range(third.next, 24) if not third.is_finished(offset)]
+    assert to_do == [11, 14, 15, 16, 18, 19, 22, 23]
