@@ -1,5 +1,7 @@
 """`make demo`: a loop is cut, a spiral is not, a runaway is bounded, and a page gets through."""
 
+import json
+import shlex
 import sys
 import time
 from contextlib import ExitStack
@@ -11,7 +13,14 @@ from examples.refinement import ROUNDS
 from examples.rig import Rig
 from lockgroove import Event, LockgrooveError
 
-EXAMPLES = ["two_way_sync", "refinement", "writer_and_reviewer", "paging", "plain_client"]
+EXAMPLES = [
+    "two_way_sync",
+    "refinement",
+    "writer_and_reviewer",
+    "paging",
+    "plain_client",
+    "plan_review",
+]
 
 console = Console(highlight=False, markup=False, soft_wrap=True)
 
@@ -33,7 +42,7 @@ def show(events: list[Event]) -> None:
 
 
 def run(rig: Rig, *arguments: str) -> None:
-    console.print(f"  $ lockgroove {' '.join(arguments)}", style="cyan")
+    console.print(f"  $ lockgroove {shlex.join(arguments)}", style="cyan")
     for line in rig.lockgroove(*arguments).splitlines():
         console.print(f"  {line}")
 
@@ -53,6 +62,7 @@ def play(rig: Rig) -> None:
     send("brief.written", {"text": "word " * 400, "draft": 0, "word_limit": 0}, subject="post/1")
     send("disk.filling", {"percent": 91}, subject="disk/1")
     send("order.placed", {"items": 2}, subject="order/1")
+    send("plan.requested", {"version": 0, "cost": 1000}, subject="plan/1")
 
     scene("1. A two-way sync is cut at its first repeat")
     show(rig.follow("contact/7", refused))
@@ -60,7 +70,7 @@ def play(rig: Rig) -> None:
 
     scene("2. Two agents never agree, and their token budget stops them")
     show(rig.follow("post/1", refused))
-    run(rig, "tail", "budget-exhausted", "--limit", "1")
+    run(rig, "tail", "budget-exhausted", "--wiring", "writer")
 
     scene("3. A page gets through, though its lineage's budget is spent")
     show(rig.follow("disk/1", lambda event: event.type == "page.raised"))
@@ -72,6 +82,26 @@ def play(rig: Rig) -> None:
     rounds = rig.follow("pi", lambda event: refused(event) or event.depth == ROUNDS)
     show(rounds)
     console.print(f"  After {rounds[-1].data['terms']} rounds, pi is {rounds[-1].data['pi']:.4f}.")
+
+    scene("6. A plan runs out of rounds; a person corrects it, and one review runs")
+    rework = rig.follow("plan/1", refused)
+    show(rework)
+    console.print("  Turned down, it stays put, and the planner is not woken:")
+    recover(rig, rework[-1], 600)
+    show(rig.follow("plan/1", lambda event: event.reason == "not-accepted")[-1:])
+    console.print("  A further attempt takes a further grant. Accepted, it goes on:")
+    recover(rig, rework[-1], 450)
+    after = rig.follow("plan/1", lambda event: event.type == "work.started")
+    show([event for event in after if event.grant and not refused(event)])
+
+
+def recover(rig: Rig, plan: Event, cost: int) -> None:
+    artifact, grant = f"plan-{cost}.json", f"grant-{cost}.json"
+    (rig.folder / artifact).write_text(json.dumps(plan.data | {"cost": cost}))
+    terms = ["--to", "plan-review", "--accept", "plan.approved", "--then", "builder"]
+    files = ["--artifact", artifact, "--key", "id_ed25519", "--out", grant]
+    run(rig, "recover", "grant", plan.event_id, *files, *terms, "--reason", "cut the scope")
+    run(rig, "recover", "submit", grant)
 
 
 def main() -> None:

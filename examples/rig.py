@@ -10,6 +10,9 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager, nullco
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
+
 from lockgroove import App, Event, LockgrooveError
 from lockgroove.core.words import Ruling
 from lockgroove.devbroker.docker import docker_answers, docker_broker
@@ -17,6 +20,7 @@ from lockgroove.devbroker.java import JavaBroker, find_java
 from lockgroove.devbroker.mock import mock_broker
 from lockgroove.kafka.cluster import Cluster
 from lockgroove.kafka.reader import Reader
+from lockgroove.recovery.signing import public_key
 from lockgroove.wire.envelopes import decode_verdict
 
 ROOT = Path(__file__).parents[1]
@@ -51,7 +55,8 @@ class Rig:
         # A name of its own, as the broker may have seen the demo before.
         name, topology = f"demo-{secrets.token_hex(3)}", self.folder / "topology.toml"
         original = Path(__file__).with_name("topology.toml").read_text()
-        topology.write_text(original.replace('name = "demo"', f'name = "{name}"'))
+        approvers = f'\n[approvers]\nplanning-lead = "{self._make_key()}"\n'
+        topology.write_text(original.replace('name = "demo"', f'name = "{name}"') + approvers)
         self.environment = os.environ | {
             "DEPLOYMENT": name,
             "LOCKGROOVE_BOOTSTRAP": bootstrap,
@@ -59,15 +64,24 @@ class Rig:
             "LOCKGROOVE_DATA_DIR": str(self.folder / "state"),
             "LOCKGROOVE_SECRET": secrets.token_urlsafe(32),
         }
+        cluster = Cluster(bootstrap)
+        if cluster.is_mock:  # It answers a fetch only once the whole wait is over.
+            self.environment["LOCKGROOVE_KAFKA_FETCH_WAIT_MAX_MS"] = "10"
         self._processes: dict[Path, subprocess.Popen[bytes]] = {}
         worker_log = self.start("lockgroove", "worker", "--http", "0")
         self.wait(lambda: "] ready" in worker_log.read_text())
 
-        cluster = Cluster(bootstrap)
         self.people = App(topology, bootstrap=bootstrap).source("people")
         self._events: list[Event] = []
         self._reader = stack.enter_context(Reader(cluster, f"{name}.reader"))
         self._reader.add(dict.fromkeys(cluster.partitions(*(f"{name}.{one}" for one in Ruling)), 0))
+
+    def _make_key(self) -> str:
+        """What `ssh-keygen -t ed25519` would write. Returns the public half."""
+        key = Ed25519PrivateKey.generate()
+        private = key.private_bytes(Encoding.PEM, PrivateFormat.OpenSSH, NoEncryption())
+        (self.folder / "id_ed25519").write_bytes(private)
+        return public_key(key)
 
     def start(self, module: str, *arguments: str) -> Path:
         """Run a module in the background. Returns its log."""
@@ -84,7 +98,9 @@ class Rig:
 
     def lockgroove(self, *arguments: str) -> str:
         command = [sys.executable, "-m", "lockgroove", *arguments]
-        done = subprocess.run(command, env=self.environment, capture_output=True, text=True)
+        done = subprocess.run(
+            command, env=self.environment, cwd=self.folder, capture_output=True, text=True
+        )
         if done.returncode:
             raise LockgrooveError(done.stderr)
         return done.stdout

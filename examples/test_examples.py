@@ -1,6 +1,6 @@
 """How to test your own topology and handlers: no broker, and a clock that you turn."""
 
-from examples import paging, refinement, two_way_sync, writer_and_reviewer
+from examples import paging, plan_review, refinement, two_way_sync, writer_and_reviewer
 from lockgroove.testing import Driver
 
 
@@ -39,3 +39,18 @@ def test_the_page_gets_through_a_spent_budget():
     driver = Driver(paging.app)
     driver.send("people", "disk.filling", {"percent": 91})
     assert (driver.delivered[-1].type, driver.delivered[-1].reason) == ("page.raised", "tokens")
+
+
+def test_a_corrected_plan_gets_one_review():
+    driver = Driver(plan_review.app)
+    driver.send("people", "plan.requested", {"version": 0, "cost": 1000})
+    (plan,) = driver.exhausted
+    terms = {"to": "plan-review", "accept": ["plan.approved"], "then": ["builder"]}
+
+    before = driver.delivered
+    assert driver.recover(plan, plan.data | {"cost": 600}, **terms) == "not-accepted"
+    assert driver.delivered == before
+    assert driver.exhausted[-1].data["cost"] == 600
+
+    assert driver.recover(plan, plan.data | {"cost": 450}, **terms) == "accepted"
+    assert [event.type for event in driver.delivered[-2:]] == ["plan.approved", "work.started"]

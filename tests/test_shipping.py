@@ -19,6 +19,8 @@ DEMO_SHOWS = [
     "page.raised       delivered (tokens)",
     "stock.held        delivered",
     "After 200 rounds",
+    "budget-exhausted (not-accepted)",
+    "work.started      delivered",
 ]
 
 

@@ -5,26 +5,34 @@ The driver runs the worker's own stamp, judge and watch, and the runtime's own c
 
 import asyncio
 import heapq
-from collections.abc import Awaitable, Mapping
+from collections.abc import Awaitable, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
 from itertools import count
 from os import PathLike
 from typing import Any, NamedTuple
 
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+
 from lockgroove.core.alarm import Alarm
 from lockgroove.core.durations import as_datetime, from_datetime, parse_duration
 from lockgroove.core.errors import LockgrooveError
+from lockgroove.core.recovery.words import MEANINGS
 from lockgroove.core.topology import Topology
 from lockgroove.core.words import Ruling
+from lockgroove.recovery import Allowance, Refusal, sign
+from lockgroove.recovery.signing import public_key
+from lockgroove.recovery.status import fold
 from lockgroove.runtime.app import App
 from lockgroove.runtime.call import draft
 from lockgroove.runtime.event import Event
-from lockgroove.runtime.handler import Handler, Invocation
+from lockgroove.runtime.handler import Handler, Invocation, claim_record
 from lockgroove.runtime.source import require_wiring, root_event
 from lockgroove.simulation.deployment import Deployment
-from lockgroove.topology import load_topology
+from lockgroove.topology import find_topology
 from lockgroove.wire.envelopes import Judged
+from lockgroove.wire.grants import submission_record
+from lockgroove.wire.outgoing import encode_data
 
 __all__ = ["Driver"]
 
@@ -88,7 +96,7 @@ class Driver:
             self._run(self._deployment.now + parse_duration(duration))
 
     def apply(self, topology: Topology | str | PathLike[str]) -> None:
-        new = topology if isinstance(topology, Topology) else load_topology(topology)
+        new = find_topology(topology)
         if new.partitions != self._topology.partitions:
             raise LockgrooveError(f"partitions: it is fixed at {self._topology.partitions}")
         self._deployment.apply(new)
@@ -102,6 +110,44 @@ class Driver:
             self._deployment.release(wiring)
         self._turns, self._paused = sorted(self._turns + self._paused), []
         self._run(self._deployment.now)
+
+    def recover(
+        self,
+        refused: Event,
+        data: Any,
+        *,
+        to: str,
+        accept: Iterable[str],
+        then: Iterable[str] = (),
+        allowance: Allowance | None = None,
+    ) -> str:
+        """Grant `to` one attempt at corrected `data`, as an approver. Returns where it ends up."""
+        deployment, key = self._deployment, Ed25519PrivateKey.generate()
+        approvers = {"driver": public_key(key)}
+        deployment.apply(self._topology.model_copy(update={"approvers": approvers}))
+        judged = next(one for one in deployment.verdicts if one.verdict.event == refused.event_id)
+        artifact, content_type = encode_data(data)
+        grant = sign(
+            Refusal.of(judged),
+            key,
+            reason="a test",
+            artifact=artifact,
+            content_type=content_type,
+            to=to,
+            accept=accept,
+            then=then,
+            allowance=allowance,
+            now=self.now,
+        )
+        admitted = deployment.request(submission_record(grant, grant.id, "driver"))
+        if denial := admitted.notice.denial:
+            raise LockgrooveError(f"refused: {denial}: {MEANINGS[denial]}")
+        if handler := self._app.handlers.get(to):
+            deployment.send(to, claim_record(admitted, grant.id))
+            invocation = Invocation.of_attempt(handler, admitted, deployment.policy)
+            self._take(_Turn(deployment.now, next(self._order), handler, invocation))
+            self._run(deployment.now)
+        return next(str(one.phase) for one in fold(deployment.notices) if one.grant == grant.id)
 
     def is_stopped(self, wiring: str) -> bool:
         switch = self._deployment.switches.get(wiring)

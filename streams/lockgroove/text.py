@@ -15,11 +15,25 @@ _MARKS = (
 )
 
 
-def read_text(path: Path) -> str:
+def read_bytes(path: Path) -> bytes:
     try:
-        return decode_text(path.read_bytes(), str(path))
+        return path.read_bytes()
     except OSError as error:
         raise LockgrooveError(f"{path}: cannot be read: {error.strerror}") from None
+
+
+def read_text(path: Path) -> str:
+    return decode_text(read_bytes(path), str(path))
+
+
+def write_new(path: Path, content: bytes) -> None:
+    """Write a file that does not exist yet. One that does may hold someone's work."""
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with path.open("xb") as file:
+            file.write(content)
+    except OSError as error:
+        raise LockgrooveError(f"{path}: {error.strerror}; choose another name") from None
 
 
 def decode_text(content: bytes, name: str) -> str:

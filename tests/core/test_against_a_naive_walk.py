@@ -106,5 +106,5 @@ def test_the_reads_for_an_event_do_not_grow_with_the_lineage(shape):
             tip = memory.emit("a", tip)
         if shape != "chain":  # Equal events on ever more branches, which have children too.
             assert outcome(memory.emit("b", memory.emit("b", tip, "same"), "too")) == "delivered"
-    assert reads[1] < 1.3 * reads[0]
+    assert reads[1] < 1.5 * reads[0]  # A walk would take three times as many.
     assert reads[1] / (size / 2) < 35

@@ -78,7 +78,7 @@ def test_a_rerun_after_a_kill_is_a_resend_and_is_charged_once(deploy):
     site.worker().ready()
     source = """
 import os, signal
-from lockgroove.runtime.sender import Sender
+from lockgroove.kafka.sender import Sender
 if os.environ.get("DIE"):
     send = Sender.send
     Sender.send = lambda *arguments: (send(*arguments), os.kill(os.getpid(), signal.SIGKILL))

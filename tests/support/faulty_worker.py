@@ -20,7 +20,9 @@ batches = 0
 
 
 def strike(point):
+    global POINT
     if point == POINT:
+        POINT = None  # A thawed worker may try the same call again.
         print(f"struck {point}", flush=True)
         os.kill(os.getpid(), signal.SIGSTOP if point.startswith("frozen") else signal.SIGKILL)
 

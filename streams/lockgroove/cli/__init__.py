@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from lockgroove.cli import deploy, run, simulate, tail, topology, wiring
+from lockgroove.cli import deploy, recover, run, simulate, tail, topology, wiring
 from lockgroove.cli.output import fail
 from lockgroove.core.errors import LockgrooveError
 
@@ -29,6 +29,7 @@ def _add(panel: str, *commands: Callable[..., None]) -> None:
 _add("Design", topology.init, topology.check, simulate.simulate)
 _add("Run", run.worker, run.notify, run.broker, deploy.apply)
 _add("Look", tail.tail)
+app.add_typer(recover.app, name="recover", rich_help_panel="Run")
 app.add_typer(wiring.app, name="wiring", rich_help_panel="Run")
 
 

@@ -23,6 +23,8 @@ def ruling(verdict: Verdict) -> list[Part]:
         notes.append("coalesced")
     if verdict.not_before:
         notes.append(f"paced until {format_time(verdict.not_before)}")
+    if verdict.grant:
+        notes.append(f"under grant {verdict.grant}")
     if verdict.released_from:
         notes.append(f"released from {verdict.released_from}")
     return [(verdict.verdict, STYLES[verdict.verdict]), f": {'; '.join(notes)}" if notes else ""]

@@ -11,6 +11,7 @@ from lockgroove.cli.output import counted, say, table, write_json
 from lockgroove.core import graph
 from lockgroove.core.errors import LockgrooveError
 from lockgroove.core.policy import Policy
+from lockgroove.text import write_new
 from lockgroove.topology import parse_topology
 from lockgroove.topology.checks import warnings
 
@@ -33,12 +34,7 @@ def init(
     starter = files("lockgroove.topology").joinpath("starter.toml").read_text("utf-8")
     text = starter.replace('"acme"', '"' + name.replace("\\", "\\\\").replace('"', '\\"') + '"')
     parse_topology(text, "--name")
-    try:
-        file.parent.mkdir(parents=True, exist_ok=True)
-        with file.open("x", encoding="utf-8") as output:
-            output.write(text)
-    except OSError as error:
-        raise LockgrooveError(f"{file}: {error.strerror}; choose another name") from None
+    write_new(file, text.encode())
     if as_json:
         write_json({"file": str(file), "name": name})
     else:

@@ -25,7 +25,7 @@ def charge(case: Case) -> None:
         return
     tokens = add(fixed.tokens, Decimal(stamp.spent_tokens))
     cost = add(fixed.cost, Decimal(stamp.spent_cost))
-    for share in (case.lineage.total, _own_share(case)):
+    for share in (case.ledger.total, _own_share(case)):
         share.tokens = add(share.tokens, tokens)
         share.cost = add(share.cost, cost)
 
@@ -36,6 +36,8 @@ class Reckoning:
     def __init__(self, case: Case) -> None:
         self._case = case
         self._budget = case.state.policy.topology.budget
+        # Under a grant, its allowance takes the place of every budget.
+        self._limits = case.attempt or self._budget
         self.subject_window: SubjectWindow | None = None
         self.rate_window: RateWindow | None = None
         self.overruns = self._recorded()
@@ -50,9 +52,9 @@ class Reckoning:
                 continue
             if used > limit:
                 self._record(self._overrun(budget, limit, used))
-            elif budget not in case.lineage.warned:
+            elif not case.attempt and budget not in case.lineage.warned:
                 self.near.append(reading)
-        if not case.is_note:
+        if not (case.is_note or case.attempt):
             self._test_windows()
 
     def in_order(self) -> list[Reason]:
@@ -66,39 +68,47 @@ class Reckoning:
             window.add(paced=paced)
         if self.subject_window:
             self.subject_window.add()
-        case.lineage.total.events += 1
-        _own_share(case).events += 1
+        if not case.answers_attempt:  # An allowance is for what comes after the attempt's output.
+            case.ledger.total.events += 1
+            _own_share(case).events += 1
         return window.release if window and paced else None
 
     def left(self) -> BudgetLeft:
-        budget, total, spent = self._budget, self._case.lineage.total, self.overruns
+        case, budget, spent = self._case, self._limits, self.overruns
+        total = case.ledger.total
+        events = 0 if Reason.EVENTS in spent else max(budget.events - total.events, 0)
         return BudgetLeft(
-            max(budget.depth - self._case.depth, 0),
-            0 if Reason.EVENTS in spent else max(budget.events - total.events, 0),
+            events if case.attempt else max(self._budget.depth - case.depth, 0),
+            events,
             "0" if Reason.TOKENS in spent else _remainder(budget.tokens, total.tokens),
             "0" if Reason.COST in spent else _remainder(budget.cost, total.cost),
         )
 
     def _readings(self) -> tuple[_Reading, ...]:
-        case, budget, total = self._case, self._budget, self._case.lineage.total
+        case, budget, total = self._case, self._limits, self._case.ledger.total
+        if case.answers_attempt:
+            return ()
         spending = (
             (Reason.TOKENS, total.tokens, budget.tokens),
             (Reason.COST, total.cost, budget.cost),
         )
         if case.is_note:
             return spending
+        events = (Reason.EVENTS, total.events + 1, budget.events)
+        if case.attempt:
+            return (events, *spending)
         return (
             (Reason.REPEATS, case.node.key.count - 1, case.rules.repeats),
-            (Reason.DEPTH, case.depth, budget.depth),
+            (Reason.DEPTH, case.depth, self._budget.depth),
             (Reason.ROUNDS, case.node.rounds[case.stamp.wiring], case.wiring.rounds),
-            (Reason.EVENTS, total.events + 1, budget.events),
+            events,
             *spending,
         )
 
     def _recorded(self) -> dict[Reason, Overrun]:
         case = self._case
-        recorded: list[Overrun | None] = [*case.lineage.spent]
-        if case.lineage.has_closed_branch:
+        recorded: list[Overrun | None] = [*case.ledger.spent]
+        if case.lineage.has_closed_branch and not case.attempt:
             for budget in (Reason.DEPTH, Reason.REPEATS):
                 recorded.append(case.state.read(self._branch_key(budget), Overrun))
         return {overrun.budget: overrun for overrun in recorded if overrun}
@@ -106,7 +116,7 @@ class Reckoning:
     def _record(self, overrun: Overrun) -> None:
         case = self._case
         if overrun.budget in _FOR_THE_LINEAGE:
-            case.lineage.spent.append(overrun)
+            case.ledger.spent.append(overrun)
             case.lineage.holds_refusal = True
         elif case.cause and not (case.observed and overrun.budget in OWN_LIMITS):
             key = self._branch_key(overrun.budget)
@@ -140,7 +150,7 @@ class Reckoning:
 
 
 def _own_share(case: Case) -> Share:
-    shares = case.lineage.shares
+    shares = case.ledger.shares
     if case.stamp.wiring not in shares:
         shares[case.stamp.wiring] = Share()
     return shares[case.stamp.wiring]

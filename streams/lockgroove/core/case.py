@@ -3,12 +3,35 @@
 from lockgroove.core import expiry
 from lockgroove.core.journal import Stamp, Ticket
 from lockgroove.core.paths import Paths
-from lockgroove.core.state import NO_EVENT, Lineage, State, lineage_key, root_identity_key
-from lockgroove.core.words import NOTES, Reason
+from lockgroove.core.state import (
+    NO_EVENT,
+    Attempt,
+    Lineage,
+    State,
+    attempt_key,
+    lineage_key,
+    root_identity_key,
+)
+from lockgroove.core.words import CLAIM, NOTES, Reason
 
 
 class Case:
-    def __init__(self, stamp: Stamp, offset: int, state: State, *, released: bool) -> None:
+    def __init__(
+        self,
+        stamp: Stamp,
+        offset: int,
+        state: State,
+        *,
+        released_from: int | None = None,
+        pardon: str | None = None,
+        lineage: Lineage | None = None,
+    ) -> None:
+        """`released_from` is the refused event that this one stands for, and `pardon` the grant
+        that waives its loop rule and cause check. `lineage` keeps a root in that event's lineage.
+        """
+        released = released_from is not None
+        self.released_from = released_from
+        self.pardon = pardon
         self.stamp = stamp
         self.offset = offset
         self.state = state
@@ -24,7 +47,7 @@ class Case:
 
         self.cause: Ticket | None = None
         self.token_fault = stamp.token_fault
-        self.lineage = self._join() or Lineage(offset, active=self.now)
+        self.lineage = self._join() or lineage or Lineage(offset, active=self.now)
         self.depth = self.cause.depth + 1 if self.cause else 0
         self.cause_offset = self.cause.event if self.cause else NO_EVENT
 
@@ -38,6 +61,12 @@ class Case:
             poll=self.rules.repeats is not None,
             handler=self.wiring.kind == "handler",
         )
+        self.attempt: Attempt | None = None
+        if self.node.attempt != NO_EVENT and lineage is None:
+            self.attempt = state.read(attempt_key(self.lineage.root, self.node.attempt), Attempt)
+        self.ledger = self.attempt or self.lineage
+        """Where its spending is counted."""
+        self.answers_attempt = self.attempt is not None and self.attempt.offset == self.cause_offset
         self.first_copy = self._find_first_copy() if stamp.identity and not released else None
 
     @property
@@ -48,8 +77,12 @@ class Case:
 
     @property
     def cause_fault(self) -> Reason | None:
+        if self.pardon or self.answers_attempt:
+            return None
         if self.wiring.kind == "source" and not self.is_note:
             return None
+        if self.stamp.type == CLAIM:
+            return self.token_fault or Reason.BAD_CLAIM
         if self.cause is None:
             return self.token_fault or Reason.MISSING_CAUSE
         # Once the paths have expired, the cause's type is no longer known.
@@ -59,6 +92,8 @@ class Case:
 
     @property
     def loops(self) -> bool:
+        if self.pardon or self.answers_attempt:
+            return False
         if self.recurs and self.wiring.rule == "stall":
             return self.node.step.count >= self.wiring.stall_after
         return self.recurs

@@ -15,7 +15,7 @@ NEAREST = 32
 
 
 def gather(case: Case, reckoning: Reckoning, reason: Reason) -> Evidence:
-    event_id, lineage = case.state.event_id, case.lineage
+    event_id, ledger = case.state.event_id, case.ledger
     overrun = reckoning.overruns.get(reason)
     ancestors = list(islice(case.paths.upward(case.parent), NEAREST))
     window = reckoning.subject_window if reason is Reason.SUBJECT_LIMIT else None
@@ -28,12 +28,12 @@ def gather(case: Case, reckoning: Reckoning, reason: Reason) -> Evidence:
         limit=overrun.limit if overrun else None,
         used=overrun.used if overrun else None,
         depth=case.depth,
-        events=lineage.total.events,
-        tokens=format_amount(lineage.total.tokens),
-        cost=format_amount(lineage.total.cost),
+        events=ledger.total.events,
+        tokens=format_amount(ledger.total.tokens),
+        cost=format_amount(ledger.total.cost),
         spending=tuple(
             Spending(wiring, share.events, format_amount(share.tokens), format_amount(share.cost))
-            for wiring, share in lineage.shares.items()
+            for wiring, share in ledger.shares.items()
         ),
         path=tuple(Hop(event_id(hop.offset), hop.wiring, hop.type) for hop in reversed(ancestors)),
         window=tuple(map(event_id, window.latest(8))) if window else (),

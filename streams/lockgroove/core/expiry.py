@@ -1,6 +1,9 @@
 """Forgetting, by journalled ticks and a time-ordered index, so that every replica forgets alike."""
 
+from collections.abc import Iterator
+
 from lockgroove.core.state import (
+    Attempt,
     Lineage,
     State,
     lineage_key,
@@ -18,6 +21,7 @@ _TIMERS = b"t"
 _REVIEW_LINEAGE = b"l"
 _PURGE_PREFIX = b"p"
 _FORGET_VISIT = b"v"
+_CALL_DEADLINE = b"d"
 
 
 def _timer(due: int, chore: bytes, argument: bytes) -> bytes:
@@ -45,6 +49,18 @@ def schedule_forgetting(state: State, due: int, subject: bytes, number: int) -> 
     state.store.put(_timer(due, _FORGET_VISIT, u64(number) + subject), b"\x01")
 
 
+def schedule_deadline(state: State, root: int, attempt: Attempt) -> None:
+    state.store.put(_deadline_timer(root, attempt), b"\x01")
+
+
+def cancel_deadline(state: State, root: int, attempt: Attempt) -> None:
+    state.store.delete(_deadline_timer(root, attempt))
+
+
+def _deadline_timer(root: int, attempt: Attempt) -> bytes:
+    return _timer(attempt.due + 1, _CALL_DEADLINE, u64(root) + u64(attempt.offset))
+
+
 def has_ended(state: State, lineage: Lineage, now: int) -> bool:
     """Whether every token of the lineage has expired."""
     return now - lineage.active > state.policy.topology.token_lifetime
@@ -61,7 +77,8 @@ def drop_paths(state: State, lineage: Lineage) -> None:
     lineage.has_paths = False
 
 
-def sweep(state: State, now: int) -> None:
+def sweep(state: State, now: int) -> Iterator[tuple[int, int]]:
+    """Do what is due. Yields the root and offset of each attempt whose deadline has passed."""
     work = WORK_PER_TICK
     while work > 0 and (timers := state.store.keys(_TIMERS, _TIMERS + u64(now + 1), 256)):
         for timer in timers:
@@ -69,6 +86,8 @@ def sweep(state: State, now: int) -> None:
             work -= 1
             if chore == _REVIEW_LINEAGE:
                 _review(state, int.from_bytes(argument), now)
+            elif chore == _CALL_DEADLINE:
+                yield int.from_bytes(argument[:8]), int.from_bytes(argument[8:])
             elif chore == _FORGET_VISIT:
                 _forget_visit(state, argument[8:], int.from_bytes(argument[:8]))
             else:

@@ -112,10 +112,41 @@ class Release(Struct, frozen=True, kw_only=True):
     @classmethod
     def of(cls, root: str, event: EventId, parked: "Entry") -> "Release":
         """`parked` is the event's own entry, which is a release if it was parked twice."""
-        stamp = parked.stamp if isinstance(parked, Release) else parked
-        assert isinstance(stamp, Stamp), "only events are parked"
+        stamp = stamp_of(parked)
+        assert stamp, "only events are parked"
         return cls(root=EventId.parse(root).offset, event=event.offset, stamp=stamp)
 
 
+class Submission(Struct, frozen=True, kw_only=True):
+    """A grant, put to the judge. Nothing in it has been checked."""
+
+    request: str
+    """The submitter's nonce, which the answer repeats."""
+    by: str
+    time: int
+    terms: str
+    """Canonical JSON, or empty if they could not be read."""
+    signature: bytes
+    artifact: str
+    """SHA-256 of the payload that came with it, as the stamp found it."""
+    stamp: Stamp | None
+    """Of the event that the payload would become."""
+
+
+class Revocation(Struct, frozen=True, kw_only=True):
+    request: str
+    by: str
+    time: int
+    terms: str
+    why: str
+
+
 Control = PolicyChange | SwitchChange
-Entry = Stamp | Release | Tick | Control
+Entry = Stamp | Release | Submission | Revocation | Tick | Control
+
+
+def stamp_of(entry: Entry) -> Stamp | None:
+    """The event in an entry, if there is one."""
+    if isinstance(entry, Release | Submission):
+        return entry.stamp
+    return entry if isinstance(entry, Stamp) else None

@@ -27,6 +27,11 @@ class Names:
         return self.of("recovery")
 
     @property
+    def grants(self) -> str:
+        """Where operators submit and revoke grants. The stamp reads it like a raw topic."""
+        return self.of("grants")
+
+    @property
     def control(self) -> str:
         """Policies, switches and keys, for whatever does not read the journal."""
         return self.of("control")
@@ -59,8 +64,9 @@ class Names:
         return self.of(f"handler.{wiring}")
 
     def own_topics(self) -> set[str]:
-        """Every topic that the worker writes."""
+        """Every topic that no wiring may name as its input."""
         return {
+            self.grants,
             *map(self.of, Ruling),
             *map(self.changelog, ("judge", "watch")),
             *(self.journal, self.alarms, self.recovery, self.control, self.signals, self.positions),

@@ -79,6 +79,7 @@ class Paths:
             floor,
             rounds,
             stamp.wiring if handler else parent.handler if parent else None,
+            parent.attempt if parent else NO_EVENT,
         )
         return Placement(node, earlier, recurs)
 

@@ -27,13 +27,14 @@ class Attributes(NamedTuple):
     id: Matcher | None
 
 
+_NO_PATHS = Attributes(None, None, None)
 _NO_SETTINGS = TypePolicy(None, TypeRules(), Normaliser(TypeRules()))
 
 
 class Policy:
     def __init__(self, topology: Topology) -> None:
         self.topology = topology
-        self.attributes = {
+        self._attributes = {
             name: Attributes(
                 *(
                     compile_paths([path]) if path else None
@@ -52,6 +53,9 @@ class Policy:
 
     def wiring(self, name: str) -> Wiring:
         return self.topology.wirings.get(name, NOBODY)
+
+    def attributes(self, wiring: str) -> Attributes:
+        return self._attributes.get(wiring, _NO_PATHS)
 
     def may_be_must_deliver(self, pattern: str) -> bool:
         """Whether any type that fits `pattern` could be a must-deliver one."""

@@ -36,6 +36,10 @@ def for_verdict(case: Case, verdict: Verdict) -> list[Signal]:
         )
     if case.token_fault and case.wiring.kind == "source":
         signals.append(signal(case, AlarmKind.IGNORED, case.token_fault))
+    if reason is Reason.NOT_GRANTED:
+        signals.append(
+            signal(case, AlarmKind.RECOVERY, reason, waived_by=waived_by, detail=verdict.grant)
+        )
     if verdict.not_before:
         signals.append(signal(case, AlarmKind.PACING, Reason.RATE))
     return signals

@@ -8,6 +8,8 @@ Numbers in keys are big-endian, so keys sort as their numbers do.
     l root                          Lineage
     l root f e offset               Refusal      } last as long as the lineage
     l root f c cause wiring [key]   Overrun      }
+    l root f a offset               Attempt      }
+    l root f g grant                GrantUse     }
     l root p era n offset           Node         } the lineage's paths,
     l root p era r identity         offset       } which go when it
     l root p era w number           release time } has been idle
@@ -27,6 +29,7 @@ from lockgroove.core.amounts import ZERO
 from lockgroove.core.errors import LockgrooveError
 from lockgroove.core.journal import PolicyChange
 from lockgroove.core.policy import Policy, compile_policy
+from lockgroove.core.recovery.words import Phase
 from lockgroove.core.store import Store
 from lockgroove.core.words import Reason
 
@@ -81,6 +84,7 @@ class Lineage(Struct, array_like=True, gc=False):
     spent: list[Overrun] = field(default_factory=list)
     warned: list[Reason] = field(default_factory=list)
     paced_from: int = 0
+    has_open_attempt: bool = False
 
 
 class Mark(Struct, array_like=True, frozen=True, gc=False):
@@ -106,14 +110,43 @@ class Node(Struct, array_like=True, frozen=True, gc=False):
     rounds: dict[str, int]
     handler: str | None
     """The handler wiring nearest on the path, this event's own included."""
+    attempt: int
+    """The recovery attempt that it is, or descends from, or NO_EVENT."""
 
 
 class Refusal(Struct, array_like=True):
     reason: Reason
     wiring: str
     cause: int
+    depth: int
     digest: bytes
     released: bool = False
+
+
+class Attempt(Struct, array_like=True, kw_only=True):
+    """An admitted grant. What descends from it is counted here, and not in the lineage."""
+
+    offset: int
+    grant: str
+    refused: int
+    type: str
+    target: str
+    accept: tuple[str, ...]
+    then: tuple[str, ...]
+    deadline: int
+    events: int
+    tokens: Decimal | None
+    cost: Decimal | None
+    phase: Phase = Phase.ADMITTED
+    due: int = 0
+    total: Share = field(default_factory=Share)
+    shares: dict[str, Share] = field(default_factory=dict)
+    spent: list[Overrun] = field(default_factory=list)
+
+
+class GrantUse(Struct, array_like=True, frozen=True):
+    offset: int
+    """Where it was admitted, or NO_EVENT if it was revoked first."""
 
 
 class Visit(Struct, array_like=True, frozen=True):
@@ -135,6 +168,14 @@ def refusal_key(root: int, offset: int) -> bytes:
     return b"l%bfe%b" % (u64(root), u64(offset))
 
 
+def attempt_key(root: int, offset: int) -> bytes:
+    return b"l%bfa%b" % (u64(root), u64(offset))
+
+
+def grant_key(root: int, grant: str) -> bytes:
+    return b"l%bfg%b" % (u64(root), grant.encode())
+
+
 def closed_key(root: int, cause: int, wiring: str, key: bytes = b"") -> bytes:
     return b"l%bfc%b%b\x00%b" % (u64(root), u64(cause), wiring.encode(), key)
 
@@ -150,7 +191,18 @@ def subject_key(subject: bytes) -> bytes:
 _encode = msgpack.Encoder().encode
 _DECODERS: dict[type, Any] = {
     kind: msgpack.Decoder(kind).decode
-    for kind in (Header, PolicyChange, Lineage, Node, Overrun, Refusal, Visit, int)
+    for kind in (
+        Header,
+        PolicyChange,
+        Lineage,
+        Node,
+        Overrun,
+        Refusal,
+        Attempt,
+        GrantUse,
+        Visit,
+        int,
+    )
 }
 
 
@@ -180,6 +232,11 @@ class State:
     def save_header(self) -> None:
         self.write(b"h", self.header)
 
+    def advance(self, time: int) -> None:
+        if time > self.header.time:
+            self.header.time = time
+            self.save_header()
+
     def adopt(self, change: PolicyChange) -> None:
         self.write(b"p", change)
         self._use(change)
@@ -193,4 +250,5 @@ class State:
     def _use(self, change: PolicyChange) -> None:
         self.policy: Policy = compile_policy(change.document)
         self.policy_number = change.number
+        self.deployment = change.deployment
         self._id_prefix = f"{change.deployment}-{self.partition}-"

@@ -50,6 +50,16 @@ def _not_the_root(path: str) -> str:
     return path
 
 
+def _public_key(line: str) -> str:
+    """An OpenSSH Ed25519 public key, without its comment."""
+    match = re.match(
+        r"\s*ssh-ed25519\s+(AAAAC3NzaC1lZDI1NTE5AAAAI[A-P][A-Za-z0-9+/]{42})(\s|$)", line
+    )
+    if match is None:
+        raise ValueError("paste the line of an Ed25519 .pub file, which starts `ssh-ed25519 AAAA`")
+    return f"ssh-ed25519 {match[1]}"
+
+
 def _amount(value: object) -> Decimal:
     amount = parse_amount(str(value))
     if amount is None or amount >= LARGEST:
@@ -195,6 +205,9 @@ class Topology(Table):
     kill_switch: KillSwitch = Field(default_factory=KillSwitch)
     wirings: Annotated[dict[Name, Wiring], Field(min_length=1)]
     types: dict[TypeName, TypeRules] = Field(default_factory=dict)
+    approvers: dict[Owner, Annotated[str, AfterValidator(_public_key)]] = Field(
+        default_factory=dict
+    )
     # A webhook's address can be a secret, so contacts stay out of the journal.
     owners: dict[Owner, Contact] = Field(default_factory=dict, exclude=True)
 

@@ -1,12 +1,12 @@
 """What the judge says: a verdict for the event, evidence for a refusal, and signals for alarms."""
 
 from hashlib import sha256
-from typing import NamedTuple
 
 import msgspec
 from msgspec import Struct
 
 from lockgroove.core.journal import Ticket
+from lockgroove.core.recovery.words import Denial, Phase
 from lockgroove.core.words import AlarmKind, Reason, Ruling, Waiver
 
 
@@ -95,6 +95,8 @@ class Verdict(Struct, frozen=True, kw_only=True, gc=False):
     responsible_owner: str | None = None
     not_before: int | None = None
     released_from: str | None = None
+    grant: str | None = None
+    """The grant that released this event, or whose attempt it descends from."""
     left: BudgetLeft | None = None
     evidence: Evidence | None = None
 
@@ -125,9 +127,53 @@ class Signal(Struct, frozen=True, kw_only=True):
     """The times of the loops that count toward the wiring's kill switch."""
 
 
-class Outcome(NamedTuple):
+class Approval(Struct, frozen=True, kw_only=True):
+    """Who approved what, when and why."""
+
+    approver: str
+    reason: str
+    issued: int
+    wiring: str
+    """The wiring of the refused event."""
+    accept: tuple[str, ...]
+    then: tuple[str, ...]
+    terms: str
+
+
+class Notice(Struct, frozen=True, kw_only=True):
+    """A step in a grant's story: either its new phase, or why a request was turned down."""
+
+    grant: str = ""
+    time: int
+    phase: Phase | None = None
+    denial: Denial | None = None
+    request: str | None = None
+    """The nonce of the submission, revocation or claim that this answers."""
+    by: str | None = None
+    why: str | None = None
+    event: str | None = None
+    root: str | None = None
+    attempt: str | None = None
+    to: str | None = None
+    due: int | None = None
+    output: str | None = None
+    approval: Approval | None = None
+    depth: int = 0
+    left: BudgetLeft | None = None
+
+
+class Outcome(Struct, frozen=True, gc=False):
     verdict: Verdict | None = None
-    """None for controls, ticks and notes, which are not events."""
+    """None for all that is not an event."""
     ticket: Ticket | None = None
-    """To be signed into the delivered event's token."""
+    """To be signed into the token of the delivered event, or of the admitted attempt."""
     signals: tuple[Signal, ...] = ()
+    notices: tuple[Notice, ...] = ()
+
+    def __add__(self, other: "Outcome") -> "Outcome":
+        return Outcome(
+            self.verdict or other.verdict,
+            self.ticket or other.ticket,
+            self.signals + other.signals,
+            self.notices + other.notices,
+        )

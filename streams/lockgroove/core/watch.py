@@ -63,9 +63,10 @@ class Tally(Struct, array_like=True):
 
 
 def group_of(signal: Signal) -> bytes:
-    # Each trip is news of its own, however soon it follows the last.
+    # Each trip and each grant is news of its own, however soon it follows the last.
     trip = signal.switch if signal.kind is AlarmKind.TRIP else 0
-    cause = [signal.reason, sorted(signal.cycle), signal.waived_by, trip]
+    grant = signal.detail if signal.kind is AlarmKind.RECOVERY else ""
+    cause = [signal.reason, sorted(signal.cycle), signal.waived_by, trip, grant]
     return xxh3_128_digest(msgpack.encode([signal.kind, signal.wiring, signal.owner, cause]))
 
 

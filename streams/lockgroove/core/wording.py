@@ -23,11 +23,12 @@ _ADVICE = {
         "Stop the handler from emitting what has not changed. If the repeat is meant, declare "
         '`repeats` on the type, or set rule = "stall" on the wiring.'
     ),
-    AlarmKind.EXHAUSTION: "The refused event is whole in the budget-exhausted topic.",
+    AlarmKind.EXHAUSTION: "The refused event is kept whole; see `lockgroove recover`.",
     AlarmKind.NEAR_BUDGET: "If the work is sound, raise the limit now: a spent budget stays spent.",
     AlarmKind.PACING: "Nothing is lost while the wait stays under `max_delay`.",
     AlarmKind.REJECTION: "The record is in the rejected topic. Mend its producer.",
     AlarmKind.IGNORED: "Mend the producer.",
+    AlarmKind.RECOVERY: "The correction is kept. A further attempt takes a further grant.",
     AlarmKind.TRIP: "Its output is parked. Mend the loop, and then resume the wiring.",
 }
 _COPY_THE_TOKEN = "Copy the `ce_lineagetoken` header of the cause, unchanged, to each output."
@@ -68,6 +69,10 @@ def summary(signal: Signal, count: int) -> str:
         case AlarmKind.IGNORED:
             what = "spending that counts as 0" if signal.reason == "bad-report" else "a token"
             said = f"{who} sent {what}, which was ignored: {signal.reason}."
+        case AlarmKind.RECOVERY if signal.reason == Reason.NOT_GRANTED:
+            said = f"{who} was refused, as grant {signal.detail} does not let it go on."
+        case AlarmKind.RECOVERY:
+            said = f"{who} had a recovery attempt that ended as {signal.reason}."
         case AlarmKind.TRIP:
             said = f"{who} is stopped: its kill switch tripped{detail}."
     times = f" This has happened {count:,} times." if count > 1 else ""
@@ -83,6 +88,8 @@ def advice(signal: Signal) -> str:
 def command(signal: Signal) -> str:
     if signal.kind is AlarmKind.TRIP:
         return f"lockgroove wiring resume {signal.wiring} --release"
+    if signal.kind is AlarmKind.RECOVERY:
+        return f"lockgroove recover status {signal.detail}"
     return f"lockgroove why {signal.event}"
 
 

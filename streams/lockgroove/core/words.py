@@ -27,6 +27,11 @@ class Reason(StrEnum):
     SUBJECT_LIMIT = "subject-limit"
     RATE = "rate"
 
+    NOT_ACCEPTED = "not-accepted"
+    ATTEMPT_CLOSED = "attempt-closed"
+    NOT_CLAIMED = "not-claimed"
+    NOT_GRANTED = "not-granted"
+
     DUPLICATE = "duplicate"
     MISSING_CAUSE = "missing-cause"
     BAD_TOKEN = "bad-token"
@@ -34,6 +39,7 @@ class Reason(StrEnum):
     CAUSE_NOT_CONSUMED = "cause-not-consumed"
     UNKNOWN_WIRING = "unknown-wiring"
     HANDLER_FAILED = "handler-failed"
+    BAD_CLAIM = "bad-claim"
     MISSING_TYPE = "missing-type"
     BAD_JSON = "bad-json"
     BAD_UTF8 = "bad-utf8"
@@ -56,9 +62,16 @@ BUDGETS = (
 )
 """The budgets, in the order in which they are tested."""
 
+_OUTSIDE_A_GRANT = (
+    Reason.NOT_ACCEPTED,
+    Reason.ATTEMPT_CLOSED,
+    Reason.NOT_CLAIMED,
+    Reason.NOT_GRANTED,
+)
+
 RULING_FOR: dict[Reason, Ruling] = (
     dict.fromkeys(Reason, Ruling.REJECTED)
-    | dict.fromkeys(BUDGETS, Ruling.EXHAUSTED)
+    | dict.fromkeys(BUDGETS + _OUTSIDE_A_GRANT, Ruling.EXHAUSTED)
     | dict.fromkeys((Reason.LOOP, Reason.KILL_SWITCH), Ruling.SUPPRESSED)
 )
 
@@ -78,6 +91,7 @@ class AlarmKind(StrEnum):
     REJECTION = "rejection"
     IGNORED = "ignored"
     TRIP = "trip"
+    RECOVERY = "recovery"
 
 
 class Severity(StrEnum):
@@ -92,4 +106,7 @@ SILENT_CALL = "lockgroove.call"
 FAILED_CALL = "lockgroove.failure"
 """The type of a runtime's note that a handler failed on every try."""
 
-NOTES = frozenset({SILENT_CALL, FAILED_CALL})
+CLAIM = "lockgroove.claim"
+"""The type of a runtime's note that it would make the one call of a recovery attempt."""
+
+NOTES = frozenset({SILENT_CALL, FAILED_CALL, CLAIM})

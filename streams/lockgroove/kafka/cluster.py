@@ -19,6 +19,7 @@ from confluent_kafka import (
 from confluent_kafka.admin import AdminClient, OffsetSpec
 
 from lockgroove.core.errors import LockgrooveError
+from lockgroove.core.names import DEFAULT_BOOTSTRAP
 from lockgroove.wire.stamp import MESSAGE_LIMIT
 
 TIMEOUT = 30.0
@@ -57,9 +58,13 @@ class Cluster:
     """A way to one cluster. `LOCKGROOVE_KAFKA_SESSION_TIMEOUT_MS` sets `session.timeout.ms`."""
 
     def __init__(
-        self, bootstrap: str, settings: Mapping[str, Any] | None = None, *, verbose: bool = False
+        self,
+        bootstrap: str | None,
+        settings: Mapping[str, Any] | None = None,
+        *,
+        verbose: bool = False,
     ) -> None:
-        self.bootstrap = bootstrap
+        self.bootstrap = bootstrap or os.environ.get("LOCKGROOVE_BOOTSTRAP") or DEFAULT_BOOTSTRAP
         logger = logging.Logger("librdkafka", logging.WARNING)
         logger.addHandler(_ClientLog() if verbose else logging.NullHandler())
         self._settings: dict[str, Any] = {
@@ -70,7 +75,7 @@ class Cluster:
                 if name.startswith(_ENVIRONMENT_PREFIX)
             },
             **(settings or {}),
-            "bootstrap.servers": bootstrap,
+            "bootstrap.servers": self.bootstrap,
             "allow.auto.create.topics": False,
             "logger": logger,
         }

@@ -67,10 +67,10 @@ def check_change(controls: Controls, topology: Topology) -> None:
 
 def _has_unstamped(controls: Controls, topic: str) -> bool:
     cluster = controls.cluster
-    partitions = cluster.partitions(topic)
-    starts = cluster.start_offsets(partitions) | cluster.committed(controls.names.stamp, partitions)
     with Reader(cluster, controls.names.readers) as reader:
-        return any(True for _ in reader.read(starts))
+        return any(
+            True for _ in reader.read_unconsumed(controls.names.stamp, cluster.partitions(topic))
+        )
 
 
 def _change(

@@ -91,3 +91,8 @@ class Reader:
 
     def read_topic(self, topic: str) -> Iterator[Message]:
         return self.read(self._cluster.start_offsets(self._cluster.partitions(topic)))
+
+    def read_unconsumed(self, group: str, partitions: list[Partition]) -> Iterator[Message]:
+        """The records that a group has yet to commit its way past."""
+        cluster = self._cluster
+        return self.read(cluster.start_offsets(partitions) | cluster.committed(group, partitions))

@@ -76,10 +76,9 @@ def release(controls: Controls, wiring: str, timeout: float) -> tuple[int, int]:
     group = names.of(f"release.{wiring}")
     producer = cluster.producer(group)
     partitions = cluster.partitions(names.of(Ruling.SUPPRESSED))
-    starts = cluster.start_offsets(partitions) | cluster.committed(group, partitions)
     released = asked = 0
     with Reader(cluster, group) as reader, Journal(cluster, names) as journal:
-        parked = _parked(reader.read(starts), wiring)
+        parked = _parked(reader.read_unconsumed(group, partitions), wiring)
         while chunk := list(islice(parked, _RELEASES_PER_TRANSACTION)):
             roots = {event: root for _, _, event, root in chunk}
             outputs = list(_releases(journal, roots))

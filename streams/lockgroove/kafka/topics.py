@@ -49,6 +49,7 @@ def plan(topology: Topology) -> list[TopicPlan]:
         *(TopicPlan(names.of(ruling), count, kept) for ruling in Ruling),
         TopicPlan(names.alarms, 1, kept),
         TopicPlan(names.recovery, 1, kept),
+        TopicPlan(names.grants, 1, roomy | raw),
         *(
             TopicPlan(topology.raw_topic(name), count, raw)
             for name, wiring in topology.wirings.items()

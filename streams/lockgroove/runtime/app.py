@@ -2,7 +2,6 @@
 
 import asyncio
 import inspect
-import os
 import signal
 import sys
 from collections.abc import Awaitable, Callable, Iterable, Mapping
@@ -15,17 +14,18 @@ import structlog
 
 from lockgroove.core.durations import parse_duration
 from lockgroove.core.errors import LockgrooveError
-from lockgroove.core.names import DEFAULT_BOOTSTRAP, Names
+from lockgroove.core.names import Names
 from lockgroove.core.topology import Topology
 from lockgroove.kafka.cluster import Cluster
 from lockgroove.kafka.control import Controls, NoDeploymentError
+from lockgroove.kafka.sender import Sender
 from lockgroove.logs import configure_logging
 from lockgroove.runtime.caller import Caller
+from lockgroove.runtime.claimant import Claimant
 from lockgroove.runtime.dispatcher import Dispatcher
 from lockgroove.runtime.handler import Function, Handler
-from lockgroove.runtime.sender import Sender
 from lockgroove.runtime.source import Source, require_wiring
-from lockgroove.topology import load_topology
+from lockgroove.topology import find_topology
 
 F = TypeVar("F", bound=Function)
 log = structlog.get_logger()
@@ -43,8 +43,7 @@ class App:
 
         `kafka` holds further librdkafka settings.
         """
-        given = topology or os.environ.get("LOCKGROOVE_TOPOLOGY") or "topology.toml"
-        self.topology = given if isinstance(given, Topology) else load_topology(given)
+        self.topology = find_topology(topology)
         self.handlers: dict[str, Handler] = {}
         self._bootstrap = bootstrap
         self._kafka = kafka
@@ -114,16 +113,16 @@ class App:
             return asyncio.run_coroutine_threadsafe(asyncio.wait_for(call, None), loop).result()
 
         caller = Caller(Sender(cluster), finish, stopping)
-        dispatchers = [
-            await asyncio.to_thread(Dispatcher, handler, cluster, names, caller)
-            for handler in self.handlers.values()
-        ]
-        with ThreadPoolExecutor(len(dispatchers)) as threads:
-            running = [loop.run_in_executor(threads, one.run) for one in dispatchers]
+        feeders: list[Dispatcher | Claimant] = []
+        for handler in self.handlers.values():
+            feeders.append(await asyncio.to_thread(Dispatcher, handler, cluster, names, caller))
+            feeders.append(await asyncio.to_thread(Claimant, handler, cluster, names, caller))
+        with ThreadPoolExecutor(len(feeders)) as threads:
+            running = [loop.run_in_executor(threads, one.run) for one in feeders]
             try:
                 announced = False
                 while not (stop.is_set() or any(one.done() for one in running)):
-                    if not announced and all(one.ready for one in dispatchers):
+                    if not announced and all(one.ready for one in feeders):
                         log.info("ready", wirings=list(self.handlers))
                         announced = True
                     await asyncio.sleep(0.05)
@@ -134,8 +133,7 @@ class App:
             one.result()
 
     def _cluster(self) -> Cluster:
-        bootstrap = self._bootstrap or os.environ.get("LOCKGROOVE_BOOTSTRAP") or DEFAULT_BOOTSTRAP
-        return Cluster(bootstrap, self._kafka, verbose=True)
+        return Cluster(self._bootstrap, self._kafka, verbose=True)
 
     async def _await_policy(self, cluster: Cluster, names: Names, stop: asyncio.Event) -> bool:
         def obstacle() -> str | None:

@@ -16,14 +16,13 @@ from lockgroove.kafka.cluster import Cluster, Partition
 from lockgroove.kafka.control import Controls
 from lockgroove.kafka.inbox import Inbox
 from lockgroove.kafka.messages import headers_of, offset_of, partition_of, wall_clock
-from lockgroove.runtime.caller import Caller
+from lockgroove.runtime.caller import GRACE, Caller
 from lockgroove.runtime.handler import Handler
 from lockgroove.runtime.lanes import Lanes
 from lockgroove.runtime.progress import Progress
 from lockgroove.wire.envelopes import Judged, decode_verdict
 
 _COMMIT_EVERY = 0.25
-_GRACE = 30.0  # how long a rebalance or a stop waits for calls that are running
 _MOST_PENDING, _MOST_PENDING_BYTES = 10_000, 16 << 20  # for each partition
 
 log = structlog.get_logger()
@@ -169,7 +168,7 @@ class Dispatcher:
 
     def _hand_over(self, partitions: set[Partition]) -> None:
         leaving = {self._progress[at] for at in partitions if at in self._progress}
-        self._lanes.withdraw(lambda job: job.progress in leaving, _GRACE)
+        self._lanes.withdraw(lambda job: job.progress in leaving, GRACE)
         self._paced = sorted(entry for entry in self._paced if entry[2].progress not in leaving)
         self._collect()
         # A group refuses commits at one stage of a rebalance. Giving up costs only a rerun.

@@ -34,6 +34,8 @@ class Event:
     """On a delivered event, the reason that it would have been refused for."""
     coalesced: bool
     """A must-deliver event that repeats an earlier one, so that a pager can group it."""
+    grant: str | None
+    """Set on a recovery attempt, and on what descends from one."""
 
     @classmethod
     def of(cls, judged: Judged) -> Self:
@@ -57,4 +59,5 @@ class Event:
             verdict=str(verdict.verdict),
             reason=str(verdict.reason) if verdict.reason else None,
             coalesced=verdict.coalesced,
+            grant=verdict.grant,
         )

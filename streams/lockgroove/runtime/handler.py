@@ -6,17 +6,19 @@ Kafka's runtime and the test driver both go through here, so a test sees what pr
 import inspect
 from collections.abc import Awaitable, Callable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from functools import cached_property
+from threading import Semaphore
+from typing import Any, Self
 
 from lockgroove.core.amounts import format_amount
 from lockgroove.core.durations import MINUTE
 from lockgroove.core.patterns import any_matches
 from lockgroove.core.policy import Policy
 from lockgroove.core.verdict import BudgetLeft, Verdict
-from lockgroove.core.words import FAILED_CALL, SILENT_CALL
+from lockgroove.core.words import CLAIM, FAILED_CALL, SILENT_CALL, Ruling
 from lockgroove.runtime.call import Call, Draft, Tab
 from lockgroove.runtime.event import Event
-from lockgroove.wire.envelopes import Judged, trace_headers
+from lockgroove.wire.envelopes import Judged, Posted, trace_headers
 from lockgroove.wire.outgoing import Outgoing, binary_event, encode_data
 
 Function = Callable[[Event, Call], Awaitable[None] | None]
@@ -37,6 +39,11 @@ class Handler:
     backoff: int
     concurrency: int
 
+    @cached_property
+    def slots(self) -> Semaphore:
+        """Held for each call, so that recovery attempts keep within `concurrency` too."""
+        return Semaphore(self.concurrency)
+
     def patterns(self, policy: Policy) -> tuple[str, ...]:
         return self.consumes or policy.wiring(self.wiring).consumes
 
@@ -56,16 +63,44 @@ class Invocation:
     """One event's turn with one handler, over all its tries."""
 
     def __init__(self, handler: Handler, judged: Judged, policy: Policy) -> None:
-        self._handler = handler
+        self.handler = handler
+        self.event_id = judged.verdict.event
+        self.topic = policy.topology.raw_topic(handler.wiring)
+        self._accept: tuple[str, ...] | None = None
         self._judged = judged
         self._charge = policy.wiring(handler.wiring).charge
+        self._is_page = policy.may_be_must_deliver
         self._tab = Tab()
         self.tries = 0
         self.error: Exception | None = None
 
+    @classmethod
+    def of_attempt(cls, handler: Handler, attempt: Posted, policy: Policy) -> Self:
+        notice, token, record = attempt
+        assert notice.approval, "an admission has its approval"
+        assert record, "an admission has its correction"
+        verdict = Verdict(
+            event=notice.attempt or "",
+            verdict=Ruling.DELIVERED,
+            reason=None,
+            detail="",
+            wiring=notice.approval.wiring,
+            owner=policy.wiring(notice.approval.wiring).owner,
+            root=notice.root or "",
+            cause=notice.event,
+            depth=notice.depth,
+            time=notice.time,
+            fingerprint="",
+            grant=notice.grant,
+            left=notice.left,
+        )
+        invocation = cls(handler, Judged(verdict, token, record), policy)
+        invocation._accept = notice.approval.accept
+        return invocation
+
     def call(self, finish: Finish) -> int | None:
         """Try once. Returns how long to wait if it should be tried again."""
-        handler, left = self._handler, self._judged.verdict.left or BudgetLeft(0, 0, None, None)
+        handler, left = self.handler, self._judged.verdict.left or BudgetLeft(0, 0, None, None)
         self.tries += 1
         self.error = None
         try:
@@ -74,7 +109,7 @@ class Invocation:
                 result = finish(result)
         except Exception as error:
             self.fail(error)
-            if self.tries <= handler.retries:
+            if self.tries <= handler.retries and self._accept is None:
                 return int(min(handler.backoff * 2 ** (self.tries - 1), _LONGEST_BACKOFF))
         else:
             if result is not None:  # It would be dropped in silence, and a retry cannot help.
@@ -105,6 +140,13 @@ class Invocation:
                 "tries": self.tries,
             }
             yield "failure", _note(FAILED_CALL, failure)
+        elif (accept := self._accept) is not None:
+            # The first outcome is final, so an accepted output goes first. A page is no outcome,
+            # so with nothing else a note closes the attempt.
+            drafts = sorted(tab.drafts, key=lambda draft: draft.type not in accept)
+            yield from ((str(index), draft) for index, draft in enumerate(drafts))
+            if all(self._is_page(draft.type) and draft.type not in accept for draft in drafts):
+                yield "call", _note(SILENT_CALL)
         elif tab.drafts:
             yield from ((str(index), draft) for index, draft in enumerate(tab.drafts))
         elif tab.tokens or tab.cost or self._charge.tokens or self._charge.cost:
@@ -118,8 +160,8 @@ class Invocation:
         verdict, token, cause = self._judged
         subject = (cause.subject if draft.subject is None else draft.subject) or None
         attributes = {
-            "id": f"{verdict.event}/{self._handler.wiring}/{name}",
-            "source": self._handler.wiring,
+            "id": f"{verdict.event}/{self.handler.wiring}/{name}",
+            "source": self.handler.wiring,
             "type": draft.type,
             "subject": subject,
             "lineagetoken": token,
@@ -130,6 +172,11 @@ class Invocation:
         event = binary_event(attributes, draft.value, draft.content_type, key)
         event.headers.extend((dict(trace_headers(cause)) | dict(draft.headers)).items())
         return event
+
+
+def claim_record(attempt: Posted, nonce: str) -> Outgoing:
+    attributes = {"id": nonce, "type": CLAIM, "lineagetoken": attempt.token}
+    return binary_event(attributes, None, None, attempt.notice.grant)
 
 
 def _note(type: str, data: Any = None) -> Draft:

@@ -7,8 +7,8 @@ from uuid import uuid4
 from lockgroove.core.errors import LockgrooveError
 from lockgroove.core.topology import Topology
 from lockgroove.kafka.cluster import Cluster
+from lockgroove.kafka.sender import Sender
 from lockgroove.runtime.call import Draft, draft
-from lockgroove.runtime.sender import Sender
 from lockgroove.text import suggestion
 from lockgroove.wire.outgoing import Outgoing, binary_event
 

@@ -1,7 +1,7 @@
 """The worker's stamp, judge and watch, joined by lists in place of Kafka, on a given clock."""
 
 from collections import Counter
-from secrets import token_bytes, token_hex
+from secrets import token_hex
 
 from lockgroove.core import expiry
 from lockgroove.core.alarm import Alarm, Convergence
@@ -16,6 +16,7 @@ from lockgroove.core.journal import (
 )
 from lockgroove.core.judge import judge
 from lockgroove.core.policy import compile_policy
+from lockgroove.core.recovery.words import Phase
 from lockgroove.core.state import State
 from lockgroove.core.store import MemoryStore
 from lockgroove.core.tokens import HASH_KEY_SIZE, Keyring, SigningKey
@@ -23,7 +24,8 @@ from lockgroove.core.topology import Topology
 from lockgroove.core.verdict import Evidence
 from lockgroove.core.watch import Watch
 from lockgroove.core.words import AlarmKind
-from lockgroove.wire.envelopes import Judged
+from lockgroove.wire.envelopes import Judged, Posted
+from lockgroove.wire.grants import stamp_request
 from lockgroove.wire.laps import explain
 from lockgroove.wire.outgoing import Outgoing
 from lockgroove.wire.records import RawRecord, Record
@@ -36,11 +38,13 @@ class Deployment:
     def __init__(self, topology: Topology, now: int = 0) -> None:
         self.now = now
         self.verdicts: list[Judged] = []
+        self.notices: list[Posted] = []
         self.alarms: list[Alarm] = []
         self.switches: dict[str, SwitchChange] = {}
         self.states = [State(MemoryStore(), home) for home in range(topology.partitions)]
         self.journal: list[list[tuple[Entry, Record | None]]] = [[] for _ in self.states]
-        self.keyring = Keyring([SigningKey(token_hex(), _DEPLOYMENT)], token_bytes(HASH_KEY_SIZE))
+        # Nothing here is stored, so the hash key need not be secret, and runs can repeat exactly.
+        self.keyring = Keyring([SigningKey(token_hex(), _DEPLOYMENT)], bytes(HASH_KEY_SIZE))
         self._watch_store = MemoryStore()
         self._raw_offsets: Counter[str] = Counter()
         self._first_heard: dict[str, int] = {}
@@ -66,6 +70,12 @@ class Deployment:
         """Stamp and judge one raw record, which arrives at `time` or else now."""
         home, stamp, record = self.stamper.stamp(self.raw(wiring, event, time), wiring)
         return self.append(home, stamp, record)
+
+    def request(self, request: Outgoing) -> Posted:
+        """Stamp and judge a submission or a revocation. Returns the answer."""
+        raw = RawRecord("grants", 0, 0, self.now, *request)
+        self.append(*stamp_request(self.stamper, raw))
+        return self.notices[-1]
 
     def raw(self, wiring: str, event: Outgoing, time: int | None = None) -> RawRecord:
         topic = self.policy.topology.raw_topic(wiring)
@@ -115,9 +125,11 @@ class Deployment:
     def append(self, home: int, entry: Entry, record: Record | None = None) -> Judged | None:
         self.journal[home].append((entry, record))
         outcome = judge(entry, len(self.journal[home]) - 1, self.states[home])
-        judged = None
+        judged, token = None, self.keyring.sign(outcome.ticket) if outcome.ticket else None
+        for notice in outcome.notices:
+            own = token if notice.phase is Phase.ADMITTED else None
+            self.notices.append(Posted(notice, own, record if notice.approval else None))
         if outcome.verdict and record:
-            token = self.keyring.sign(outcome.ticket) if outcome.ticket else None
             judged = Judged(outcome.verdict, token, record)
             self.verdicts.append(judged)
         for signal in outcome.signals:

@@ -1,6 +1,7 @@
 """Reads a topology file. Every error names the file, the key and the mend."""
 
 import json
+import os
 import re
 import tomllib
 from collections.abc import Sequence
@@ -33,6 +34,12 @@ _WHEN_MISTYPED = {
     "dict_type": "write a table with a name, in single brackets",
     "too_short": _WHEN_MISSING["wirings"],
 }
+
+
+def find_topology(given: str | PathLike[str] | Topology | None) -> Topology:
+    """The one given, else that of LOCKGROOVE_TOPOLOGY, else topology.toml."""
+    given = given or os.environ.get("LOCKGROOVE_TOPOLOGY") or "topology.toml"
+    return given if isinstance(given, Topology) else load_topology(given)
 
 
 def load_topology(path: str | PathLike[str]) -> Topology:

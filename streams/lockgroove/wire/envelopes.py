@@ -8,7 +8,7 @@ from msgspec import Struct
 from lockgroove.core.alarm import Alarm
 from lockgroove.core.durations import format_time
 from lockgroove.core.journal import Entry
-from lockgroove.core.verdict import Signal, Verdict
+from lockgroove.core.verdict import Notice, Signal, Verdict
 from lockgroove.wire.avro import Codec, Family, plain
 from lockgroove.wire.records import TOKEN_HEADER, TRACE_HEADERS, Headers, Record
 
@@ -37,8 +37,17 @@ class Judged(NamedTuple):
     record: Record
 
 
+class Posted(NamedTuple):
+    """One record of the recovery topic. An admission has the correction, and an attempt's token."""
+
+    notice: Notice
+    token: str | None
+    record: Record | None
+
+
 JOURNAL = Family("journal")
 VERDICTS = Family("verdict")
+NOTICES = Family("recovery")
 ALARMS = Codec("alarm", Alarm)
 SIGNALS = Codec("signal", Signal)
 KEYS = Codec("key", KeyRecord)
@@ -91,6 +100,17 @@ def decode_verdict(value: bytes | None) -> Judged:
     )
 
 
+def encode_notice(notice: Notice, token: str | None, encoded_record: bytes) -> bytes:
+    branch = b"\x02" if encoded_record else b"\x00"  # of the union of null and Record
+    return NOTICES.write(plain(notice) | {"token": token}, last_field=branch + encoded_record)
+
+
+def decode_notice(value: bytes | None) -> Posted:
+    datum, _ = NOTICES.read(value)
+    record = msgspec.convert(datum["record"], Record | None)
+    return Posted(msgspec.convert(datum, Notice), datum["token"], record)
+
+
 def producer_headers(record: Record) -> Headers:
     """The headers that ride on the journal record and then on the verdict."""
     attributes = zip(
@@ -126,6 +146,8 @@ def lineage_headers(verdict: Verdict, token: str | None) -> Headers:
         headers.append(("ce_lineagereason", verdict.reason.encode()))
     if verdict.not_before:
         headers.append(("ce_lineagenotbefore", format_time(verdict.not_before).encode()))
+    if verdict.grant:
+        headers.append(("ce_lineagegrant", verdict.grant.encode()))
     if verdict.coalesced:
         headers.append(("ce_lineagecoalesced", b"true"))
     if verdict.cycle:

@@ -12,6 +12,7 @@ from lockgroove.core import jsonvalue
 from lockgroove.core.errors import UnreadableError
 from lockgroove.core.jsonpath import NOTHING
 from lockgroove.core.words import Reason
+from lockgroove.wire.outgoing import encode_data
 from lockgroove.wire.records import Record
 
 _TEXT_SUBTYPES = ("xml", "yaml", "x-www-form-urlencoded", "x-ndjson", "jsonl")
@@ -89,6 +90,20 @@ def data_of(record: Record) -> Any:
 def exact_data_of(record: Record) -> Any:
     """The payload for writing out as JSON again, with every digit of its numbers."""
     return _payload_or_bytes(record, _parse_exactly)
+
+
+def payload_bytes(record: Record) -> tuple[bytes | None, str | None]:
+    """The payload as a binary CloudEvent would carry it, and its content type."""
+    if not record.structured:
+        return record.value, record.content_type
+    data = exact_data_of(record)
+    if data is record.value:  # The envelope itself cannot be read.
+        return data, "application/json"
+    return (None, None) if data is NOTHING else encode_data(data)
+
+
+def is_utf8_text(content_type: str | None) -> bool:
+    return content_type is None or _media(content_type) in (("json", None), ("text", None))
 
 
 def _payload_or_bytes(record: Record, parse: Parse) -> Any:

@@ -10,7 +10,7 @@ from lockgroove.core.amounts import format_amount, parse_amount
 from lockgroove.core.journal import Stamp, Ticket
 from lockgroove.core.policy import Policy
 from lockgroove.core.tokens import Keyring
-from lockgroove.core.words import FAILED_CALL, Reason
+from lockgroove.core.words import CLAIM, FAILED_CALL, Reason
 from lockgroove.wire.cloudevents import Reading
 from lockgroove.wire.records import Header, RawRecord, Record
 
@@ -21,6 +21,8 @@ MESSAGE_LIMIT = 4 * 1024 * 1024
 """`max.message.bytes` of the topics that we create: four times what a broker takes by default."""
 
 _KEY_KEPT = 16 * 1024  # of a record that is too large
+_NONCE = re.compile(r"[\w-]{16,64}", re.ASCII)
+_NONCE_RULE = "its id must be a nonce of 16 to 64 letters, digits, - and _"
 _ERROR_NAME = re.compile(r"[A-Za-z_][\w.]{0,79}", re.ASCII)
 
 
@@ -43,7 +45,7 @@ class Stamper:
         policy, keyed = self.policy, self._keyring.hash
         settings = policy.wiring(wiring)
         too_large = _size(raw) > self._largest
-        reading = Reading(raw, policy.attributes[wiring], settings.type, too_large=too_large)
+        reading = Reading(raw, policy.attributes(wiring), settings.type, too_large=too_large)
         attributes = reading.attributes
         record = _record(raw, reading, too_large=too_large)
 
@@ -53,6 +55,11 @@ class Stamper:
         )
         if type == FAILED_CALL and not fault:
             fault, detail = Reason.HANDLER_FAILED, _error_name(reading.payload)
+        elif type == CLAIM and not fault:
+            nonce = record.id or ""
+            fault, detail = (
+                (None, nonce) if _NONCE.fullmatch(nonce) else (Reason.BAD_CLAIM, _NONCE_RULE)
+            )
         normaliser = policy.for_type(type).normaliser
         if too_large:
             fingerprint = xxh3_128_digest(raw.value or b"")

@@ -3,12 +3,19 @@
 from lockgroove.core import expiry, watch
 from lockgroove.core.journal import Stamp
 from lockgroove.core.judge import judge
+from lockgroove.core.recovery.words import Phase
 from lockgroove.core.state import State
 from lockgroove.core.verdict import Signal, Verdict
 from lockgroove.core.words import Ruling
 from lockgroove.kafka.inbox import Batch
 from lockgroove.kafka.messages import ANY_PARTITION, Output, headers_of, offset_of, partition_of
-from lockgroove.wire.envelopes import SIGNALS, encode_verdict, lineage_headers, split_entry
+from lockgroove.wire.envelopes import (
+    SIGNALS,
+    encode_notice,
+    encode_verdict,
+    lineage_headers,
+    split_entry,
+)
 from lockgroove.worker.stage import Context
 from lockgroove.worker.stateful import StatefulStage
 from lockgroove.worker.table import PartitionStore, StagedTable
@@ -38,11 +45,18 @@ class JudgeStage(StatefulStage):
         for message in batch.messages:
             home = partition_of(message)[1]
             entry, record = split_entry(message.value())
-            verdict, ticket, raised = judge(entry, offset_of(message), states[home])
-            signals += raised
+            outcome = judge(entry, offset_of(message), states[home])
+            verdict, token = outcome.verdict, sign(outcome.ticket) if outcome.ticket else None
+            signals += outcome.signals
+            for notice in outcome.notices:
+                value = encode_notice(
+                    notice,
+                    token if notice.phase is Phase.ADMITTED else None,
+                    record if notice.approval else b"",
+                )
+                outputs.append(Output(self.names.recovery, value, notice.grant.encode(), 0))
             if verdict is None:
                 continue
-            token = sign(ticket) if ticket else None
             (topic, partitions), key = self._topics[verdict.verdict], message.key()
             outputs.append(
                 Output(

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import structlog
 
+from lockgroove.core.journal import Entry
 from lockgroove.core.words import Reason
 from lockgroove.kafka.cluster import Partition
 from lockgroove.kafka.control import Controls
@@ -20,7 +21,8 @@ from lockgroove.kafka.messages import (
 from lockgroove.kafka.policies import position_output
 from lockgroove.kafka.reader import Reader
 from lockgroove.wire.envelopes import POSITIONS, Position, encode_entry, producer_headers
-from lockgroove.wire.records import RawRecord
+from lockgroove.wire.grants import stamp_request
+from lockgroove.wire.records import RawRecord, Record
 from lockgroove.wire.stamp import Stamper
 from lockgroove.worker.keys import require_keys_in_use
 from lockgroove.worker.stage import OUR_COMMIT, Context, Stage
@@ -66,13 +68,10 @@ class StampStage(Stage):
         return starts
 
     def process(self, batch: Batch) -> list[Output]:
-        now, journal, stamp = wall_clock(), self.names.journal, self._stamper.stamp
+        now, journal, grants = wall_clock(), self.names.journal, self.names.grants
         outputs = []
         for message in batch.messages:
             topic, partition = partition_of(message)
-            if topic not in self._wirings:  # Its wiring was removed a moment ago.
-                batch.positions.pop((topic, partition), None)
-                continue
             raw = RawRecord(
                 topic,
                 partition,
@@ -82,10 +81,14 @@ class StampStage(Stage):
                 message.value(),
                 raw_headers_of(message),
             )
-            home, stamped, record = stamp(raw, self._wirings[topic])
-            self._saw_bad_token |= stamped.token_fault is Reason.BAD_TOKEN
-            value = encode_entry(stamped, record)
-            outputs.append(Output(journal, value, record.key, home, producer_headers(record)))
+            if topic in self._wirings:
+                home, stamp, record = self._stamper.stamp(raw, self._wirings[topic])
+                self._saw_bad_token |= stamp.token_fault is Reason.BAD_TOKEN
+                outputs.append(_journal_record(journal, home, stamp, record))
+            elif topic == grants:
+                outputs.append(_journal_record(journal, *stamp_request(self._stamper, raw)))
+            else:  # Its wiring was removed a moment ago.
+                batch.positions.pop((topic, partition), None)
         return outputs
 
     def commit(self, batch: Batch, outputs: list[Output]) -> None:
@@ -110,7 +113,7 @@ class StampStage(Stage):
         self._stamper = Stamper(policy, self._policy_number, context.keyring, context.message_limit)
         wirings = {policy.topology.raw_topic(name): name for name in policy.topology.wirings}
         if wirings.keys() != self._wirings.keys():
-            self.inbox.subscribe(wirings)
+            self.inbox.subscribe([*wirings, self.names.grants])
         self._wirings = wirings
         log.info("following policy", number=self._policy_number, wirings=len(wirings))
 
@@ -122,3 +125,9 @@ class StampStage(Stage):
         for position in map(POSITIONS.decode, values.values()):
             if (position.topic, position.partition) in partitions:
                 yield (position.topic, position.partition), position.offset
+
+
+def _journal_record(topic: str, home: int, entry: Entry, record: Record | None) -> Output:
+    """The key and headers are those that the verdict will have, so the judge need not decode."""
+    key, headers = (record.key, producer_headers(record)) if record else (None, None)
+    return Output(topic, encode_entry(entry, record), key, home, headers)

@@ -41,9 +41,8 @@ class Ticker:
         oldest = wall_clock()
         self._controls.sync()
         topology, cluster = self._controls.policy.topology, self._cluster
-        raw = cluster.partitions(*map(topology.raw_topic, topology.wirings))
-        starts = cluster.start_offsets(raw) | cluster.committed(self._names.stamp, raw)
-        for message in self._reader.read(starts):
+        raw = cluster.partitions(*map(topology.raw_topic, topology.wirings), self._names.grants)
+        for message in self._reader.read_unconsumed(self._names.stamp, raw):
             oldest = min(oldest, arrival_of(message, oldest))
             self._reader.remove([partition_of(message)])
         return oldest

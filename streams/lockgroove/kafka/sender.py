@@ -1,4 +1,4 @@
-"""Writes to a wiring's raw topic, and waits until Kafka has it."""
+"""Writes events to a raw topic, and waits until Kafka has them."""
 
 from collections.abc import Iterable
 

@@ -1,0 +1,13 @@
+"""The recovery authority: sign one attempt at a refused event, submit it, and follow it.
+
+The rules are in `lockgroove.core.recovery`, and only the judge applies them.
+"""
+
+from lockgroove.core.recovery.terms import Allowance
+from lockgroove.recovery.client import Answer, Recovery
+from lockgroove.recovery.refusals import Refusal
+from lockgroove.recovery.signing import load_key, sign
+from lockgroove.recovery.status import Status
+from lockgroove.wire.grants import Grant
+
+__all__ = ["Allowance", "Answer", "Grant", "Recovery", "Refusal", "Status", "load_key", "sign"]

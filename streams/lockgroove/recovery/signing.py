@@ -1,0 +1,152 @@
+"""Signs a grant. It needs the refusal and a private key, and no broker."""
+
+import secrets
+from collections.abc import Callable, Iterable, Iterator
+from datetime import UTC, datetime
+from hashlib import sha256
+from os import PathLike
+from pathlib import Path
+
+import msgspec
+from cryptography.exceptions import UnsupportedAlgorithm
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+from cryptography.hazmat.primitives.serialization import (
+    Encoding,
+    PublicFormat,
+    load_ssh_private_key,
+)
+
+from lockgroove.core.durations import from_datetime, parse_duration
+from lockgroove.core.errors import LockgrooveError, UnreadableError
+from lockgroove.core.patterns import any_matches
+from lockgroove.core.recovery.terms import Allowance, Terms
+from lockgroove.core.topology import Topology
+from lockgroove.recovery.refusals import Refusal
+from lockgroove.text import read_text, suggestion
+from lockgroove.wire.grants import LARGEST_ARTIFACT, Grant
+from lockgroove.wire.payloads import read_payload
+
+
+def load_key(
+    file: str | PathLike[str], passphrase: str | Callable[[], str] | None = None
+) -> Ed25519PrivateKey:
+    """An OpenSSH Ed25519 private key. A callable `passphrase` is asked only if the key has one."""
+    content = read_text(Path(file).expanduser()).encode()
+    if content.startswith(b"ssh-"):
+        raise LockgrooveError(f"{file}: this is a public key; give the private one, without .pub")
+    try:
+        key = load_ssh_private_key(content, None)
+    except TypeError:  # how the library says that the key is encrypted
+        phrase = passphrase() if callable(passphrase) else passphrase
+        try:
+            key = load_ssh_private_key(content, (phrase or "").encode())
+        except (TypeError, ValueError):
+            raise LockgrooveError(f"{file}: the passphrase is missing or wrong") from None
+    except (ValueError, UnsupportedAlgorithm):
+        key = None
+    if not isinstance(key, Ed25519PrivateKey):
+        raise LockgrooveError(
+            f"{file}: not an OpenSSH Ed25519 private key; make one with: ssh-keygen -t ed25519"
+        )
+    return key
+
+
+def public_key(key: Ed25519PrivateKey) -> str:
+    return key.public_key().public_bytes(Encoding.OpenSSH, PublicFormat.OpenSSH).decode()
+
+
+def sign(
+    refusal: Refusal,
+    key: Ed25519PrivateKey,
+    *,
+    reason: str,
+    artifact: bytes | None = None,
+    to: str | None = None,
+    accept: Iterable[str] = (),
+    then: Iterable[str] = (),
+    allowance: Allowance | None = None,
+    release: bool = False,
+    type: str | None = None,
+    content_type: str | None = None,
+    expires: str = "24h",
+    deadline: str = "15m",
+    now: datetime | None = None,
+) -> Grant:
+    """Grant wiring `to` one attempt at `artifact`, or with `release` let the event itself through.
+
+    The artifact defaults to the refused payload, and its types to the refused event's.
+    """
+    accept, then, evidence = _names(accept), _names(then), refusal.evidence
+    if release and (to or accept or then):
+        raise LockgrooveError("a release goes to every consumer; leave out --to, --accept, --then")
+    if not release and not (to and accept):
+        raise LockgrooveError("say who gets the attempt (--to) and what means success (--accept)")
+    if not reason.strip():
+        raise LockgrooveError("a grant needs a --reason")
+    if not (type or evidence.type):
+        raise LockgrooveError("the refused record had no type; give it one with --type")
+    artifact = refusal.payload if artifact is None else artifact
+    content_type = content_type or refusal.content_type
+    _check_artifact(artifact, content_type)
+    issued = from_datetime(now or datetime.now(UTC))
+    try:
+        fields = {
+            "version": 1,
+            "event": refusal.event,
+            "root": refusal.root,
+            "evidence": evidence.computed_digest(),
+            "artifact": sha256(artifact or b"").hexdigest(),
+            "wiring": evidence.wiring,
+            "type": type or evidence.type,
+            "id": refusal.id,
+            "source": refusal.source,
+            "subject": refusal.subject,
+            "key": None if refusal.key is None else refusal.key.hex(),
+            "content_type": content_type,
+            "to": to,
+            "accept": accept,
+            "then": then,
+            "allowance": msgspec.to_builtins(allowance or Allowance()),
+            "deadline": parse_duration(deadline),
+            "approver": public_key(key),
+            "reason": reason,
+            "issued": issued,
+            "expires": issued + parse_duration(expires),
+            "nonce": secrets.token_hex(8),
+        }
+        terms = msgspec.convert(fields, Terms)
+    except (ValueError, msgspec.ValidationError) as error:
+        raise LockgrooveError(f"cannot make that grant: {error}") from None
+    return Grant(terms, key.sign(terms.signed_bytes()), artifact or b"")
+
+
+def doubts_about(terms: Terms, policy: Topology | None) -> Iterator[str]:
+    """What looks like a slip. It is a courtesy: the judge decides."""
+    if terms.to and not terms.then:
+        yield "with no --then, whatever reacts to the accepted output will be refused"
+    if policy is None:
+        return
+    if terms.approver not in policy.approvers.values():
+        yield f'this key is not among the [approvers]; add NAME = "{terms.approver}", and apply'
+    for wiring in filter(None, (terms.to, *terms.then)):
+        if wiring not in policy.wirings:
+            yield f"the policy has no wiring {wiring}; {suggestion(wiring, policy.wirings)}"
+    emits = policy.wirings[terms.to].emits if terms.to in policy.wirings else ()
+    for type in terms.accept if emits else ():
+        if not any_matches(emits, type):
+            yield f"{terms.to} does not declare that it emits {type}"
+
+
+def _names(names: Iterable[str]) -> tuple[str, ...]:
+    return (names,) if isinstance(names, str) else tuple(names)
+
+
+def _check_artifact(artifact: bytes | None, content_type: str | None) -> None:
+    if len(artifact or b"") > LARGEST_ARTIFACT:
+        raise LockgrooveError(f"the artifact is larger than {LARGEST_ARTIFACT:,} bytes")
+    try:
+        read_payload(artifact, content_type)
+    except UnreadableError as error:
+        raise LockgrooveError(
+            f"the artifact cannot be read: {error.detail}. Mend it, or set --content-type"
+        ) from None

@@ -1,0 +1,61 @@
+"""Each grant's story, folded from the recovery topic."""
+
+import json
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+from lockgroove.core.durations import format_time
+from lockgroove.core.recovery.words import Phase
+from lockgroove.core.verdict import Approval, Notice
+from lockgroove.wire.envelopes import Posted
+from lockgroove.wire.reports import with_times
+
+_TOLD = ("time", "phase", "denial", "by", "why", "attempt", "due", "output")
+
+
+@dataclass
+class Status:
+    grant: str
+    event: str | None
+    """The refused event."""
+    phase: Phase | None = None
+    """None if every submission of it was refused."""
+    due: int | None = None
+    admission: Posted | None = None
+    """The notice that admitted it, with the correction."""
+    history: list[Notice] = field(default_factory=list)
+
+    @property
+    def approval(self) -> Approval | None:
+        return self.admission.notice.approval if self.admission else None
+
+
+def fold(records: Iterable[Posted]) -> list[Status]:
+    grants: dict[str, Status] = {}
+    for posted in records:
+        notice = posted.notice
+        status = grants.setdefault(notice.grant, Status(notice.grant, notice.event))
+        status.history.append(notice)
+        if notice.phase:
+            status.phase, status.due = notice.phase, notice.due
+        if notice.approval:
+            status.admission = posted
+    return list(grants.values())
+
+
+def status_json(status: Status) -> dict[str, Any]:
+    approval = status.approval
+    return {
+        "grant": status.grant,
+        "event": status.event,
+        "state": status.phase or "refused",
+        "approver": approval and approval.approver,
+        "approved": approval and format_time(approval.issued),
+        "reason": approval and approval.reason,
+        "terms": approval and json.loads(approval.terms),
+        "history": [
+            {name: told[name] for name in _TOLD}
+            for told in (with_times(notice, "time", "due") for notice in status.history)
+        ],
+    }

@@ -1,0 +1,114 @@
+"""A grant as a file, and as a record of the grants topic on its way to the journal."""
+
+from base64 import b64decode, b64encode
+from contextlib import suppress
+from hashlib import sha256
+from typing import NamedTuple, Self
+
+import msgspec
+from msgspec import Struct
+
+from lockgroove.core.errors import LockgrooveError
+from lockgroove.core.journal import EventId, Revocation, Submission
+from lockgroove.core.recovery.terms import Terms, read_terms
+from lockgroove.wire.outgoing import Outgoing, binary_event
+from lockgroove.wire.records import RawRecord, Record
+from lockgroove.wire.stamp import Stamper
+
+LARGEST_ARTIFACT = 3 << 20
+_LARGEST_TERMS = 96 << 10
+_SUBMIT, _REVOKE = "lockgroove.grant", "lockgroove.revocation"
+
+
+class _File(Struct, forbid_unknown_fields=True):
+    terms: Terms
+    signature: str
+    artifact: str
+
+
+class Grant(NamedTuple):
+    terms: Terms
+    signature: bytes
+    artifact: bytes
+
+    @property
+    def id(self) -> str:
+        return self.terms.grant_id
+
+    def to_json(self) -> str:
+        file = _File(
+            self.terms, b64encode(self.signature).decode(), b64encode(self.artifact).decode()
+        )
+        return msgspec.json.format(msgspec.json.encode(file)).decode() + "\n"
+
+    @classmethod
+    def from_json(cls, text: str, name: str = "the grant") -> Self:
+        """Reads it as it stands. Whether it is sound is for the judge to say."""
+        try:
+            file = msgspec.json.decode(text, type=_File)
+            return cls(file.terms, _strict_base64(file.signature), _strict_base64(file.artifact))
+        except (msgspec.DecodeError, ValueError, RecursionError) as error:
+            raise LockgrooveError(f"{name}: bad-grant: {error}; sign it again") from None
+
+
+def submission_record(grant: Grant, request: str, by: str) -> Outgoing:
+    """The value is the artifact, untouched. The rest rides in headers."""
+    record = _request(_SUBMIT, grant.terms, request, by, grant.artifact)
+    record.headers.append(("signature", grant.signature))
+    return record
+
+
+def revocation_record(terms: Terms, request: str, by: str, why: str) -> Outgoing:
+    return _request(_REVOKE, terms, request, by, why.encode(errors="replace"))
+
+
+def stamp_request(
+    stamper: Stamper, raw: RawRecord
+) -> tuple[int, Submission | Revocation, Record | None]:
+    """A request's home, its journal entry, and the event that its artifact would become."""
+    headers = {name: value or b"" for name, value in raw.headers or ()}
+    request, by = (
+        headers.get(name, b"")[:200].decode(errors="replace") for name in ("ce_id", "by")
+    )
+    document = headers.get("terms", b"")
+    terms = read_terms(document) if len(document) <= _LARGEST_TERMS else None
+    home = EventId.parse(terms.event).partition % stamper.policy.topology.partitions if terms else 0
+    canonical, value = terms.canonical().decode() if terms else "", raw.value or b""
+    if headers.get("ce_type") == _REVOKE.encode():
+        why = value[:2048].decode(errors="replace")
+        return (
+            home,
+            Revocation(request=request, by=by, time=raw.time, terms=canonical, why=why),
+            None,
+        )
+
+    stamp = record = None
+    if terms:
+        attributes = {name: getattr(terms, name) for name in ("id", "source", "type", "subject")}
+        key = None if terms.key is None else bytes.fromhex(terms.key)
+        event = binary_event(attributes, value or None, terms.content_type, key)
+        _, stamp, record = stamper.stamp(RawRecord(*raw[:4], *event), terms.wiring)
+    submission = Submission(
+        request=request,
+        by=by,
+        time=raw.time,
+        terms=canonical,
+        signature=headers.get("signature", b"")[:128],
+        artifact=sha256(value).hexdigest(),
+        stamp=stamp,
+    )
+    return home, submission, record
+
+
+def _request(type: str, terms: Terms, request: str, by: str, value: bytes) -> Outgoing:
+    record = binary_event({"id": request, "source": "recover", "type": type}, value, None)
+    record.headers.extend([("terms", terms.canonical()), ("by", by.encode(errors="replace"))])
+    return record
+
+
+def _strict_base64(text: str) -> bytes:
+    with suppress(ValueError):
+        decoded = b64decode(text, validate=True)
+        if b64encode(decoded).decode() == text:
+            return decoded
+    raise ValueError("the signature or the artifact is not Base64")
