@@ -23,11 +23,11 @@ from tests.support.programs import ROOT, eventually, lockgroove
 
 
 class Process:
-    def __init__(self, command, log, environment):
+    def __init__(self, command, log, environment, cwd):
         self._log = log
         with log.open("wb") as output:
             self.popen = subprocess.Popen(
-                list(map(str, command)), env=environment, cwd=ROOT, stdout=output, stderr=output
+                list(map(str, command)), env=environment, cwd=cwd, stdout=output, stderr=output
             )
 
     @property
@@ -100,9 +100,9 @@ class Site:
         self.file.write_text(topology.replace("$NAME", self.names.prefix))
         self.topology = load_topology(self.file)
 
-    def spawn(self, *command, **environment):
+    def spawn(self, *command, cwd=ROOT, **environment):
         log = self.folder / f"{len(self.processes)}.log"
-        self.processes.append(Process(command, log, self.environment | environment))
+        self.processes.append(Process(command, log, self.environment | environment, cwd))
         return self.processes[-1]
 
     def python(self, *arguments, **environment):

@@ -128,3 +128,9 @@ def test_ticks_expire_state_in_the_changelog(deploy):
     kinds = [type(decode_entry(one.value())[0]).__name__ for one in site.read("journal")]
     assert 1 <= kinds.count("Tick") <= 10
     assert outcome(site.emit("a", root, 1)) == "rejected:expired-cause"
+
+
+def test_the_default_data_folder_is_relative_to_where_the_worker_starts(deploy):
+    site = deploy(topology_text())
+    site.python("-m", "lockgroove", "worker", "--http", "0", cwd=site.folder).ready().stop()
+    assert (site.folder / ".lockgroove" / "state" / site.names.prefix / "judge").is_dir()

@@ -101,6 +101,18 @@ class Worker:
     async def run(self, url: str) -> None:
         """Run until told to stop, or until any stage fails. A batch in hand is finished first."""
         stopping = self._context.stopping
+        try:
+            await self._serve(url)
+        finally:
+            # A consumer that is left in its group keeps the process from ending.
+            stopping.set()
+            await asyncio.gather(*(stage.on_thread(stage.close) for stage in self.stages))
+            self._ticker.close()
+        if self._failure:
+            raise self._failure
+
+    async def _serve(self, url: str) -> None:
+        stopping = self._context.stopping
         await asyncio.gather(*(stage.on_thread(stage.open) for stage in self.stages))
         await self.app.start()
         while not (self.ready or stopping.is_set()):  # noqa: ASYNC110 (set from other threads)
@@ -110,10 +122,6 @@ class Worker:
         await asyncio.gather(*(finished.wait() for finished in self._finished))
         async with self._ticking:
             await self.app.stop()
-        await asyncio.gather(*(stage.on_thread(stage.close) for stage in self.stages))
-        self._ticker.close()
-        if self._failure:
-            raise self._failure
 
     def _table(self, name: str) -> StagedTable:
         return cast("StagedTable", self.app.Table(name))
@@ -160,7 +168,7 @@ def run_worker(
     secrets, stopping = read_secrets(), Event()
     for name in ("faust", "mode"):
         logging.getLogger(name).setLevel(logging.ERROR)
-    cluster, folder = Cluster(bootstrap, verbose=True), data_dir / topology.name
+    cluster, folder = Cluster(bootstrap, verbose=True), data_dir.absolute() / topology.name
     workers: list[Worker] = []
     probes = {
         "/healthz": lambda: all(worker.healthy for worker in workers),
@@ -182,10 +190,7 @@ def run_worker(
             for number in (signal.SIGTERM, signal.SIGINT):
                 asyncio.get_running_loop().add_signal_handler(number, stopping.set)
             workers.append(Worker(context))
-            try:
-                await workers[0].run(url)
-            finally:
-                stopping.set()
+            await workers[0].run(url)
 
         asyncio.run(main())
     log.info("stopped")
