@@ -20,6 +20,7 @@ lint: $(INSTALLED)
 bench: $(INSTALLED)  ## one worker's throughput, and how the judge's cost grows
 	@$(BIN)/python -m benchmarks.worker $(ARGS)
 	@$(BIN)/python -m benchmarks.growth
+	@$(BIN)/python -m benchmarks.loops
 
 install: $(INSTALLED)
 

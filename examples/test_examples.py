@@ -1,6 +1,13 @@
 """How to test your own topology and handlers: no broker, and a clock that you turn."""
 
-from examples import paging, plan_review, refinement, two_way_sync, writer_and_reviewer
+from examples import (
+    paging,
+    plan_review,
+    refinement,
+    renewal_reminder,
+    two_way_sync,
+    writer_and_reviewer,
+)
 from lockgroove.testing import Driver
 
 
@@ -54,3 +61,8 @@ def test_a_corrected_plan_gets_one_review():
 
     assert driver.recover(plan, plan.data | {"cost": 450}, **terms) == "accepted"
     assert [event.type for event in driver.delivered[-2:]] == ["plan.approved", "work.started"]
+
+
+def test_the_reminder_stops_after_two_tries(tmp_path):
+    sent = list(renewal_reminder.six_weeks(tmp_path))
+    assert sent == [(1, "acct-1"), (1, "acct-2"), (15, "acct-1")]

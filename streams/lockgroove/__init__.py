@@ -8,9 +8,22 @@ if TYPE_CHECKING:
     from lockgroove.runtime.app import App
     from lockgroove.runtime.call import Budget, Call
     from lockgroove.runtime.event import Event
+    from lockgroove.runtime.loops import Files, Kafka, Loop, LoopBusyError, Run
     from lockgroove.runtime.source import Source
 
-__all__ = ["App", "Budget", "Call", "Event", "LockgrooveError", "Source"]
+__all__ = [
+    "App",
+    "Budget",
+    "Call",
+    "Event",
+    "Files",
+    "Kafka",
+    "LockgrooveError",
+    "Loop",
+    "LoopBusyError",
+    "Run",
+    "Source",
+]
 
 _HOMES = {
     "App": "runtime.app",
@@ -19,6 +32,7 @@ _HOMES = {
     "Event": "runtime.event",
     "LockgrooveError": "core.errors",
     "Source": "runtime.source",
+    **dict.fromkeys(("Files", "Kafka", "Loop", "LoopBusyError", "Run"), "runtime.loops"),
 }
 
 

@@ -27,6 +27,8 @@ from lockgroove.runtime.app import App
 from lockgroove.runtime.call import draft
 from lockgroove.runtime.event import Event
 from lockgroove.runtime.handler import Handler, Invocation, claim_record
+from lockgroove.runtime.loops.stores import MemoryStore
+from lockgroove.runtime.memory import Memory
 from lockgroove.runtime.source import require_wiring, root_event
 from lockgroove.simulation.deployment import Deployment
 from lockgroove.topology import find_topology
@@ -44,6 +46,8 @@ class _Turn(NamedTuple):
     order: int
     handler: Handler
     invocation: Invocation
+    judged: Judged | None = None
+    """None for a recovery attempt, which no cooldown holds back."""
 
 
 class Driver:
@@ -62,6 +66,7 @@ class Driver:
         self._turns: list[_Turn] = []
         self._paused: list[_Turn] = []
         self._dispatched = 0
+        self._memory = Memory(lambda _: MemoryStore(), lambda: self._deployment.now)
 
     @property
     def now(self) -> datetime:
@@ -215,14 +220,21 @@ class Driver:
             ):
                 invocation = Invocation(handler, judged, policy)
                 due = verdict.not_before or self._deployment.now
-                heapq.heappush(self._turns, _Turn(due, next(self._order), handler, invocation))
+                heapq.heappush(
+                    self._turns, _Turn(due, next(self._order), handler, invocation, judged)
+                )
 
     def _take(self, turn: _Turn) -> None:
         deployment, handler, invocation = self._deployment, turn.handler, turn.invocation
         if self.is_stopped(handler.wiring) and handler.pauses(deployment.policy):
             self._paused.append(turn)
             return
-        wait = invocation.call(_finish)
+        admitted = (
+            invocation.tries
+            or turn.judged is None
+            or self._memory.admit(invocation, turn.judged, deployment.policy)
+        )
+        wait = invocation.call(_finish) if admitted else None
         if invocation.error and self._raise_errors:
             raise invocation.error
         if wait is not None:
@@ -230,6 +242,7 @@ class Driver:
             return
         for output in invocation.outputs():
             deployment.send(handler.wiring, output)
+        self._memory.settle(invocation)
 
 
 def _finish(call: Awaitable[Any]) -> Any:

@@ -38,9 +38,7 @@ def write_new(path: Path, content: bytes) -> None:
 
 def decode_text(content: bytes, name: str) -> str:
     """UTF-8, UTF-16 or UTF-32, with or without a byte order mark, and with any line ends."""
-    encoding = next((encoding for mark, encoding in _MARKS if content.startswith(mark)), "utf-8")
-    if encoding == "utf-8" and b"\x00" in content[:2]:
-        encoding = "utf-16-be" if content[0] == 0 else "utf-16-le"
+    encoding = _encoding_of(content)
     try:
         text = content.decode(encoding)
     except UnicodeDecodeError as error:
@@ -48,6 +46,22 @@ def decode_text(content: bytes, name: str) -> str:
         raise LockgrooveError(
             f"{name}: line {line}: this is not {encoding.upper()}; save the file as UTF-8"
         ) from None
+    return _tidied(text)
+
+
+def decode_leniently(content: bytes) -> str:
+    """For a log, where one bad byte must not hide the other lines."""
+    return _tidied(content.decode(_encoding_of(content), errors="replace"))
+
+
+def _encoding_of(content: bytes) -> str:
+    encoding = next((encoding for mark, encoding in _MARKS if content.startswith(mark)), "utf-8")
+    if encoding == "utf-8" and b"\x00" in content[:2]:
+        return "utf-16-be" if content[0] == 0 else "utf-16-le"
+    return encoding
+
+
+def _tidied(text: str) -> str:
     return text.lstrip("\ufeff").rstrip("\x1a").replace("\r\n", "\n").replace("\r", "\n")
 
 

@@ -1,5 +1,6 @@
 """The handler runtime's rules, through the public test driver."""
 
+import uuid
 from datetime import timedelta
 from decimal import Decimal
 
@@ -129,3 +130,23 @@ def test_progress_remembers_what_finished_out_of_order_through_two_owners():
     third = Progress(*second.checkpoint())
     to_do = [offset for offset in range(third.next, 24) if not third.is_finished(offset)]
     assert to_do == [11, 14, 15, 16, 18, 19, 22, 23]
+
+
+@pytest.mark.parametrize(
+    ("options", "reason"),
+    [
+        ({"subject": 7}, None),
+        ({"key": uuid.UUID(int=7)}, None),
+        ({"content_type": 1}, "handler-failed"),
+        ({"subject": b"\xff"}, "handler-failed"),
+        ({"headers": {"\ud800": "x"}}, "handler-failed"),
+        ({"data": {"a": [float("nan")]}}, "handler-failed"),
+    ],
+    ids=ascii,
+)
+def test_an_odd_argument_to_emit_is_converted_or_fails_only_that_call(options, reason):
+    app = App(parse_topology(topology_text(a='consumes = ["t"]')))
+    app.handler("a", retries=0)(lambda event, call: call.emit("z", **options))
+    driver = Driver(app, raise_errors=False)
+    driver.send("start", "t")
+    assert [event.reason for event in driver.events] == [None, reason]

@@ -98,7 +98,7 @@ def test_spellings_of_a_time(spelling):
         ('{"id": 2, "type": "t", "time": "09:00"}', "could be more than one day"),
         ('{"id": 2, "type": "t", "time": "2026-07-01 09:00 IST"}', "is not a time"),
         ('{"id": 2, "type": "t", "data": ' + "[" * 100_000, "nests far past"),
-        ("id,type", "each event is one JSON object"),
+        ("id,type", "each line is one JSON object"),
     ],
     ids=range(10),
 )

@@ -125,3 +125,10 @@ def test_no_mangled_record_raises_and_each_survives_the_journal():
         data_of(judged.record)
     for entry, record in memory.journal[0]:
         assert decode_entry(encode_entry(entry, record)) == (entry, record)
+
+
+def test_a_whole_cloudevent_with_no_headers_keeps_its_type_on_a_typed_wiring():
+    memory = Memory(start='type = "plain"')
+    whole = {"specversion": "1.0", "type": "page.raised", "id": "1", "source": "s"}
+    assert send(memory, whole).record.type == "page.raised"
+    assert send(memory, {"specversion": 2, "type": "other"}).record.type == "plain"

@@ -4,11 +4,12 @@ import os
 import sys
 from collections.abc import Callable
 from importlib.metadata import version
+from io import TextIOWrapper
 from typing import Annotated
 
 import typer
 
-from lockgroove.cli import deploy, recover, run, simulate, tail, topology, wiring
+from lockgroove.cli import deploy, loop, recover, run, simulate, tail, topology, wiring
 from lockgroove.cli.output import fail
 from lockgroove.core.errors import LockgrooveError
 
@@ -29,6 +30,7 @@ def _add(panel: str, *commands: Callable[..., None]) -> None:
 _add("Design", topology.init, topology.check, simulate.simulate)
 _add("Run", run.worker, run.notify, run.broker, deploy.apply)
 _add("Look", tail.tail)
+app.add_typer(loop.app, name="loop", rich_help_panel="Run")
 app.add_typer(recover.app, name="recover", rich_help_panel="Run")
 app.add_typer(wiring.app, name="wiring", rich_help_panel="Run")
 
@@ -49,6 +51,8 @@ def lockgroove(
 
 
 def main() -> None:
+    if isinstance(sys.stdout, TextIOWrapper):  # A terminal may not have every character.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(prog_name="lockgroove")
     except LockgrooveError as error:

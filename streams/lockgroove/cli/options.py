@@ -17,6 +17,7 @@ from lockgroove.topology import load_topology
 
 if TYPE_CHECKING:
     from lockgroove.kafka.control import Controls
+    from lockgroove.recovery import Recovery
 
 DEFAULT_TOPOLOGY = Path("topology.toml")
 
@@ -53,13 +54,20 @@ def deployment(file: Path, bootstrap: str) -> Iterator["Controls"]:
         yield controls
 
 
+def open_recovery(file: Path, bootstrap: str) -> "Recovery":
+    from lockgroove.recovery import Recovery
+
+    return Recovery(read_topology(file), bootstrap=bootstrap)
+
+
 def moment(text: str) -> int:
     """A time, an age such as "10m", or "now"."""
     now = time.time_ns() // 1_000_000
     with suppress(ValueError):
         return max(now - parse_duration(text), 1)
     with suppress(ValueError):
-        return max(parse_time(text), 1)
+        if not (text.isdecimal() and len(text) < 8):  # "10" is an age without its unit.
+            return max(parse_time(text), 1)
     if text == "now":
         return now
     raise LockgrooveError(f"{text!r} is neither a time (2026-07-01T09:00:00Z) nor an age (10m)")

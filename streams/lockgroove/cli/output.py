@@ -57,7 +57,10 @@ def write_json(value: Any) -> None:
     text = msgspec.json.encode(value).decode()
     if not (text.isascii() and "\x7f" not in text):
         # JSON leaves some control characters bare, and they can act on a terminal.
-        text = "".join(c if c.isprintable() else _escaped(c) for c in text)
+        is_utf8 = sys.stdout.encoding.lower() == "utf-8"
+        text = "".join(
+            c if c.isprintable() and (is_utf8 or c.isascii()) else _escaped(c) for c in text
+        )
     print(text)
 
 
@@ -65,10 +68,14 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
-def fail(message: str) -> NoReturn:
+def warn(message: str) -> None:
+    print(f"warning: {printable(message)}", file=sys.stderr)
+
+
+def fail(message: str, status: int = 1) -> NoReturn:
     for one in message.split("\n"):
         print(f"error: {printable(one)}", file=sys.stderr)
-    sys.exit(1)
+    sys.exit(status)
 
 
 def _escaped(character: str) -> str:

@@ -1,14 +1,13 @@
 """`recover`: the recovery authority."""
 
-import getpass
-import os
-import sys
+import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import msgspec
 import typer
 
+from lockgroove.cli.grant import grant
 from lockgroove.cli.options import (
     DEFAULT_TOPOLOGY,
     Bootstrap,
@@ -17,17 +16,16 @@ from lockgroove.cli.options import (
     TopologyFile,
     Why,
     moment,
-    read_topology,
+    open_recovery,
 )
 from lockgroove.cli.output import STYLES, fail, say, say_indented, table, write_json
 from lockgroove.core import wording
 from lockgroove.core.durations import format_time
-from lockgroove.core.errors import LockgrooveError
 from lockgroove.core.names import DEFAULT_BOOTSTRAP
-from lockgroove.text import read_bytes, read_text, write_new
+from lockgroove.text import read_text, write_new
 
 if TYPE_CHECKING:
-    from lockgroove.recovery import Answer, Recovery, Status
+    from lockgroove.recovery import Answer, Status
 
 app = typer.Typer(no_args_is_help=True, help="Admit one corrected attempt at a refused event.")
 
@@ -35,12 +33,6 @@ Timeout = Annotated[float, typer.Option(metavar="SECONDS", help="How long to wai
 Which = Annotated[
     str | None, typer.Argument(metavar="[WHICH]", help="A grant's file or id, or a refused event.")
 ]
-
-
-def connect(topology: Path, bootstrap: str) -> "Recovery":
-    from lockgroove.recovery import Recovery
-
-    return Recovery(read_topology(topology), bootstrap=bootstrap)
 
 
 @app.command("list")
@@ -52,7 +44,7 @@ def list_refusals(
     as_json: Json = False,
 ) -> None:
     """List the refusals that have evidence, and where each one's latest grant stands."""
-    with connect(topology, bootstrap) as recovery:
+    with open_recovery(topology, bootstrap) as recovery:
         phases = {one.event: one.phase for one in recovery.status() if one.phase}
         rows = [
             {
@@ -94,7 +86,7 @@ def show(
     """Show a refusal's evidence. It never overwrites a file."""
     from lockgroove.recovery.artifacts import for_editing
 
-    with connect(topology, bootstrap) as recovery:
+    with open_recovery(topology, bootstrap) as recovery:
         refusal = recovery.refusal(event)
     if payload:
         write_new(payload, for_editing(refusal.payload or b""))
@@ -119,89 +111,7 @@ def show(
         say(f"Wrote {file}.")
 
 
-@app.command()
-def grant(
-    event: Annotated[
-        str, typer.Argument(metavar="EVENT", help="The refused event's id, or an exported refusal.")
-    ],
-    key: Annotated[Path, typer.Option(metavar="FILE", help="Your OpenSSH Ed25519 private key.")],
-    reason: Annotated[str, typer.Option(metavar="TEXT", help="Why, for the record.")],
-    out: Annotated[Path, typer.Option(metavar="GRANT", help="The file to write.")],
-    artifact: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="The corrected payload, if it is to change.")
-    ] = None,
-    to: Annotated[str | None, typer.Option(metavar="WIRING", help="Who gets the attempt.")] = None,
-    accept: Annotated[
-        list[str] | None, typer.Option(metavar="TYPE", help="An output that means acceptance.")
-    ] = None,
-    then: Annotated[
-        list[str] | None, typer.Option(metavar="WIRING", help="A wiring that may go on afterwards.")
-    ] = None,
-    allow_events: Annotated[int, typer.Option(min=0, help="The allowance of those wirings.")] = 10,
-    allow_tokens: Annotated[str | None, typer.Option(metavar="N")] = None,
-    allow_cost: Annotated[str | None, typer.Option(metavar="N")] = None,
-    release: Annotated[
-        bool, typer.Option("--release", help="Deliver a wrongly suppressed or rejected event.")
-    ] = False,
-    type: Annotated[str | None, typer.Option(help="If not the refused event's.")] = None,
-    content_type: Annotated[str | None, typer.Option(help="If not the refused event's.")] = None,
-    expires: Annotated[str, typer.Option(help="How long it may wait to be claimed.")] = "24h",
-    deadline: Annotated[str, typer.Option(help="How long the handler has, once claimed.")] = "15m",
-    topology: TopologyFile = DEFAULT_TOPOLOGY,
-    bootstrap: Bootstrap = DEFAULT_BOOTSTRAP,
-    as_json: Json = False,
-) -> None:
-    """Sign a grant, and show how the payload changed. From an exported refusal it works offline.
-
-    A key's passphrase is asked for, or taken from LOCKGROOVE_KEY_PASSPHRASE.
-    """
-    from lockgroove.recovery import Allowance, Refusal, artifacts, load_key, sign
-    from lockgroove.recovery.signing import doubts_about
-
-    if Path(event).is_file():
-        refusal, policy = Refusal.from_json(read_text(Path(event)), event), None
-    else:
-        with connect(topology, bootstrap) as recovery:
-            refusal, policy = recovery.refusal(event), recovery.topology
-    corrected = refusal.payload
-    if artifact:
-        corrected = artifacts.as_saved(
-            read_bytes(artifact), content_type or refusal.content_type, str(artifact)
-        )
-    difference = artifacts.difference(refusal.payload, corrected)
-    if not as_json:
-        for line in difference or ["The payload is unchanged."]:
-            say((line, {"+": "green", "-": "red"}.get(line[:1], "dim")))
-    try:
-        allowance = Allowance(allow_events, allow_tokens, allow_cost)
-    except ValueError as error:
-        raise LockgrooveError(str(error)) from None
-    signed = sign(
-        refusal,
-        load_key(key, _passphrase),
-        reason=reason,
-        artifact=corrected,
-        to=to,
-        accept=accept or (),
-        then=then or (),
-        allowance=allowance,
-        release=release,
-        type=type,
-        content_type=content_type,
-        expires=expires,
-        deadline=deadline,
-    )
-    write_new(out, signed.to_json().encode())
-    terms, doubts = signed.terms, list(doubts_about(signed.terms, policy))
-    if as_json:
-        write_json(
-            {"grant": signed.id, "file": str(out), "difference": difference, "warnings": doubts}
-        )
-        return
-    for doubt in doubts:
-        say(("warning: ", "bold yellow"), doubt)
-    say(f"Wrote grant {signed.id}, good until {format_time(terms.expires)}.")
-    say("Next: ", (f"lockgroove recover submit {out}", "bold"))
+app.command()(grant)
 
 
 @app.command()
@@ -217,7 +127,7 @@ def submit(
     from lockgroove.recovery import Grant
 
     signed = Grant.from_json(read_text(file), str(file))
-    with connect(topology, bootstrap) as recovery:
+    with open_recovery(topology, bootstrap) as recovery:
         answer = recovery.submit(signed, by=by, timeout=timeout)
     notice = answer.notice
     done = f"{notice.to} gets one attempt" if notice.to else f"the event is now {notice.output}"
@@ -240,7 +150,7 @@ def revoke(
     from lockgroove.recovery import Grant
 
     target = Grant.from_json(read_text(Path(which)), which) if Path(which).is_file() else which
-    with connect(topology, bootstrap) as recovery:
+    with open_recovery(topology, bootstrap) as recovery:
         answer = recovery.revoke(target, reason=why, by=by, timeout=timeout)
     _report(answer, "revoked", "Revoked.", as_json=as_json)
 
@@ -255,7 +165,7 @@ def status(
     """Show who approved what, when and why, and all that became of it."""
     from lockgroove.recovery.status import status_json
 
-    with connect(topology, bootstrap) as recovery:
+    with open_recovery(topology, bootstrap) as recovery:
         found = recovery.status(_identify(which))
     if as_json:
         write_json([status_json(one) for one in found])
@@ -278,7 +188,7 @@ def reconcile(
 
     It waits for the workers to judge recorded output and to call deadlines. It never dispatches.
     """
-    with connect(topology, bootstrap) as recovery:
+    with open_recovery(topology, bootstrap) as recovery:
         findings = recovery.reconcile(_identify(which), timeout=timeout)
     rows: list[dict[str, Any]] = [
         {
@@ -304,22 +214,9 @@ def reconcile(
 def _identify(which: str | None) -> str | None:
     from lockgroove.recovery import Grant
 
-    return (
-        Grant.from_json(read_text(Path(which)), which).id
-        if which and Path(which).is_file()
-        else which
-    )
-
-
-def _passphrase() -> str:
-    given = os.environ.get("LOCKGROOVE_KEY_PASSPHRASE")
-    if given is not None:
-        return given
-    return (
-        getpass.getpass("Passphrase: ")
-        if sys.stdin.isatty()
-        else sys.stdin.readline().rstrip("\r\n")
-    )
+    if which is None or (re.fullmatch(r"[a-z0-9-]+", which) and not Path(which).is_file()):
+        return which
+    return Grant.from_json(read_text(Path(which)), which).id
 
 
 def _report(answer: "Answer", outcome: str, success: str, *, as_json: bool) -> None:

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from lockgroove.cli.describe import ruling, show_alarm
-from lockgroove.cli.options import Json
-from lockgroove.cli.output import STYLES, Part, counted, say, write_json
+from lockgroove.cli.options import DEFAULT_TOPOLOGY, Json
+from lockgroove.cli.output import STYLES, Part, counted, say, warn, write_json
 from lockgroove.cli.trees import Row, draw_tree
 from lockgroove.text import decode_text, read_text
 from lockgroove.topology import load_topology
@@ -45,6 +45,10 @@ def simulate(
     name = "standard input" if str(events) == "-" else str(events)
     text = decode_text(sys.stdin.buffer.read(), name) if str(events) == "-" else read_text(events)
     simulation = run(parse_trace(text, name), policy, name)
+    if not simulation.results:
+        warn(f"{name} holds no events")
+    if policy is None and DEFAULT_TOPOLOGY.exists():
+        warn(f"{DEFAULT_TOPOLOGY} is not used unless you name it with --topology")
     if not as_json:
         _draw(simulation, unfolded=unfolded)
         return

@@ -1,6 +1,7 @@
 """`tail`."""
 
 import sys
+from base64 import b64decode
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from itertools import islice
@@ -24,6 +25,7 @@ from lockgroove.core.alarm import Convergence
 from lockgroove.core.durations import format_time
 from lockgroove.core.errors import LockgrooveError
 from lockgroove.core.names import DEFAULT_BOOTSTRAP
+from lockgroove.core.policy import compile_policy
 from lockgroove.core.verdict import Verdict
 from lockgroove.core.words import Ruling
 from lockgroove.text import suggestion
@@ -63,6 +65,15 @@ def tail(
         suffix = topic.removeprefix(controls.names.of(""))
         if suffix not in _TOPICS:
             raise LockgrooveError(f"there is no topic {topic}; {suggestion(suffix, _TOPICS)}")
+        known = {
+            one
+            for change in controls.policies
+            for one in compile_policy(change.document).topology.wirings
+        }
+        if wiring and wiring not in known:
+            raise LockgrooveError(
+                f"there is no wiring {wiring}; {suggestion(wiring, sorted(known))}"
+            )
         values = _values(controls, suffix, moment(since) if since else None, follow=follow)
         if suffix == "alarms":
             alarms = (one for one in map(ALARMS.decode, values) if wiring in (None, one.wiring))
@@ -140,4 +151,7 @@ def _show(judged: "Judged", laps: Convergence | None, *, data: bool) -> None:
         say_indented(wording.describe_convergence(laps))
     if data:
         shown = record_json(record)
-        say_indented(msgspec.json.encode(shown.get("data", shown.get("data_base64"))).decode())
+        if "data_base64" in shown:
+            say_indented(f"bytes: {b64decode(shown['data_base64'])!r}")
+        else:
+            say_indented(msgspec.json.encode(shown.get("data")).decode())

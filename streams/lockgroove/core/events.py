@@ -11,7 +11,7 @@ from lockgroove.core.policy import NOBODY
 from lockgroove.core.recovery import attempts
 from lockgroove.core.state import Refusal, attempt_key, lineage_key, refusal_key
 from lockgroove.core.verdict import Outcome, Verdict
-from lockgroove.core.words import CLAIM, RULING_FOR, Reason, Ruling, Waiver
+from lockgroove.core.words import CLAIM, RULING_FOR, SKIPPED_CALL, SKIPS, Reason, Ruling, Waiver
 
 
 def _objections(case: Case, reckoning: Reckoning) -> Iterator[tuple[Reason, bool]]:
@@ -81,7 +81,7 @@ def remember(case: Case) -> None:
 
 def _rule(case: Case) -> Outcome:
     already_charged = case.first_copy is not None or (case.released_from is not None and case.cause)
-    if not already_charged:
+    if not already_charged and case.stamp.type != SKIPPED_CALL:
         budgets.charge(case)
     reckoning = Reckoning(case)
     reason, waiver = _decide(case, reckoning)
@@ -117,6 +117,8 @@ def _deliver(
 
 
 def _refuse(case: Case, reckoning: Reckoning, reason: Reason) -> Verdict:
+    if reason in SKIPS:  # It is only the record of a call that was not made.
+        return _verdict(case, Ruling.REJECTED, reason)
     found = evidence.gather(case, reckoning, reason)
     digest = bytes.fromhex(found.digest)
     refusal = Refusal(reason, case.stamp.wiring, case.cause_offset, case.depth, digest)

@@ -57,6 +57,17 @@ class Names:
         """The group of clients that read by offset. They never join it, and never commit."""
         return self.of("reader")
 
+    @property
+    def loop_keys(self) -> str:
+        return self.of("loop-keys")
+
+    @property
+    def loop_log(self) -> str:
+        return self.of("loop-log")
+
+    def loop(self, name: str) -> str:
+        return self.of(f"loop.{name}")
+
     def changelog(self, table: str) -> str:
         return self.of(f"{table}-changelog")
 
@@ -66,7 +77,7 @@ class Names:
     def own_topics(self) -> set[str]:
         """Every topic that no wiring may name as its input."""
         return {
-            self.grants,
+            *(self.grants, self.loop_keys, self.loop_log),
             *map(self.of, Ruling),
             *map(self.changelog, ("judge", "watch")),
             *(self.journal, self.alarms, self.recovery, self.control, self.signals, self.positions),

@@ -152,11 +152,15 @@ class Wiring(Table):
     charge: Charge = Field(default_factory=Charge)
     subject_limit: Window | None = None
     kill_switch: Flag = True
+    cooldown: Duration | None = None
+    max_attempts: Positive | None = None
 
     @model_validator(mode="after")
-    def _one_way_to_a_type(self) -> Self:
+    def _keys_agree(self) -> Self:
         if self.type and self.type_from:
             raise ValueError("it has both `type` and `type_from`; keep one")
+        if self.kind == "source" and (self.cooldown or self.max_attempts):
+            raise ValueError("`cooldown` and `max_attempts` are for handlers; use `subject_limit`")
         return self
 
 

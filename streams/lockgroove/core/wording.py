@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from lockgroove.core.alarm import Alarm, Convergence
 from lockgroove.core.verdict import Signal, Spending
-from lockgroove.core.words import AlarmKind, Reason, Severity, Waiver
+from lockgroove.core.words import SKIPS, AlarmKind, Reason, Severity, Waiver
 
 _WAIVED = {
     None: "",
@@ -31,6 +31,7 @@ _ADVICE = {
     AlarmKind.RECOVERY: "The correction is kept. A further attempt takes a further grant.",
     AlarmKind.TRIP: "Its output is parked. Mend the loop, and then resume the wiring.",
 }
+_ROUTINE = (Reason.DUPLICATE, Reason.COOLDOWN, Reason.MAX_ATTEMPTS)
 _COPY_THE_TOKEN = "Copy the `ce_lineagetoken` header of the cause, unchanged, to each output."
 _ADVICE_BY_REASON: dict[str, str] = {
     Reason.MISSING_CAUSE: _COPY_THE_TOKEN,
@@ -38,6 +39,9 @@ _ADVICE_BY_REASON: dict[str, str] = {
     Reason.CAUSE_NOT_CONSUMED: "Add the cause's type to `consumes`, or stop reacting to it.",
     Reason.DUPLICATE: "Resends are harmless, and usual after a restart.",
     Reason.HANDLER_FAILED: "The error is in the rejected topic, with the id of the failed event.",
+    Reason.COOLDOWN: "Its subject was acted on lately. The skip is in the rejected topic.",
+    Reason.MAX_ATTEMPTS: "Its subject has had all its attempts. The skip is in the rejected topic.",
+    Reason.IN_FLIGHT: "A call about its subject has not ended; see `lockgroove loop show --kafka`.",
     "bad-report": "Report tokens and cost as finite numbers that are not negative.",
 }
 
@@ -45,7 +49,7 @@ _ADVICE_BY_REASON: dict[str, str] = {
 def severity(signal: Signal) -> Severity:
     if signal.kind is AlarmKind.TRIP:
         return Severity.CRITICAL
-    if signal.kind is AlarmKind.PACING or signal.reason == Reason.DUPLICATE:
+    if signal.kind is AlarmKind.PACING or signal.reason in _ROUTINE:
         return Severity.INFO
     return Severity.WARNING
 
@@ -64,6 +68,8 @@ def summary(signal: Signal, count: int) -> str:
             said = f"{who} took a lineage past 80% of the {signal.reason} budget{detail}."
         case AlarmKind.PACING:
             said = f"{who} is being paced, as a lineage is over its rate."
+        case AlarmKind.REJECTION if signal.reason in SKIPS:
+            said = f"{who} skipped an event: {signal.reason}."
         case AlarmKind.REJECTION:
             said = f"{who} sent a record that cannot be accepted: {signal.reason}{detail}."
         case AlarmKind.IGNORED:
@@ -82,6 +88,8 @@ def summary(signal: Signal, count: int) -> str:
 def advice(signal: Signal) -> str:
     if signal.kind is AlarmKind.EXHAUSTION and signal.waived_by:
         return "Nothing was refused this time; see what the lineage is spending on."
+    if signal.kind is AlarmKind.REJECTION and signal.waived_by:
+        return _ADVICE_BY_REASON.get(signal.reason, _ADVICE[AlarmKind.IGNORED])
     return _ADVICE_BY_REASON.get(signal.reason, _ADVICE[signal.kind])
 
 

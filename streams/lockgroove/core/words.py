@@ -40,6 +40,10 @@ class Reason(StrEnum):
     UNKNOWN_WIRING = "unknown-wiring"
     HANDLER_FAILED = "handler-failed"
     BAD_CLAIM = "bad-claim"
+
+    COOLDOWN = "cooldown"
+    MAX_ATTEMPTS = "max-attempts"
+    IN_FLIGHT = "in-flight"
     MISSING_TYPE = "missing-type"
     BAD_JSON = "bad-json"
     BAD_UTF8 = "bad-utf8"
@@ -106,7 +110,10 @@ SILENT_CALL = "lockgroove.call"
 FAILED_CALL = "lockgroove.failure"
 """The type of a runtime's note that a handler failed on every try."""
 
+SKIPPED_CALL = "lockgroove.skip"
+"""The type of a runtime's note that it did not call its handler, for one of SKIPS."""
+SKIPS = (Reason.COOLDOWN, Reason.MAX_ATTEMPTS, Reason.IN_FLIGHT)
 CLAIM = "lockgroove.claim"
 """The type of a runtime's note that it would make the one call of a recovery attempt."""
 
-NOTES = frozenset({SILENT_CALL, FAILED_CALL, CLAIM})
+NOTES = frozenset({SILENT_CALL, FAILED_CALL, SKIPPED_CALL, CLAIM})

@@ -11,7 +11,7 @@ from lockgroove.core.topology import Topology
 from lockgroove.kafka.control import Controls
 from lockgroove.kafka.messages import Output, wall_clock
 from lockgroove.kafka.reader import Reader
-from lockgroove.kafka.topics import ensure_topics
+from lockgroove.kafka.topics import ensure_topics, require_adopted_topics, set_retention
 from lockgroove.wire.envelopes import POSITIONS, Position
 
 _ID_LETTERS = "abcdefghjkmnpqrstuvwxyz23456789"
@@ -41,6 +41,8 @@ def apply(controls: Controls, topology: Topology, *, by: str, why: str) -> bool:
     """Make `topology` the policy. Returns False if it already is."""
     check_change(controls, topology)
     ensure_topics(controls.cluster, topology, founded=True)
+    if topology.journal_retention != controls.policy.topology.journal_retention:
+        set_retention(controls.cluster, topology)
 
     def decide() -> Iterator[Output]:
         if controls.policy.topology.document() != topology.document():
@@ -55,6 +57,7 @@ def check_change(controls: Controls, topology: Topology) -> None:
         raise LockgrooveError(
             f"partitions: it is fixed at {current.partitions}, as tokens name their partition"
         )
+    require_adopted_topics(topology, controls.cluster.partition_counts())
     kept = set(map(topology.raw_topic, topology.wirings))
     for wiring in current.wirings:
         topic = current.raw_topic(wiring)

@@ -2,9 +2,10 @@
 
 import time
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from typing import Self
 
-from confluent_kafka import KafkaError, Message, TopicPartition
+from confluent_kafka import KafkaError, KafkaException, Message, TopicPartition
 
 from lockgroove.core.errors import LockgrooveError
 from lockgroove.kafka.cluster import Cluster, Partition
@@ -25,6 +26,7 @@ class Reader:
         self._cluster = cluster
         self.consumer = cluster.consumer(group, enable_partition_eof=True)
         self.positions: dict[Partition, int] = {}
+        self._topics: set[str] = set()
 
     def __enter__(self) -> Self:
         return self
@@ -38,6 +40,11 @@ class Reader:
     def add(self, starts: Mapping[Partition, int]) -> None:
         self.consumer.incremental_assign([TopicPartition(*at, to) for at, to in starts.items()])
         self.positions.update(starts)
+        # Left to itself, the client asks for a new topic's leaders only once a second.
+        for topic in {topic for topic, _ in starts} - self._topics:
+            self._topics.add(topic)
+            with suppress(KafkaException):
+                self.consumer.list_topics(topic, timeout=1)
 
     def remove(self, partitions: Iterable[Partition]) -> None:
         known = [at for at in list(partitions) if self.positions.pop(at, None) is not None]

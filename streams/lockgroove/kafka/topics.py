@@ -1,11 +1,12 @@
 """Creates a deployment's topics, and checks the ones that are there."""
 
 import time
+from collections.abc import Container
 from typing import NamedTuple
 
 import structlog
 from confluent_kafka import KafkaError, KafkaException
-from confluent_kafka.admin import ConfigResource, ResourceType
+from confluent_kafka.admin import AlterConfigOpType, ConfigEntry, ConfigResource, ResourceType
 from confluent_kafka.cimpl import NewTopic
 
 from lockgroove.core.durations import DAY
@@ -61,19 +62,14 @@ def plan(topology: Topology) -> list[TopicPlan]:
 def ensure_topics(cluster: Cluster, topology: Topology, *, founded: bool) -> int:
     """Create what is missing and check the rest. Returns the largest record that all can take."""
     plans, existing = plan(topology), cluster.partition_counts()
-    for name, wiring in topology.wirings.items():
-        if wiring.topic and wiring.topic not in existing:
-            raise LockgrooveError(
-                f"wirings.{name}.topic: Kafka has no topic {wiring.topic}; create it, or remove "
-                f"the key to have {topology.name}.raw.{name} created"
-            )
+    require_adopted_topics(topology, existing)
     missing = [topic for topic in plans if topic.name not in existing]
     if founded and (lost := [topic.name for topic in missing if topic.holds_state]):
         raise LockgrooveError(
             f"{', '.join(lost)} is gone, and an empty one would reset counters. To start afresh, "
             "give the topology a new `name`"
         )
-    _create(cluster, missing)
+    create_topics(cluster, missing)
     if cluster.is_mock:
         return MESSAGE_LIMIT
     counts = cluster.partition_counts()
@@ -86,6 +82,32 @@ def ensure_topics(cluster: Cluster, topology: Topology, *, founded: bool) -> int
     return _check_settings(cluster, topology, plans)
 
 
+def require_adopted_topics(topology: Topology, existing: Container[str]) -> None:
+    for name, wiring in topology.wirings.items():
+        if wiring.topic and wiring.topic not in existing:
+            raise LockgrooveError(
+                f"wirings.{name}.topic: Kafka has no topic {wiring.topic}; create it, or remove "
+                f"the key to have {topology.name}.raw.{name} created"
+            )
+
+
+def set_retention(cluster: Cluster, topology: Topology) -> None:
+    """Give `journal_retention` to the topics that follow it."""
+    resources = [
+        ConfigResource(
+            ResourceType.TOPIC,
+            topic.name,
+            incremental_configs=[
+                ConfigEntry("retention.ms", kept, incremental_operation=AlterConfigOpType.SET)
+            ],
+        )
+        for topic in plan(topology)
+        if (kept := topic.config.get("retention.ms"))
+    ]
+    for answer in cluster.admin.incremental_alter_configs(resources).values():
+        answer.result(TIMEOUT)
+
+
 def topic_settings(cluster: Cluster, topics: list[str]) -> dict[str, dict[str, str]]:
     resources = [ConfigResource(ResourceType.TOPIC, topic) for topic in topics]
     answers = cluster.admin.describe_configs(resources, request_timeout=TIMEOUT)
@@ -95,7 +117,7 @@ def topic_settings(cluster: Cluster, topics: list[str]) -> dict[str, dict[str, s
     }
 
 
-def _create(cluster: Cluster, topics: list[TopicPlan]) -> None:
+def create_topics(cluster: Cluster, topics: list[TopicPlan]) -> None:
     if not topics:
         return
     if cluster.is_mock:

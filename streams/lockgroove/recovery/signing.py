@@ -19,8 +19,10 @@ from cryptography.hazmat.primitives.serialization import (
 from lockgroove.core.durations import from_datetime, parse_duration
 from lockgroove.core.errors import LockgrooveError, UnreadableError
 from lockgroove.core.patterns import any_matches
+from lockgroove.core.recovery.admission import is_releasable
 from lockgroove.core.recovery.terms import Allowance, Terms
 from lockgroove.core.topology import Topology
+from lockgroove.core.words import NOTES
 from lockgroove.recovery.refusals import Refusal
 from lockgroove.text import read_text, suggestion
 from lockgroove.wire.grants import LARGEST_ARTIFACT, Grant
@@ -81,6 +83,15 @@ def sign(
         raise LockgrooveError("a release goes to every consumer; leave out --to, --accept, --then")
     if not release and not (to and accept):
         raise LockgrooveError("say who gets the attempt (--to) and what means success (--accept)")
+    if evidence.type in NOTES and not type:
+        raise LockgrooveError(f"{refusal.event} is a runtime's note, and no event to recover")
+    if release and not is_releasable(evidence.reason):
+        raise LockgrooveError(
+            f"an event refused for {evidence.reason} cannot be released; grant an attempt with --to, "
+            "or if it is parked, run `lockgroove wiring resume --release`"
+        )
+    if artifact is not None and not artifact.strip() and refusal.payload:
+        raise LockgrooveError("the artifact is empty, and the refused payload was not")
     if not reason.strip():
         raise LockgrooveError("a grant needs a --reason")
     if not (type or evidence.type):
@@ -123,7 +134,7 @@ def sign(
 def doubts_about(terms: Terms, policy: Topology | None) -> Iterator[str]:
     """What looks like a slip. It is a courtesy: the judge decides."""
     if terms.to and not terms.then:
-        yield "with no --then, whatever reacts to the accepted output will be refused"
+        yield "with no --then, handlers will get the accepted output, and what they emit is refused"
     if policy is None:
         return
     if terms.approver not in policy.approvers.values():

@@ -6,6 +6,7 @@ import signal
 import sys
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from os import PathLike
 from threading import Event as Flag
 from typing import Any, TypeVar
@@ -18,12 +19,15 @@ from lockgroove.core.names import Names
 from lockgroove.core.topology import Topology
 from lockgroove.kafka.cluster import Cluster
 from lockgroove.kafka.control import Controls, NoDeploymentError
+from lockgroove.kafka.messages import wall_clock
 from lockgroove.kafka.sender import Sender
 from lockgroove.logs import configure_logging
 from lockgroove.runtime.caller import Caller
 from lockgroove.runtime.claimant import Claimant
 from lockgroove.runtime.dispatcher import Dispatcher
 from lockgroove.runtime.handler import Function, Handler
+from lockgroove.runtime.loops import Kafka
+from lockgroove.runtime.memory import Memory
 from lockgroove.runtime.source import Source, require_wiring
 from lockgroove.topology import find_topology
 
@@ -112,12 +116,19 @@ class App:
         def finish(call: Awaitable[Any]) -> Any:
             return asyncio.run_coroutine_threadsafe(asyncio.wait_for(call, None), loop).result()
 
-        caller = Caller(Sender(cluster), finish, stopping)
+        stores, loops = (
+            ExitStack(),
+            Kafka(self.topology, bootstrap=self._bootstrap, kafka=self._kafka),
+        )
+        memory = Memory(
+            lambda name: stores.enter_context(loops.open(name, create=True)), wall_clock
+        )
+        caller = Caller(Sender(cluster), finish, stopping, memory)
         feeders: list[Dispatcher | Claimant] = []
         for handler in self.handlers.values():
             feeders.append(await asyncio.to_thread(Dispatcher, handler, cluster, names, caller))
             feeders.append(await asyncio.to_thread(Claimant, handler, cluster, names, caller))
-        with ThreadPoolExecutor(len(feeders)) as threads:
+        with stores, ThreadPoolExecutor(len(feeders)) as threads:
             running = [loop.run_in_executor(threads, one.run) for one in feeders]
             try:
                 announced = False

@@ -47,12 +47,22 @@ def draft(
 ) -> Draft:
     if not isinstance(type, str) or not type or type.startswith("lockgroove."):
         raise ValueError("an event's type is text, and does not start with 'lockgroove.'")
+    if not isinstance(content_type, str | None):
+        raise TypeError("`content_type` is text, such as 'text/plain'")
     own: Headers = []
     for name, value in (headers or {}).items():
         if name.lower().startswith("ce_") or name.lower() == "content-type":
             raise ValueError(f"the runtime sets the header {name}")
-        own.append((name, value if isinstance(value, bytes) else str(value).encode()))
+        own.append((_as_bytes(name).decode(), _as_bytes(value)))
+    subject = None if subject is None else _as_bytes(subject).decode()
+    key = None if key is None else _as_bytes(key)
+    content_type = content_type and _as_bytes(content_type).decode()
     return Draft(type, *encode_data(data, content_type), subject, key, own)
+
+
+def _as_bytes(value: object) -> bytes:
+    """What cannot be sent must fail here, in the handler, and not later in the runtime."""
+    return value if isinstance(value, bytes) else str(value).encode()
 
 
 class Tab:

@@ -10,6 +10,7 @@ from lockgroove.core.policy import Policy
 from lockgroove.kafka.sender import OutputTooLargeError, Sender
 from lockgroove.logs import where_raised
 from lockgroove.runtime.handler import Finish, Handler, Invocation
+from lockgroove.runtime.memory import Memory
 from lockgroove.wire.envelopes import Judged, Posted
 
 GRACE = 30.0
@@ -19,22 +20,27 @@ log = structlog.get_logger()
 
 
 class Caller:
-    def __init__(self, sender: Sender, finish: Finish, stopping: Flag) -> None:
+    def __init__(self, sender: Sender, finish: Finish, stopping: Flag, memory: Memory) -> None:
         self.sender = sender
         self.stopping = stopping
         self._finish = finish
+        self._memory = memory
 
     def handle(self, handler: Handler, judged: Judged, policy: Policy) -> bool:
         """Returns False if the runtime stopped between tries, so that the event is still to do."""
         invocation = Invocation(handler, judged, policy)
-        while True:
+        admitted = self._memory.admit(invocation, judged, policy)
+        while admitted:
             with handler.slots:
                 wait = self._try(invocation)
             if wait is None:
-                self._send(invocation)
-                return True
+                break
             if self.stopping.wait(wait / 1000):
+                self._memory.settle(invocation, attempted=False)
                 return False
+        self._send(invocation)
+        self._memory.settle(invocation)
+        return True
 
     def attempt(self, handler: Handler, attempt: Posted, policy: Policy) -> None:
         """The one call of a recovery attempt. The caller holds a slot, and has won the claim."""

@@ -4,6 +4,7 @@ Kafka's runtime and the test driver both go through here, so a test sees what pr
 """
 
 import inspect
+from asyncio import CancelledError
 from collections.abc import Awaitable, Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -15,7 +16,7 @@ from lockgroove.core.durations import MINUTE
 from lockgroove.core.patterns import any_matches
 from lockgroove.core.policy import Policy
 from lockgroove.core.verdict import BudgetLeft, Verdict
-from lockgroove.core.words import CLAIM, FAILED_CALL, SILENT_CALL, Ruling
+from lockgroove.core.words import CLAIM, FAILED_CALL, SILENT_CALL, SKIPPED_CALL, Reason, Ruling
 from lockgroove.runtime.call import Call, Draft, Tab
 from lockgroove.runtime.event import Event
 from lockgroove.wire.envelopes import Judged, Posted, trace_headers
@@ -72,7 +73,8 @@ class Invocation:
         self._is_page = policy.may_be_must_deliver
         self._tab = Tab()
         self.tries = 0
-        self.error: Exception | None = None
+        self.error: BaseException | None = None
+        self.skipped: Reason | None = None
 
     @classmethod
     def of_attempt(cls, handler: Handler, attempt: Posted, policy: Policy) -> Self:
@@ -107,7 +109,7 @@ class Invocation:
             result = handler.function(Event.of(self._judged), Call(self._tab, left, self.tries))
             if inspect.isawaitable(result):
                 result = finish(result)
-        except Exception as error:
+        except (Exception, CancelledError) as error:
             self.fail(error)
             if self.tries <= handler.retries and self._accept is None:
                 return int(min(handler.backoff * 2 ** (self.tries - 1), _LONGEST_BACKOFF))
@@ -116,7 +118,7 @@ class Invocation:
                 self.fail(TypeError("a handler returns nothing; send events with call.emit()"))
         return None
 
-    def fail(self, error: Exception) -> None:
+    def fail(self, error: BaseException) -> None:
         self.error = error
         self._tab.drafts.clear()
 
@@ -133,7 +135,11 @@ class Invocation:
 
     def _drafts(self) -> Iterator[tuple[str, Draft]]:
         tab, error = self._tab, self.error
-        if error is not None:
+        if self.skipped:
+            yield "skip", _note(SKIPPED_CALL, {"reason": self.skipped})
+        elif not self.tries:  # An earlier call has done it all.
+            return
+        elif error is not None:
             failure = {
                 "error": type(error).__name__,
                 "message": str(error)[:_MESSAGE_KEPT],

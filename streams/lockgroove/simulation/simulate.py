@@ -10,8 +10,9 @@ from lockgroove.core.alarm import Alarm
 from lockgroove.core.topology import Topology, Wiring
 from lockgroove.core.verdict import Verdict
 from lockgroove.core.words import SILENT_CALL
+from lockgroove.jsonlines import LineError
 from lockgroove.simulation.deployment import Deployment
-from lockgroove.simulation.trace import Line, TraceError
+from lockgroove.simulation.trace import Line
 from lockgroove.text import suggestion
 from lockgroove.wire.outgoing import Outgoing, binary_event
 
@@ -49,9 +50,9 @@ def simulate(lines: list[Line], topology: Topology | None, name: str = "trace") 
     for line, wiring in zip(lines, wirings, strict=True):
         if line.cause and line.cause not in by_id:
             said = f"`cause` is {line.cause!r}, but no earlier line has that id"
-            raise TraceError(name, line.number, f"{said}; put causes before their effects")
+            raise LineError(name, line.number, f"{said}; put causes before their effects")
         if line.type == SILENT_CALL:
-            raise TraceError(name, line.number, f"{SILENT_CALL} is the runtime's, and no event")
+            raise LineError(name, line.number, f"{SILENT_CALL} is the runtime's, and no event")
         clock = clock if line.time is None else line.time
         deployment.now = max(deployment.now, clock)
         deployment.publish_alarms(deployment.now)
@@ -104,9 +105,7 @@ def _wiring_of(line: Line, topology: Topology | None, name: str) -> str:
     if line.wiring is None and len(topology.wirings) == 1:
         return next(iter(topology.wirings))
     said = f"the topology has no wiring {line.wiring!r}" if line.wiring else "`wiring` is missing"
-    raise TraceError(
-        name, line.number, f"{said}; {suggestion(line.wiring or '', topology.wirings)}"
-    )
+    raise LineError(name, line.number, f"{said}; {suggestion(line.wiring or '', topology.wirings)}")
 
 
 def _all_sources(wirings: list[str]) -> Topology:

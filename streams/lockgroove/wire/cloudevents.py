@@ -20,6 +20,7 @@ from lockgroove.wire.records import RawRecord
 
 MAX_ATTRIBUTE_LENGTH = 2048
 
+_REQUIRED = {"specversion", "type", "id", "source"}
 _IDENTIFYING = ("type", "id", "source", "subject")
 # These have their own outcome when they are wrong, and never make a record unreadable.
 _LENIENT = ("lineagetoken", "spenttokens", "spentcost")
@@ -90,8 +91,8 @@ class Reading:
         binary = "type" in self.attributes
         self.payload = read_payload(value, content_type, must_be_json=not binary)
         # A structured event from a tool that sets no headers.
-        undeclared = not (binary or typed_by_wiring) and type(self.payload) is dict
-        if undeclared and "specversion" in self.payload:
+        required = _REQUIRED if typed_by_wiring else {"specversion"}
+        if not binary and type(self.payload) is dict and self.payload.keys() >= required:
             self._read_structured(self.payload)
 
     def _parse_structured(self, value: bytes) -> Any:

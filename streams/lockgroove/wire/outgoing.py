@@ -27,9 +27,21 @@ def encode_data(data: Any, content_type: str | None = None) -> tuple[bytes | Non
     if isinstance(data, str) and content_type and "json" not in content_type:
         return data.encode(), content_type
     try:
-        return _encode_json(data), content_type or "application/json"
+        encoded = _encode_json(data)
     except UnicodeEncodeError:  # Half of a surrogate pair can only be written as an escape.
-        return json.dumps(data).encode(), content_type or "application/json"
+        encoded = json.dumps(data).encode()
+    if (b"null" in encoded or b"NaN" in encoded or b"Infinity" in encoded) and _is_unspeakable(
+        data
+    ):
+        raise ValueError("JSON has no NaN or Infinity; send None or text instead")
+    return encoded, content_type or "application/json"
+
+
+def _is_unspeakable(value: Any) -> bool:
+    if isinstance(value, float | Decimal):
+        return not Decimal(value).is_finite()
+    children = value.values() if isinstance(value, dict) else value
+    return isinstance(value, dict | list | tuple) and any(map(_is_unspeakable, children))
 
 
 def binary_event(

@@ -10,7 +10,7 @@ from lockgroove.core.amounts import format_amount, parse_amount
 from lockgroove.core.journal import Stamp, Ticket
 from lockgroove.core.policy import Policy
 from lockgroove.core.tokens import Keyring
-from lockgroove.core.words import CLAIM, FAILED_CALL, Reason
+from lockgroove.core.words import CLAIM, FAILED_CALL, SKIPPED_CALL, SKIPS, Reason
 from lockgroove.wire.cloudevents import Reading
 from lockgroove.wire.records import Header, RawRecord, Record
 
@@ -55,6 +55,8 @@ class Stamper:
         )
         if type == FAILED_CALL and not fault:
             fault, detail = Reason.HANDLER_FAILED, _error_name(reading.payload)
+        elif type == SKIPPED_CALL and not fault:
+            fault, detail = _skip_reason(reading.payload)
         elif type == CLAIM and not fault:
             nonce = record.id or ""
             fault, detail = (
@@ -152,3 +154,10 @@ def _error_name(payload: Any) -> str:
     """The class of a handler's error. Its message may quote the payload, so it goes no further."""
     name = payload.get("error") if isinstance(payload, dict) else None
     return name if isinstance(name, str) and _ERROR_NAME.fullmatch(name) else ""
+
+
+def _skip_reason(payload: Any) -> tuple[Reason, str]:
+    reason = payload.get("reason") if isinstance(payload, dict) else None
+    if reason in SKIPS:
+        return Reason(reason), ""
+    return Reason.BAD_ATTRIBUTE, f"its `reason` must be one of {', '.join(SKIPS)}"

@@ -92,6 +92,10 @@ def revoke(entry: Revocation, state: State) -> Outcome:
     return attempts.close(state, request.lineage, attempt, Phase.REVOKED, **request.asked)
 
 
+def is_releasable(reason: Reason) -> bool:
+    return RULING_FOR[reason] is not Ruling.EXHAUSTED and reason is not Reason.KILL_SWITCH
+
+
 def _unreadable(entry: Submission | Revocation, state: State) -> Outcome:
     notice = Notice(
         time=state.header.time, denial=Denial.BAD_GRANT, request=entry.request, by=entry.by
@@ -124,7 +128,7 @@ def _denial(
     if not topology.wirings.keys() >= {terms.to or terms.wiring, *terms.then}:
         return Denial.UNKNOWN_WIRING
     if terms.to is None:
-        if RULING_FOR[refusal.reason] is Ruling.EXHAUSTED or refusal.reason is Reason.KILL_SWITCH:
+        if not is_releasable(refusal.reason):
             return Denial.NOT_RELEASABLE
         if request.state.switch(terms.wiring).stopped:
             return Denial.WIRING_STOPPED

@@ -1,0 +1,248 @@
+"""`loop`: standing loops."""
+
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import msgspec
+import typer
+
+from lockgroove.cli.options import DEFAULT_TOPOLOGY, Bootstrap, Json, TopologyFile, read_topology
+from lockgroove.cli.output import counted, fail, say, warn, write_json
+from lockgroove.core.errors import LockgrooveError
+from lockgroove.core.names import DEFAULT_BOOTSTRAP
+from lockgroove.text import decode_text, read_text
+
+if TYPE_CHECKING:
+    from lockgroove.runtime.loops import Files, Kafka, Loop, Run
+
+app = typer.Typer(no_args_is_help=True, help="Scheduled jobs that remember what they did.")
+
+BUSY = 75  # EX_TEMPFAIL
+
+Name = Annotated[str, typer.Argument(metavar="NAME", help="The loop, or with --kafka a wiring.")]
+Folder = Annotated[
+    Path, typer.Option("--dir", envvar="LOCKGROOVE_LOOPS", metavar="DIR", help="The loops' files.")
+]
+InKafka = Annotated[bool, typer.Option("--kafka", help="The state is in Kafka, and not in files.")]
+
+_FOLDER = Path(".agents/loops")
+
+
+def _duration(meaning: str) -> Any:
+    return typer.Option(metavar="DURATION", help=meaning)
+
+
+def _store(folder: Path, in_kafka: bool, topology: Path, bootstrap: str) -> "Files | Kafka":
+    from lockgroove.runtime.loops import Files, Kafka
+
+    return Kafka(read_topology(topology), bootstrap=bootstrap) if in_kafka else Files(folder)
+
+
+def _loop(name: str, *where: Any, **options: Any) -> "Loop":
+    from lockgroove.runtime.loops import Loop
+
+    return Loop(name, store=_store(*where), **options)
+
+
+@app.command()
+def run(
+    name: Name,
+    items: Annotated[
+        Path, typer.Option(metavar="FILE", help="JSON Lines with id, time and entity; - for stdin.")
+    ],
+    command: Annotated[
+        list[str] | None, typer.Argument(metavar="-- COMMAND...", help="Gets the item on stdin.")
+    ] = None,
+    cooldown: Annotated[str | None, _duration("The least time between acts on an entity.")] = None,
+    max_attempts: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="For each entity, failed ones too.")
+    ] = None,
+    since: Annotated[
+        str | None, typer.Option(metavar="TIME", help="Backfill from here, after a dry run.")
+    ] = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only list what is due.")] = False,
+    window: Annotated[str, _duration("How long a handled item is remembered.")] = "30d",
+    by_id: Annotated[bool, typer.Option("--by-id", help="Start a cursor of ids.")] = False,
+    limit: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="Items in this run.")
+    ] = None,
+    timeout: Annotated[
+        float | None, typer.Option(min=0, metavar="SECONDS", help="For each command.")
+    ] = None,
+    wait: Annotated[str, _duration("For another run to end.")] = "10s",
+    note: Annotated[str | None, typer.Option(metavar="TEXT", help="For the run log.")] = None,
+    emit: Annotated[
+        tuple[str, str] | None,
+        typer.Option(metavar="WIRING TYPE", help="Send each due item as this source's event."),
+    ] = None,
+    folder: Folder = _FOLDER,
+    in_kafka: InKafka = False,
+    topology: TopologyFile = DEFAULT_TOPOLOGY,
+    bootstrap: Bootstrap = DEFAULT_BOOTSTRAP,
+    as_json: Json = False,
+) -> None:
+    """Run COMMAND, with no shell, once for each item that is due. A first run acts on nothing.
+
+    Exits 1 if an item failed or one is left in flight, and 75 if another run is still going.
+    """
+    from lockgroove.runtime.app import App
+    from lockgroove.runtime.loops import LoopBusyError, commands
+
+    if bool(command) == bool(emit) and (emit or not dry_run):
+        raise LockgrooveError("say what to do with each item: either -- COMMAND, or --emit")
+    loop = _loop(
+        name,
+        *(folder, in_kafka, topology, bootstrap),
+        cooldown=cooldown,
+        max_attempts=max_attempts,
+        window=window,
+        cursor="id" if by_id else "time",
+        wait=wait,
+        source=emit and App(read_topology(topology), bootstrap=bootstrap).source(emit[0]),
+    )
+    try:
+        with loop.run(since=since, dry_run=dry_run) as this:
+            if note:
+                this.note(note)
+            if command and not dry_run:
+                commands.require_program(command)
+            for item in this.due(commands.parse_items(*_read(items)), limit=limit):
+                # With --json, standard output holds the summary alone.
+                stdout = sys.stderr.fileno() if as_json else None
+                if emit:
+                    data = item.json.encode()
+                    this.emit(emit[1], data, subject=item.entity, content_type="application/json")
+                elif trouble := commands.act_on(this, item, command or (), timeout, stdout):
+                    warn(f"{item.id}: {trouble}")
+    except LoopBusyError as error:
+        fail(str(error), BUSY)
+    _summarise(name, this, as_json=as_json)
+
+
+@app.command()
+def show(
+    name: Name,
+    key: Annotated[str | None, typer.Argument(metavar="[KEY]", help="An id or entity.")] = None,
+    folder: Folder = _FOLDER,
+    in_kafka: InKafka = False,
+    topology: TopologyFile = DEFAULT_TOPOLOGY,
+    bootstrap: Bootstrap = DEFAULT_BOOTSTRAP,
+    as_json: Json = False,
+) -> None:
+    """Show what a loop remembers. Keys are stored as hashes, so name one to look it up."""
+    status = _loop(name, folder, in_kafka, topology, bootstrap).status(key)
+    if as_json:
+        write_json(status)
+        return
+    for field, value in msgspec.structs.asdict(status.key or status).items():
+        if field != "key" and not isinstance(value, list):
+            say((f"{field.replace('_', ' '):<15}", "bold"), "none" if value is None else str(value))
+    for flight in () if status.key else status.in_flight:
+        say((f"{'in flight':<15}", "bold red"), flight.key, f" since {flight.since or 'unknown'}")
+
+
+@app.command()
+def reset(
+    name: Name,
+    folder: Folder = _FOLDER,
+    in_kafka: InKafka = False,
+    topology: TopologyFile = DEFAULT_TOPOLOGY,
+    bootstrap: Bootstrap = DEFAULT_BOOTSTRAP,
+    as_json: Json = False,
+) -> None:
+    """Clear the cursor and the handled set. Cooldowns and counters are kept."""
+    loop = _loop(name, folder, in_kafka, topology, bootstrap)
+    loop.reset()
+    status = loop.status()
+    kept = f"{counted(status.cooldowns, 'cooldown')} and {counted(status.counters, 'counter')}"
+    write_json(status) if as_json else say(f"The next run of {name} is a first run. Kept {kept}.")
+
+
+@app.command()
+def resolve(
+    name: Name,
+    key: Annotated[str, typer.Argument(metavar="KEY", help="The id, or the key in `loop show`.")],
+    acted: Annotated[
+        bool | None,
+        typer.Option("--done/--retry", help="It happened; or it did not, and is due again."),
+    ] = None,
+    folder: Folder = _FOLDER,
+    in_kafka: InKafka = False,
+    topology: TopologyFile = DEFAULT_TOPOLOGY,
+    bootstrap: Bootstrap = DEFAULT_BOOTSTRAP,
+    as_json: Json = False,
+) -> None:
+    """Settle an action that a crash left in flight, once you know whether it happened."""
+    if acted is None:
+        raise LockgrooveError("say whether the action happened (--done) or not (--retry)")
+    _loop(name, folder, in_kafka, topology, bootstrap).resolve(key, acted=acted)
+    said = f"{key} counts as acted on." if acted else f"{key} is no longer in flight."
+    write_json({"loop": name, "key": key, "acted": acted}) if as_json else say(said)
+
+
+@app.command()
+def report(
+    name: Annotated[str | None, typer.Argument(metavar="[NAME]", help="Else every loop.")] = None,
+    since: Annotated[str | None, typer.Option(metavar="WHEN", help="A time, or an age.")] = None,
+    runs: Annotated[int, typer.Option(min=1, help="The fewest runs that show a habit.")] = 10,
+    folder: Folder = _FOLDER,
+    in_kafka: InKafka = False,
+    topology: TopologyFile = DEFAULT_TOPOLOGY,
+    bootstrap: Bootstrap = DEFAULT_BOOTSTRAP,
+    as_json: Json = False,
+) -> None:
+    """Flag a loop that never acts, always acts, or has acted twice. Exits 1 on any finding."""
+    where = folder, in_kafka, topology, bootstrap
+    names = [name] if name else _store(*where).names()
+    if not names:
+        raise LockgrooveError(f"there are no loops in {'Kafka' if in_kafka else folder}")
+    reports = [_loop(one, *where).report(since=since, runs=runs) for one in names]
+    for found in reports:
+        if as_json:
+            write_json(found)
+            continue
+        figures = f": {counted(found.runs, 'run')}, {counted(found.acted, 'action')}"
+        say((found.loop, "bold"), figures, "" if found.findings else (", healthy", "green"))
+        for finding in found.findings:
+            say("    ", (finding.kind, "bold yellow"), f": {finding.message}")
+        if found.unreadable_lines:
+            warn(f"{counted(found.unreadable_lines, 'line')} of its log cannot be read")
+    if any(found.findings for found in reports):
+        raise typer.Exit(1)
+
+
+def _read(items: Path) -> tuple[str, str]:
+    if str(items) == "-":
+        return decode_text(sys.stdin.buffer.read(), "standard input"), "standard input"
+    return read_text(items), str(items)
+
+
+def _summarise(name: str, run: "Run", *, as_json: bool) -> None:
+    if as_json:
+        write_json(
+            {
+                "loop": name,
+                "first_run": run.first,
+                "checked": run.checked,
+                "acted": run.acted,
+                "failed": run.failed,
+                "skipped": dict(run.skipped),
+                "would_act": [item.id for item in run.would_act],
+                "blocked": [item.id for item in run.blocked],
+                "in_flight": run.in_flight,
+            }
+        )
+    else:
+        for item in run.would_act:
+            say(f"would act on {item.id}")
+        say(run.line)
+    for item in run.blocked:
+        warn(f"{item.id} was not run, as an action on it or on its entity is in flight")
+    if run.in_flight:
+        fail(
+            f"left in flight: {', '.join(run.in_flight)}. Find out if each happened, and then: "
+            f"lockgroove loop resolve {name} KEY --done (or --retry)"
+        )
+    if run.failed:
+        fail(f"{counted(run.failed, 'item')} failed, and will be tried on the next run")
