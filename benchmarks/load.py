@@ -20,9 +20,10 @@ from examples.rig import choose_broker
 from lockgroove.core.words import Ruling
 from lockgroove.devbroker.java import free_port
 from lockgroove.kafka.cluster import Cluster
-from lockgroove.kafka.messages import Output, produce
+from lockgroove.kafka.messages import produce
 from lockgroove.kafka.reader import Reader
 from lockgroove.wire.outgoing import binary_event, encode_data
+from lockgroove.wire.records import Output
 
 TOPOLOGY = """
 name = "{name}"

@@ -19,9 +19,9 @@ from lockgroove.devbroker.docker import docker_answers, docker_broker
 from lockgroove.devbroker.java import JavaBroker, find_java
 from lockgroove.devbroker.mock import mock_broker
 from lockgroove.kafka.cluster import Cluster
+from lockgroove.kafka.messages import verdict_of
 from lockgroove.kafka.reader import Reader
 from lockgroove.recovery.signing import public_key
-from lockgroove.wire.envelopes import decode_verdict
 
 ROOT = Path(__file__).parents[1]
 PATIENCE = 120
@@ -108,7 +108,7 @@ class Rig:
     def events(self, subject: str) -> list[Event]:
         """The judged events of the lineages that began with this subject, by depth."""
         while messages := self._reader.poll(0):
-            self._events += (Event.of(decode_verdict(message.value())) for message in messages)
+            self._events += (Event.of(verdict_of(message)) for message in messages)
         roots = {event.root for event in self._events if event.subject == subject}
         return sorted((one for one in self._events if one.root in roots), key=lambda one: one.depth)
 

@@ -8,6 +8,7 @@ import heapq
 from collections.abc import Awaitable, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
+from functools import partial
 from itertools import count
 from os import PathLike
 from typing import Any, NamedTuple
@@ -234,7 +235,9 @@ class Driver:
             or turn.judged is None
             or self._memory.admit(invocation, turn.judged, deployment.policy)
         )
-        wait = invocation.call(_finish) if admitted else None
+        wait = (
+            invocation.call(_finish, partial(deployment.send, handler.wiring)) if admitted else None
+        )
         if invocation.error and self._raise_errors:
             raise invocation.error
         if wait is not None:

@@ -217,4 +217,4 @@ def test_an_event_of_a_wiring_that_was_just_removed_is_rejected():
     memory = Memory('[wirings.c]\nkind = "source"\nowner = "o"')
     stamped = memory.stamper.stamp(memory.raw("c", event()), "c")
     memory.change()
-    assert outcome(memory.append(*stamped)) == "rejected:unknown-wiring"
+    assert outcome(memory.take(stamped)) == "rejected:unknown-wiring"

@@ -40,7 +40,7 @@ def test_each_refusal_has_its_own_reason():
         "expired": resigned(good, expires=memory.now - 1),
         "unreadable-artifact": resigned(good, type="a\nb"),
         "unknown-wiring": memory.grant(to="start"),
-        "not-releasable": memory.grant(**RELEASE),
+        "not-releasable": resigned(good, to=None),
     }.items():
         assert denial_of(memory, grant) == denial
     assert memory.request(Outgoing(None, b"junk", [("terms", b"{")])).notice.denial == "bad-grant"

@@ -15,9 +15,10 @@ from confluent_kafka.admin import ConfigResource
 from lockgroove.core.names import Names
 from lockgroove.core.words import Ruling
 from lockgroove.kafka.cluster import Cluster
+from lockgroove.kafka.messages import verdict_of
 from lockgroove.kafka.reader import Reader
 from lockgroove.topology import load_topology
-from lockgroove.wire.envelopes import ALARMS, decode_verdict
+from lockgroove.wire.envelopes import ALARMS
 from tests.support.memory import event
 from tests.support.programs import ROOT, eventually, lockgroove
 
@@ -154,7 +155,7 @@ class Site:
     def verdicts(self, at_least=0):
         def enough():
             while messages := self._reader.poll(0):
-                self._verdicts += (decode_verdict(message.value()) for message in messages)
+                self._verdicts += (verdict_of(message) for message in messages)
             return len(self._verdicts) >= at_least
 
         eventually(enough, f"{at_least} verdicts")
@@ -166,7 +167,7 @@ class Site:
             return list(reader.read_topic(self.names.of(suffix)))
 
     def final_verdicts(self):
-        return [decode_verdict(one.value()) for ruling in Ruling for one in self.read(ruling)]
+        return [verdict_of(one) for ruling in Ruling for one in self.read(ruling)]
 
     def alarms(self, kind=None):
         """The last revision of each alarm."""

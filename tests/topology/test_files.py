@@ -88,4 +88,4 @@ def test_warnings():
         rate, start='type = "x"', a='consumes = ["y"]\nemits = ["z"]', b='emits = ["z"]'
     )
     keys = [key for key, _ in warnings(parse_topology(text))]
-    assert keys == ["budget.rate.max_delay", "wirings.a.consumes"]
+    assert keys == ["budget.rate.max_delay", "wirings.start", "wirings.a.consumes"]

@@ -23,6 +23,8 @@ def ruling(verdict: Verdict) -> list[Part]:
         notes.append("coalesced")
     if verdict.not_before:
         notes.append(f"paced until {format_time(verdict.not_before)}")
+    if verdict.via:
+        notes.append(f"joined by {verdict.via}")
     if verdict.grant:
         notes.append(f"under grant {verdict.grant}")
     if verdict.released_from:

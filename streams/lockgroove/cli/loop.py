@@ -175,9 +175,11 @@ def resolve(
 ) -> None:
     """Settle an action that a crash left in flight, once you know whether it happened."""
     if acted is None:
-        raise LockgrooveError("say whether the action happened (--done) or not (--retry)")
+        raise typer.BadParameter("say whether the action happened (--done) or not (--retry)")
     _loop(name, folder, in_kafka, topology, bootstrap).resolve(key, acted=acted)
-    said = f"{key} counts as acted on." if acted else f"{key} is no longer in flight."
+    said = (
+        f"{key} counts as acted on." if acted else f"{key} is due when it is next listed or sent."
+    )
     write_json({"loop": name, "key": key, "acted": acted}) if as_json else say(said)
 
 
@@ -229,6 +231,7 @@ def _summarise(name: str, run: "Run", *, as_json: bool) -> None:
                 "failed": run.failed,
                 "skipped": dict(run.skipped),
                 "would_act": [item.id for item in run.would_act],
+                "interrupted": [item.id for item in run.interrupted],
                 "blocked": [item.id for item in run.blocked],
                 "in_flight": run.in_flight,
             }
@@ -237,12 +240,16 @@ def _summarise(name: str, run: "Run", *, as_json: bool) -> None:
         for item in run.would_act:
             say(f"would act on {item.id}")
         say(run.line)
+    if run.lost_state:
+        warn(f"{name} has acted before, and its state is gone, with its cooldowns")
     for item in run.blocked:
-        warn(f"{item.id} was not run, as an action on it or on its entity is in flight")
+        warn(f"{item.id} waits, as another action on its entity is in flight")
+    for item in run.interrupted:
+        warn(f"{item.id} was interrupted, and may or may not have been acted on")
     if run.in_flight:
         fail(
             f"left in flight: {', '.join(run.in_flight)}. Find out if each happened, and then: "
-            f"lockgroove loop resolve {name} KEY --done (or --retry)"
+            f"lockgroove loop resolve {name} ID --done (or --retry)"
         )
     if run.failed:
         fail(f"{counted(run.failed, 'item')} failed, and will be tried on the next run")

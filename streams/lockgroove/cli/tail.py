@@ -31,6 +31,8 @@ from lockgroove.core.words import Ruling
 from lockgroove.text import suggestion
 
 if TYPE_CHECKING:
+    from confluent_kafka import Message
+
     from lockgroove.kafka.control import Controls
     from lockgroove.kafka.journal import Journal
     from lockgroove.wire.envelopes import Judged
@@ -58,7 +60,8 @@ def tail(
     It reads committed records only, and moves no group's offsets.
     """
     from lockgroove.kafka.journal import Journal
-    from lockgroove.wire.envelopes import ALARMS, decode_verdict
+    from lockgroove.kafka.messages import verdict_of
+    from lockgroove.wire.envelopes import ALARMS
     from lockgroove.wire.reports import alarm_json, verdict_json
 
     with deployment(topology, bootstrap) as controls, suppress(KeyboardInterrupt):
@@ -74,13 +77,14 @@ def tail(
             raise LockgrooveError(
                 f"there is no wiring {wiring}; {suggestion(wiring, sorted(known))}"
             )
-        values = _values(controls, suffix, moment(since) if since else None, follow=follow)
+        messages = _messages(controls, suffix, moment(since) if since else None, follow=follow)
         if suffix == "alarms":
-            alarms = (one for one in map(ALARMS.decode, values) if wiring in (None, one.wiring))
+            decoded = (ALARMS.decode(message.value()) for message in messages)
+            alarms = (one for one in decoded if wiring in (None, one.wiring))
             for alarm in islice(alarms, limit):
                 write_json(alarm_json(alarm)) if as_json else show_alarm(alarm)
             return
-        verdicts = (one for one in map(decode_verdict, values) if wiring in (None, one[0].wiring))
+        verdicts = (one for one in map(verdict_of, messages) if wiring in (None, one[0].wiring))
         with Journal(controls.cluster, controls.names) as journal:
             explain = _explainer(controls, journal)
             for judged in islice(verdicts, limit):
@@ -91,9 +95,9 @@ def tail(
                     _show(judged, laps, data=data)
 
 
-def _values(
+def _messages(
     controls: "Controls", suffix: str, since: int | None, *, follow: bool
-) -> Iterator[bytes | None]:
+) -> Iterator["Message"]:
     from lockgroove.kafka.reader import Reader
 
     cluster = controls.cluster
@@ -103,12 +107,12 @@ def _values(
         cluster.offsets_since(partitions, since) if since else cluster.start_offsets(partitions)
     )
     with Reader(cluster, controls.names.readers) as reader:
-        yield from (message.value() for message in reader.read(starts, ends))
+        yield from reader.read(starts, ends)
         if follow:
             reader.add(ends)
         while follow:
             sys.stdout.flush()
-            yield from (message.value() for message in reader.poll(0.2))
+            yield from reader.poll(0.2)
 
 
 def _explainer(controls: "Controls", journal: "Journal") -> Callable[[Verdict], Convergence | None]:

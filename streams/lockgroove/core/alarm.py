@@ -48,5 +48,7 @@ class Alarm(Struct, frozen=True, kw_only=True):
     summary: str
     advice: str
     command: str
+    link: str
+    """The event's page in the console."""
     spending: tuple[Spending, ...]
     convergence: Convergence | None

@@ -8,7 +8,7 @@ from decimal import Decimal
 from lockgroove.core.amounts import ZERO, add, format_amount, subtract
 from lockgroove.core.case import Case
 from lockgroove.core.state import Overrun, Share, closed_key
-from lockgroove.core.verdict import BudgetLeft
+from lockgroove.core.verdict import BudgetLeft, Spent
 from lockgroove.core.windows import RateWindow, SubjectWindow
 from lockgroove.core.words import BUDGETS, Reason
 
@@ -25,9 +25,17 @@ def charge(case: Case) -> None:
         return
     tokens = add(fixed.tokens, Decimal(stamp.spent_tokens))
     cost = add(fixed.cost, Decimal(stamp.spent_cost))
+    case.charged = tokens, cost
     for share in (case.ledger.total, _own_share(case)):
         share.tokens = add(share.tokens, tokens)
         share.cost = add(share.cost, cost)
+
+
+def spent(case: Case) -> Spent | None:
+    total = case.ledger.total
+    if not (total.tokens or total.cost):
+        return None
+    return Spent(*map(format_amount, (*case.charged, total.tokens, total.cost)))
 
 
 class Reckoning:

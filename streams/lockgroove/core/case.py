@@ -1,6 +1,7 @@
 """The facts about one event, gathered from the state before any row of the table is tried."""
 
 from lockgroove.core import expiry
+from lockgroove.core.amounts import ZERO
 from lockgroove.core.journal import Stamp, Ticket
 from lockgroove.core.paths import Paths
 from lockgroove.core.state import (
@@ -45,6 +46,7 @@ class Case:
         # ahead of another, whose records would then look like a burst.
         self.arrived = stamp.time if released else max(stamp.time, state.header.ticked)
 
+        self.charged = ZERO, ZERO
         self.cause: Ticket | None = None
         self.token_fault = stamp.token_fault
         self.lineage = self._join() or lineage or Lineage(offset, active=self.now)
@@ -59,7 +61,7 @@ class Case:
             self.depth,
             self.parent,
             poll=self.rules.repeats is not None,
-            handler=self.wiring.kind == "handler",
+            handler=self._handler(),
         )
         self.attempt: Attempt | None = None
         if self.node.attempt != NO_EVENT and lineage is None:
@@ -97,6 +99,17 @@ class Case:
         if self.recurs and self.wiring.rule == "stall":
             return self.node.step.count >= self.wiring.stall_after
         return self.recurs
+
+    def _handler(self) -> str | None:
+        """The handler that led to this event, if one did so directly."""
+        stamp, parent, policy = self.stamp, self.parent, self.state.policy
+        if self.wiring.kind == "handler":
+            return stamp.wiring
+        if stamp.through or not (stamp.via and parent):
+            return stamp.through
+        # It went from one source to another with no event between, so some consumer carried it.
+        from_source = policy.wiring(parent.wiring).kind == "source"
+        return policy.sole_consumer(parent.type) if from_source else None
 
     def _join(self) -> Lineage | None:
         ticket, state = self.stamp.cause, self.state

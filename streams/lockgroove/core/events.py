@@ -6,12 +6,21 @@ from typing import Any
 from lockgroove.core import budgets, evidence, expiry, signals
 from lockgroove.core.budgets import OWN_LIMITS, Reckoning
 from lockgroove.core.case import Case
-from lockgroove.core.journal import Ticket
+from lockgroove.core.journal import Expectation, Ticket
 from lockgroove.core.policy import NOBODY
 from lockgroove.core.recovery import attempts
 from lockgroove.core.state import Refusal, attempt_key, lineage_key, refusal_key
 from lockgroove.core.verdict import Outcome, Verdict
-from lockgroove.core.words import CLAIM, RULING_FOR, SKIPPED_CALL, SKIPS, Reason, Ruling, Waiver
+from lockgroove.core.words import (
+    CLAIM,
+    EXPECTATION,
+    RULING_FOR,
+    SKIPPED_CALL,
+    SKIPS,
+    Reason,
+    Ruling,
+    Waiver,
+)
 
 
 def _objections(case: Case, reckoning: Reckoning) -> Iterator[tuple[Reason, bool]]:
@@ -81,7 +90,7 @@ def remember(case: Case) -> None:
 
 def _rule(case: Case) -> Outcome:
     already_charged = case.first_copy is not None or (case.released_from is not None and case.cause)
-    if not already_charged and case.stamp.type != SKIPPED_CALL:
+    if not already_charged and case.stamp.type not in (SKIPPED_CALL, EXPECTATION):
         budgets.charge(case)
     reckoning = Reckoning(case)
     reason, waiver = _decide(case, reckoning)
@@ -96,7 +105,18 @@ def _rule(case: Case) -> Outcome:
     raised = signals.for_verdict(case, verdict) if verdict else []
     raised += signals.for_budgets(case, reckoning, verdict)
     remember(case)
-    return Outcome(verdict, ticket, tuple(raised))
+    went_out = case.stamp.expects and (waiver or not reason)
+    expectations = _expectations(case, verdict, ticket) if went_out else ()
+    return Outcome(verdict, ticket, tuple(raised), (), expectations)
+
+
+def _expectations(
+    case: Case, verdict: Verdict | None, ticket: Ticket | None
+) -> tuple[Expectation, ...]:
+    """An echo descends from the event itself, and a webhook from the event that a note is about."""
+    cause, through = (ticket, None) if verdict else (case.cause, case.stamp.wiring)
+    time = (verdict and verdict.not_before) or case.arrived
+    return tuple(Expectation(one, cause, time, through) for one in case.stamp.expects if cause)
 
 
 def _deliver(
@@ -160,5 +180,7 @@ def _verdict(case: Case, ruling: Ruling, reason: Reason | None, **facts: Any) ->
         time=case.now,
         fingerprint=stamp.fingerprint.hex(),
         grant=case.pardon or (case.attempt.grant if case.attempt else None),
+        via=stamp.via if case.cause else None,
+        spent=budgets.spent(case),
         **facts,
     )

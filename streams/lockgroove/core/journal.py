@@ -3,9 +3,9 @@
 import re
 from typing import NamedTuple
 
-from msgspec import Struct
+from msgspec import Struct, field
 
-from lockgroove.core.words import Reason
+from lockgroove.core.words import Reason, Via
 
 
 class EventId(NamedTuple):
@@ -36,6 +36,16 @@ class Ticket(Struct, frozen=True, gc=False):
     issued: int
 
 
+class Expect(Struct, frozen=True):
+    """Something that will come back through a source, if this event goes out."""
+
+    wiring: str
+    key: bytes
+    """Keyed hash of the id, or of the fields' values."""
+    via: Via
+    within: int
+
+
 class Stamp(Struct, frozen=True, kw_only=True, gc=False):
     """An event as the judge sees it: no payload, no subject, and nothing that a client claimed."""
 
@@ -59,6 +69,19 @@ class Stamp(Struct, frozen=True, kw_only=True, gc=False):
     spent_tokens: str = "0"
     spent_cost: str = "0"
     bad_report: bool = False
+    via: Via | None = None
+    through: str | None = None
+    """The handler whose call to an outside service this event came back from, where known."""
+    expects: tuple[Expect, ...] = ()
+
+
+class Expectation(Struct, frozen=True):
+    """What the judge tells the join, once the event with an `Expect` has gone out."""
+
+    expect: Expect
+    cause: Ticket
+    time: int
+    through: str | None
 
 
 class PolicyChange(Struct, frozen=True, kw_only=True):
@@ -70,6 +93,8 @@ class PolicyChange(Struct, frozen=True, kw_only=True):
     time: int
     by: str
     why: str
+    schema_ids: dict[str, int] = field(default_factory=dict)
+    """By topic, where a Schema Registry is set. So writing never waits on the registry."""
 
 
 class SwitchChange(Struct, frozen=True, kw_only=True):

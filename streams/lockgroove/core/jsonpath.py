@@ -93,6 +93,14 @@ class Matcher:
             value = [item for item in value if item is not NOTHING]
         return change(value) if self.matched else value
 
+    def remove(self, value: Any) -> Any:
+        """Remove each matched member in place, and each object on the way that is then empty."""
+        for key, matcher in self._children(value):
+            child = value[key]
+            if (matcher.matched or matcher.remove(child) == {}) and type(value) is dict:
+                del value[key]
+        return value
+
     def first(self, value: Any) -> Any:
         """The first match, or NOTHING."""
         if self.matched:

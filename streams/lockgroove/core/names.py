@@ -37,6 +37,11 @@ class Names:
         return self.of("control")
 
     @property
+    def joins(self) -> str:
+        """On the way to the journal, for records whose cause is still to be found."""
+        return self.of("joins")
+
+    @property
     def signals(self) -> str:
         return self.of("signals")
 
@@ -77,8 +82,8 @@ class Names:
     def own_topics(self) -> set[str]:
         """Every topic that no wiring may name as its input."""
         return {
-            *(self.grants, self.loop_keys, self.loop_log),
+            *(self.grants, self.joins, self.loop_keys, self.loop_log),
             *map(self.of, Ruling),
-            *map(self.changelog, ("judge", "watch")),
+            *map(self.changelog, ("join", "judge", "watch")),
             *(self.journal, self.alarms, self.recovery, self.control, self.signals, self.positions),
         }

@@ -58,7 +58,7 @@ class Paths:
         parent: Node | None,
         *,
         poll: bool,
-        handler: bool,
+        handler: str | None,
     ) -> Placement:
         key, earlier = self._insert(stamp.key, parent, _KEY)
         floor = depth if poll or parent is None else parent.floor
@@ -78,7 +78,7 @@ class Paths:
             step,
             floor,
             rounds,
-            stamp.wiring if handler else parent.handler if parent else None,
+            handler or (parent.handler if parent else None),
             parent.attempt if parent else NO_EVENT,
         )
         return Placement(node, earlier, recurs)

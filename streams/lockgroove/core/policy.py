@@ -57,6 +57,11 @@ class Policy:
     def attributes(self, wiring: str) -> Attributes:
         return self._attributes.get(wiring, _NO_PATHS)
 
+    def sole_consumer(self, type: str) -> str | None:
+        wirings = self.topology.wirings.items()
+        found = [name for name, wiring in wirings if any_matches(wiring.consumes, type)]
+        return found[0] if len(found) == 1 else None
+
     def may_be_must_deliver(self, pattern: str) -> bool:
         """Whether any type that fits `pattern` could be a must-deliver one."""
         if "*" not in pattern:

@@ -250,5 +250,6 @@ class State:
     def _use(self, change: PolicyChange) -> None:
         self.policy: Policy = compile_policy(change.document)
         self.policy_number = change.number
+        self.schema_ids = change.schema_ids
         self.deployment = change.deployment
         self._id_prefix = f"{change.deployment}-{self.partition}-"

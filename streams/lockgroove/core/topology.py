@@ -18,7 +18,7 @@ from pydantic import (
 )
 
 from lockgroove.core.amounts import LARGEST, ZERO, format_amount, parse_amount
-from lockgroove.core.durations import DAY, MINUTE, format_duration, parse_duration
+from lockgroove.core.durations import DAY, MINUTE, SECOND, format_duration, parse_duration
 from lockgroove.core.jsonpath import parse_path
 from lockgroove.core.jsonvalue import compose
 from lockgroove.core.patterns import Mask
@@ -91,6 +91,16 @@ Variable = Annotated[
     str, _shaped(r"[A-Za-z_]\w*", "give the name of an environment variable, not its value")
 ]
 Url = Annotated[str, _shaped(r"https?://[^\s/]\S*", "write an http:// or https:// address")]
+PublicUrl = Annotated[
+    str,
+    _shaped(
+        r"https?://[^\s/@]+(/[^\s@#?]*)?",
+        "write an http:// or https:// address, with no password and no query",
+    ),
+]
+HeaderName = Annotated[
+    str, _shaped(r"[A-Za-z0-9_-]{1,100}", "write a header's name"), AfterValidator(str.lower)
+]
 JsonPath = Annotated[str, _compiles(parse_path)]
 Pattern = Annotated[str, _compiles(Mask)]
 Duration = Annotated[int, BeforeValidator(parse_duration), PlainSerializer(format_duration)]
@@ -135,6 +145,27 @@ class Charge(Table):
     cost: Amount = ZERO
 
 
+class Echo(Table):
+    """Fields of an outbound event that will come back in an inbound one."""
+
+    of: TypeName
+    type: TypeName
+    match: Annotated[dict[JsonPath, JsonPath], Field(min_length=1)]
+    within: Duration = 1 * MINUTE
+
+
+class Gateway(Table):
+    auth: Literal["standard-webhooks", "github", "stripe", "bearer"]
+    secret_env: Variable
+    type_header: HeaderName | None = None
+    id_header: HeaderName | None = None
+    type_prefix: str = ""
+    max_bytes: Positive = 1_000_000
+
+
+_FOR_SOURCES = ("token_header", "token_from", "token_in_text", "join_id_from", "echoes")
+
+
 class Wiring(Table):
     kind: Literal["source", "handler"]
     owner: Owner
@@ -154,11 +185,27 @@ class Wiring(Table):
     kill_switch: Flag = True
     cooldown: Duration | None = None
     max_attempts: Positive | None = None
+    token_header: HeaderName | None = None
+    token_from: Annotated[JsonPath, AfterValidator(_not_the_root)] | None = None
+    token_in_text: JsonPath | None = None
+    join_id_from: JsonPath | None = None
+    echoes: tuple[Echo, ...] = ()
+    join_wait: Annotated[Duration, Field(le=MINUTE)] = 2 * SECOND
+    join_within: Duration = 1 * DAY
+    gateway: Gateway | None = None
+
+    @property
+    def needs_joining(self) -> bool:
+        """Whether a record's cause depends on what came before, and so takes state to find."""
+        return bool(self.token_from or self.token_in_text or self.join_id_from or self.echoes)
 
     @model_validator(mode="after")
     def _keys_agree(self) -> Self:
         if self.type and self.type_from:
             raise ValueError("it has both `type` and `type_from`; keep one")
+        for key in _FOR_SOURCES if self.kind == "handler" else ():
+            if getattr(self, key):
+                raise ValueError(f"`{key}` is for sources; a handler's events carry their token")
         if self.kind == "source" and (self.cooldown or self.max_attempts):
             raise ValueError("`cooldown` and `max_attempts` are for handlers; use `subject_limit`")
         return self
@@ -199,12 +246,29 @@ class Contact(Table):
         return self
 
 
+class Topics(Table):
+    """How topics are created. What is left out is the broker's default."""
+
+    replication_factor: Annotated[int, Field(strict=True, ge=1, le=32)] | None = None
+    min_insync_replicas: Annotated[int, Field(strict=True, ge=1, le=32)] | None = None
+
+    @model_validator(mode="after")
+    def _can_be_met(self) -> Self:
+        if (self.min_insync_replicas or 0) > (self.replication_factor or 32):
+            raise ValueError("`min_insync_replicas` is above `replication_factor`; lower it")
+        return self
+
+
 class Topology(Table):
     name: Name
     partitions: Annotated[int, Field(strict=True, ge=1, le=4096)] = 12
     retention: Duration = 7 * DAY
     token_lifetime: Duration = 90 * DAY
     journal_retention: Duration = 30 * DAY
+    delivered_format: Literal["avro", "passthrough"] = "avro"
+    schema_registry: PublicUrl | None = None
+    console_url: PublicUrl = "http://127.0.0.1:9465"
+    topics: Topics = Field(default_factory=Topics)
     budget: Budget = Field(default_factory=Budget)
     kill_switch: KillSwitch = Field(default_factory=KillSwitch)
     wirings: Annotated[dict[Name, Wiring], Field(min_length=1)]
@@ -217,6 +281,15 @@ class Topology(Table):
 
     def raw_topic(self, wiring: str) -> str:
         return self.wirings[wiring].topic or f"{self.name}.raw.{wiring}"
+
+    def backfill_topic(self, wiring: str) -> str:
+        return f"{self.name}.backfill.{wiring}"
+
+    def inputs(self) -> dict[str, str]:
+        """Each topic that is stamped, and the wiring that it speaks as."""
+        adopted = (name for name, wiring in self.wirings.items() if wiring.topic)
+        raw = {self.raw_topic(name): name for name in self.wirings}
+        return raw | {self.backfill_topic(name): name for name in adopted}
 
     def document(self) -> str:
         """The journalled form. Defaults are written out, so a later release replays it alike."""

@@ -5,9 +5,9 @@ from hashlib import sha256
 import msgspec
 from msgspec import Struct
 
-from lockgroove.core.journal import Ticket
+from lockgroove.core.journal import Expectation, Ticket
 from lockgroove.core.recovery.words import Denial, Phase
-from lockgroove.core.words import AlarmKind, Reason, Ruling, Waiver
+from lockgroove.core.words import AlarmKind, Reason, Ruling, Via, Waiver
 
 
 class Hop(Struct, frozen=True, gc=False):
@@ -72,6 +72,15 @@ class BudgetLeft(Struct, frozen=True, gc=False):
     cost: str | None
 
 
+class Spent(Struct, frozen=True, gc=False):
+    """What an event was charged, and its lineage's totals with that charge."""
+
+    tokens: str
+    cost: str
+    total_tokens: str
+    total_cost: str
+
+
 class Verdict(Struct, frozen=True, kw_only=True, gc=False):
     event: str
     verdict: Ruling
@@ -97,6 +106,9 @@ class Verdict(Struct, frozen=True, kw_only=True, gc=False):
     released_from: str | None = None
     grant: str | None = None
     """The grant that released this event, or whose attempt it descends from."""
+    via: Via | None = None
+    spent: Spent | None = None
+    """None while the lineage has spent nothing."""
     left: BudgetLeft | None = None
     evidence: Evidence | None = None
 
@@ -169,6 +181,7 @@ class Outcome(Struct, frozen=True, gc=False):
     """To be signed into the token of the delivered event, or of the admitted attempt."""
     signals: tuple[Signal, ...] = ()
     notices: tuple[Notice, ...] = ()
+    expectations: tuple[Expectation, ...] = ()
 
     def __add__(self, other: "Outcome") -> "Outcome":
         return Outcome(
@@ -176,4 +189,5 @@ class Outcome(Struct, frozen=True, gc=False):
             self.ticket or other.ticket,
             self.signals + other.signals,
             self.notices + other.notices,
+            self.expectations + other.expectations,
         )

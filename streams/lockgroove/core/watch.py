@@ -191,6 +191,7 @@ class Watch:
             summary=wording.summary(first, group.count),
             advice=wording.advice(first),
             command=wording.command(first),
+            link=f"{self._topology.console_url.rstrip('/')}/#/event/{first.event}",
             spending=first.evidence.spending if first.evidence else (),
             convergence=group.convergence,
         )

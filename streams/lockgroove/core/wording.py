@@ -112,7 +112,7 @@ def findings(alarm: Alarm) -> list[str]:
 
 def details(alarm: Alarm) -> list[str]:
     """The paragraphs that follow an alarm's summary."""
-    return [*findings(alarm), alarm.advice, f"Run: {alarm.command}"]
+    return [*findings(alarm), alarm.advice, f"Run: {alarm.command}", f"See: {alarm.link}"]
 
 
 def describe_spending(spending: Sequence[Spending]) -> str:

@@ -50,6 +50,8 @@ class Reason(StrEnum):
     BAD_ATTRIBUTE = "bad-attribute"
     BAD_CLOUDEVENT = "bad-cloudevent"
     REPEATED_HEADER = "repeated-header"
+    BAD_AVRO = "bad-avro"
+    UNKNOWN_SCHEMA = "unknown-schema"
     TOO_DEEP = "too-deep"
     TOO_LARGE = "too-large"
 
@@ -87,6 +89,17 @@ class Waiver(StrEnum):
     OBSERVE = "observe"
 
 
+class Via(StrEnum):
+    """How a source's event found its way back into a lineage."""
+
+    HEADER = "header"
+    BAGGAGE = "baggage"
+    FIELD = "field"
+    TEXT = "text"
+    ID = "id"
+    ECHO = "echo"
+
+
 class AlarmKind(StrEnum):
     LOOP = "loop"
     EXHAUSTION = "exhaustion"
@@ -113,7 +126,9 @@ FAILED_CALL = "lockgroove.failure"
 SKIPPED_CALL = "lockgroove.skip"
 """The type of a runtime's note that it did not call its handler, for one of SKIPS."""
 SKIPS = (Reason.COOLDOWN, Reason.MAX_ATTEMPTS, Reason.IN_FLIGHT)
+EXPECTATION = "lockgroove.expect"
+"""The type of a runtime's note of an id that an outside service returned."""
 CLAIM = "lockgroove.claim"
 """The type of a runtime's note that it would make the one call of a recovery attempt."""
 
-NOTES = frozenset({SILENT_CALL, FAILED_CALL, SKIPPED_CALL, CLAIM})
+NOTES = frozenset({SILENT_CALL, FAILED_CALL, SKIPPED_CALL, EXPECTATION, CLAIM})

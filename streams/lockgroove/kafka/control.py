@@ -17,9 +17,11 @@ from lockgroove.core.journal import Control, PolicyChange, SwitchChange
 from lockgroove.core.names import Names
 from lockgroove.core.policy import Policy, compile_policy
 from lockgroove.kafka.cluster import TIMEOUT, Cluster
-from lockgroove.kafka.messages import Output, produce
+from lockgroove.kafka.messages import produce
 from lockgroove.kafka.reader import Reader
 from lockgroove.wire.envelopes import KEYS, KeyRecord, decode_entry, encode_entry
+from lockgroove.wire.records import Output
+from lockgroove.wire.routing import framed
 
 _TRIES = 12
 
@@ -92,10 +94,10 @@ class Controls:
             key, policy = f"switch/{control.wiring}/{control.number}", self.policy
         value = encode_entry(control)
         homes = range(policy.topology.partitions)
-        return [
-            *(Output(self.names.journal, value, partition=home) for home in homes),
-            Output(self.names.control, value, key.encode(), 0),
-        ]
+        outputs = [Output(self.names.journal, value, partition=home) for home in homes]
+        in_force = control if isinstance(control, PolicyChange) else self.latest
+        outputs.append(Output(self.names.control, value, key.encode(), 0))
+        return framed(outputs, in_force.schema_ids)
 
     def amend(self, decide: Callable[[], Iterable[Output]]) -> bool:
         """Write what `decide` makes of the latest controls, with no other writer in between.

@@ -2,22 +2,14 @@
 
 import operator
 import time
-from typing import NamedTuple, cast
+from typing import cast
 
 from confluent_kafka import TIMESTAMP_LOG_APPEND_TIME, Message, Producer
 
 from lockgroove.kafka.cluster import Partition
-from lockgroove.wire.records import Headers
-
-ANY_PARTITION = -1
-
-
-class Output(NamedTuple):
-    topic: str
-    value: bytes | None
-    key: bytes | None = None
-    partition: int = ANY_PARTITION
-    headers: Headers | None = None
+from lockgroove.wire.envelopes import Judged
+from lockgroove.wire.records import Headers, Output
+from lockgroove.wire.routing import read_verdict
 
 
 def wall_clock() -> int:
@@ -34,6 +26,10 @@ def offset_of(message: Message) -> int:
 
 def headers_of(message: Message) -> Headers:
     return cast("Headers", message.headers() or [])
+
+
+def verdict_of(message: Message) -> Judged:
+    return read_verdict(message.value(), headers_of(message))
 
 
 def raw_headers_of(message: Message) -> Headers | None:

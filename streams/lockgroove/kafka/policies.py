@@ -7,12 +7,16 @@ import structlog
 
 from lockgroove.core.errors import LockgrooveError
 from lockgroove.core.journal import PolicyChange
+from lockgroove.core.names import Names
 from lockgroove.core.topology import Topology
+from lockgroove.kafka.cluster import Cluster, Partition
 from lockgroove.kafka.control import Controls
-from lockgroove.kafka.messages import Output, wall_clock
+from lockgroove.kafka.messages import wall_clock
 from lockgroove.kafka.reader import Reader
+from lockgroove.kafka.registry import Registry
 from lockgroove.kafka.topics import ensure_topics, require_adopted_topics, set_retention
 from lockgroove.wire.envelopes import POSITIONS, Position
+from lockgroove.wire.records import Output
 
 _ID_LETTERS = "abcdefghjkmnpqrstuvwxyz23456789"
 _DOCUMENT_LIMIT = 256 * 1024
@@ -21,8 +25,15 @@ log = structlog.get_logger()
 
 
 def position_output(topic: str, position: Position) -> Output:
-    key = f"{position.topic}/{position.partition}".encode()
+    key = f"{position.topic}/{position.partition}/{position.mark}".encode()
     return Output(topic, POSITIONS.encode(position), key, 0)
+
+
+def read_positions(cluster: Cluster, names: Names, mark: str) -> dict[Partition, int]:
+    with Reader(cluster, names.readers) as reader:
+        values = {one.key(): one.value() for one in reader.read_topic(names.positions)}
+    found = map(POSITIONS.decode, values.values())
+    return {(one.topic, one.partition): one.offset for one in found if one.mark == mark}
 
 
 def founding(controls: Controls, topology: Topology, by: str) -> tuple[str, list[Output]]:
@@ -58,9 +69,8 @@ def check_change(controls: Controls, topology: Topology) -> None:
             f"partitions: it is fixed at {current.partitions}, as tokens name their partition"
         )
     require_adopted_topics(topology, controls.cluster.partition_counts())
-    kept = set(map(topology.raw_topic, topology.wirings))
-    for wiring in current.wirings:
-        topic = current.raw_topic(wiring)
+    kept = topology.inputs()
+    for topic, wiring in current.inputs().items():
         if topic not in kept and _has_unstamped(controls, topic):
             raise LockgrooveError(
                 f"wirings.{wiring}: {topic} has records with no verdict yet, and they would never "
@@ -79,7 +89,7 @@ def _has_unstamped(controls: Controls, topic: str) -> bool:
 def _change(
     controls: Controls, topology: Topology, deployment: str, by: str, why: str
 ) -> Iterator[Output]:
-    document = topology.document()
+    document, url = topology.document(), topology.schema_registry
     if len(document.encode()) > _DOCUMENT_LIMIT:
         raise LockgrooveError(f"the policy is larger than {_DOCUMENT_LIMIT // 1024} KiB as JSON")
     yield from controls.broadcast(
@@ -90,6 +100,7 @@ def _change(
             time=wall_clock(),
             by=by,
             why=why,
+            schema_ids=Registry(url).register_ours(topology) if url else {},
         )
     )
     before = controls.policy.topology.wirings.values() if controls.policies else ()
@@ -98,4 +109,7 @@ def _change(
     ends = controls.cluster.end_offsets(controls.cluster.partitions(*adopted))
     for (topic, partition), offset in sorted(ends.items()):
         log.info("reading an existing topic from its end", topic=topic, at=(partition, offset))
-        yield position_output(controls.names.positions, Position(topic, partition, offset))
+        for mark in ("stamped", "covered"):  # A backfill moves the second one back.
+            yield position_output(
+                controls.names.positions, Position(topic, partition, offset, mark)
+            )

@@ -12,6 +12,8 @@ from lockgroove.kafka.cluster import Cluster, Partition
 from lockgroove.kafka.messages import offset_of, partition_of
 
 _STALL = 180.0
+_WORTH_A_SEEK = 200  # records; reading through fewer is quicker than asking again
+_SEEKING = {"fetch.wait.max.ms": 1, "max.partition.fetch.bytes": 128 << 10}
 _DENIED = (KafkaError.TOPIC_AUTHORIZATION_FAILED, KafkaError.GROUP_AUTHORIZATION_FAILED)
 
 
@@ -22,9 +24,12 @@ def raise_if_lasting(error: KafkaError) -> None:
 
 
 class Reader:
-    def __init__(self, cluster: Cluster, group: str) -> None:
+    def __init__(self, cluster: Cluster, group: str, *, seeks: bool = False) -> None:
+        """With `seeks` it is for a record here and there, and fetches little ahead."""
         self._cluster = cluster
-        self.consumer = cluster.consumer(group, enable_partition_eof=True)
+        self.consumer = cluster.consumer(
+            group, enable_partition_eof=True, **(_SEEKING if seeks else {})
+        )
         self.positions: dict[Partition, int] = {}
         self._topics: set[str] = set()
 
@@ -95,6 +100,24 @@ class Reader:
                     self.remove([at])
         finally:
             self.remove(starts)
+
+    def pick(self, places: Iterable[tuple[Partition, int]]) -> Iterator[Message]:
+        """The records at these offsets, in order, less those that have been deleted."""
+        wanted = sorted(set(places))
+        partitions = {at for at, _ in wanted}
+        starts, ends = (
+            self._cluster.start_offsets(partitions),
+            self._cluster.end_offsets(partitions),
+        )
+        runs: list[tuple[Partition, list[int]]] = []
+        for at, offset in (one for one in wanted if starts[one[0]] <= one[1] < ends[one[0]]):
+            if not runs or runs[-1][0] != at or offset - runs[-1][1][-1] > _WORTH_A_SEEK:
+                runs.append((at, []))
+            runs[-1][1].append(offset)
+        for at, run in runs:
+            offsets = set(run)
+            messages = self.read({at: run[0]}, {at: run[-1] + 1})
+            yield from (message for message in messages if offset_of(message) in offsets)
 
     def read_topic(self, topic: str) -> Iterator[Message]:
         return self.read(self._cluster.start_offsets(self._cluster.partitions(topic)))

@@ -6,8 +6,9 @@ from confluent_kafka import KafkaError
 
 from lockgroove.core.errors import LockgrooveError
 from lockgroove.kafka.cluster import Cluster
-from lockgroove.kafka.messages import Output, produce
+from lockgroove.kafka.messages import produce
 from lockgroove.wire.outgoing import Outgoing
+from lockgroove.wire.records import Output
 from lockgroove.wire.stamp import MESSAGE_LIMIT
 
 

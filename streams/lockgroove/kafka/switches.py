@@ -12,17 +12,12 @@ from lockgroove.core.words import Reason, Ruling
 from lockgroove.kafka.cluster import TIMEOUT, Partition
 from lockgroove.kafka.control import Controls
 from lockgroove.kafka.journal import Journal
-from lockgroove.kafka.messages import (
-    Output,
-    headers_of,
-    offset_of,
-    partition_of,
-    produce,
-    wall_clock,
-)
+from lockgroove.kafka.messages import headers_of, offset_of, partition_of, produce, wall_clock
 from lockgroove.kafka.reader import Reader
 from lockgroove.text import suggestion
 from lockgroove.wire.envelopes import decode_entry, encode_entry
+from lockgroove.wire.records import Output
+from lockgroove.wire.routing import framed
 
 _RELEASES_PER_TRANSACTION = 500
 
@@ -81,7 +76,7 @@ def release(controls: Controls, wiring: str, timeout: float) -> tuple[int, int]:
         parked = _parked(reader.read_unconsumed(group, partitions), wiring)
         while chunk := list(islice(parked, _RELEASES_PER_TRANSACTION)):
             roots = {event: root for _, _, event, root in chunk}
-            outputs = list(_releases(journal, roots))
+            outputs = framed(list(_releases(journal, roots)), controls.latest.schema_ids)
             read_to = {at: offset + 1 for at, offset, _, _ in chunk}
             _commit(producer, reader, outputs, read_to)
             asked, released = asked + len(chunk), released + len(outputs)

@@ -12,7 +12,7 @@ from confluent_kafka.cimpl import NewTopic
 from lockgroove.core.durations import DAY
 from lockgroove.core.errors import LockgrooveError
 from lockgroove.core.names import Names
-from lockgroove.core.topology import Topology
+from lockgroove.core.topology import Topics, Topology
 from lockgroove.core.words import Ruling
 from lockgroove.kafka.cluster import TIMEOUT, Cluster
 from lockgroove.wire.stamp import ENVELOPE_ROOM, MESSAGE_LIMIT
@@ -44,6 +44,8 @@ def plan(topology: Topology) -> list[TopicPlan]:
         TopicPlan(names.control, 1, compacted, holds_state=True),
         TopicPlan(names.journal, count, kept, holds_state=True),
         TopicPlan(names.changelog("judge"), count, compacted, holds_state=True),
+        TopicPlan(names.joins, count, kept, holds_state=True),
+        TopicPlan(names.changelog("join"), count, compacted, holds_state=True),
         TopicPlan(names.signals, 1, kept, holds_state=True),
         TopicPlan(names.changelog("watch"), 1, compacted, holds_state=True),
         TopicPlan(names.positions, 1, compacted, holds_state=True),
@@ -52,9 +54,10 @@ def plan(topology: Topology) -> list[TopicPlan]:
         TopicPlan(names.recovery, 1, kept),
         TopicPlan(names.grants, 1, roomy | raw),
         *(
-            TopicPlan(topology.raw_topic(name), count, raw)
+            TopicPlan(topology.backfill_topic(name), 1, roomy | raw)
+            if wiring.topic
+            else TopicPlan(topology.raw_topic(name), count, raw)
             for name, wiring in topology.wirings.items()
-            if wiring.topic is None
         ),
     ]
 
@@ -69,7 +72,7 @@ def ensure_topics(cluster: Cluster, topology: Topology, *, founded: bool) -> int
             f"{', '.join(lost)} is gone, and an empty one would reset counters. To start afresh, "
             "give the topology a new `name`"
         )
-    create_topics(cluster, missing)
+    create_topics(cluster, missing, topology.topics)
     if cluster.is_mock:
         return MESSAGE_LIMIT
     counts = cluster.partition_counts()
@@ -117,7 +120,7 @@ def topic_settings(cluster: Cluster, topics: list[str]) -> dict[str, dict[str, s
     }
 
 
-def create_topics(cluster: Cluster, topics: list[TopicPlan]) -> None:
+def create_topics(cluster: Cluster, topics: list[TopicPlan], how: Topics) -> None:
     if not topics:
         return
     if cluster.is_mock:
@@ -125,7 +128,15 @@ def create_topics(cluster: Cluster, topics: list[TopicPlan]) -> None:
         for topic in topics:
             creator.list_topics(topic.name, timeout=TIMEOUT)
         return
-    wanted = [NewTopic(topic.name, topic.partitions, config=topic.config) for topic in topics]
+    in_sync = (
+        {"min.insync.replicas": str(how.min_insync_replicas)} if how.min_insync_replicas else {}
+    )
+    wanted = [
+        NewTopic(
+            one.name, one.partitions, how.replication_factor or -1, config=one.config | in_sync
+        )
+        for one in topics
+    ]
     for name, answer in cluster.admin.create_topics(wanted, request_timeout=TIMEOUT).items():
         try:
             answer.result()
@@ -160,7 +171,7 @@ def _check_settings(cluster: Cluster, topology: Topology, plans: list[TopicPlan]
         if windowed and settings[name]["message.timestamp.type"] != "LogAppendTime":
             log.warning("without LogAppendTime, a backlog will look like a burst", topic=name)
     names = Names(topology.name)
-    carriers = [names.journal, names.recovery, *map(names.of, Ruling)]
+    carriers = [names.journal, names.joins, names.recovery, *map(names.of, Ruling)]
     limit, tightest = min((int(settings[name]["max.message.bytes"]), name) for name in carriers)
     if limit < 2 * ENVELOPE_ROOM:
         raise LockgrooveError(

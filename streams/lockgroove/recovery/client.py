@@ -16,14 +16,14 @@ from lockgroove.core.verdict import Notice
 from lockgroove.core.words import Ruling
 from lockgroove.kafka.cluster import Cluster
 from lockgroove.kafka.control import Controls, current_user
-from lockgroove.kafka.messages import headers_of
+from lockgroove.kafka.messages import headers_of, verdict_of
 from lockgroove.kafka.reader import Reader
 from lockgroove.kafka.sender import Sender
 from lockgroove.recovery.reconciliation import Finding, examine
 from lockgroove.recovery.refusals import Refusal
 from lockgroove.recovery.status import Status, fold
 from lockgroove.topology import find_topology
-from lockgroove.wire.envelopes import decode_notice, decode_verdict
+from lockgroove.wire.envelopes import decode_notice
 from lockgroove.wire.grants import Grant, revocation_record, submission_record
 from lockgroove.wire.outgoing import Outgoing
 
@@ -81,7 +81,7 @@ class Recovery:
             for message in reader.read(starts):
                 if event and ("ce_lineageevent", event.encode()) not in headers_of(message):
                     continue
-                judged = decode_verdict(message.value())
+                judged = verdict_of(message)
                 if event or judged.verdict.evidence:
                     yield Refusal.of(judged)
 

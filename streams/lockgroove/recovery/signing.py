@@ -87,8 +87,8 @@ def sign(
         raise LockgrooveError(f"{refusal.event} is a runtime's note, and no event to recover")
     if release and not is_releasable(evidence.reason):
         raise LockgrooveError(
-            f"an event refused for {evidence.reason} cannot be released; grant an attempt with --to, "
-            "or if it is parked, run `lockgroove wiring resume --release`"
+            f"an event refused for {evidence.reason} cannot be released; grant an attempt with "
+            "--to, or if it is parked, run `lockgroove wiring resume --release`"
         )
     if artifact is not None and not artifact.strip() and refusal.payload:
         raise LockgrooveError("the artifact is empty, and the refused payload was not")

@@ -1,12 +1,13 @@
 """What a handler can do in one call: emit, report what it spent, and see what is left."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any, NamedTuple
 
 from lockgroove.core.amounts import ZERO, add, parse_amount, subtract
 from lockgroove.core.verdict import BudgetLeft
+from lockgroove.wire import riding
 from lockgroove.wire.outgoing import encode_data
 from lockgroove.wire.records import Headers
 
@@ -75,8 +76,17 @@ class Tab:
         self.has_bad_report = False
 
 
+class Outside(NamedTuple):
+    """What it takes to carry a lineage through an outside service."""
+
+    token: str
+    baggage: str | None
+    expect: Callable[[str, str], None]
+
+
 class Call:
-    def __init__(self, tab: Tab, left: BudgetLeft, tries: int) -> None:
+    def __init__(self, tab: Tab, left: BudgetLeft, tries: int, outside: Outside) -> None:
+        self._outside = outside
         self._tab = tab
         self._left = left
         self.tries = tries
@@ -104,6 +114,29 @@ class Call:
         tab.has_bad_report |= None in reports
         tab.tokens = add(tab.tokens, reports[0] or ZERO)
         tab.cost = add(tab.cost, reports[1] or ZERO)
+
+    def expect(self, wiring: str, id: str | int) -> None:
+        """Record an id that a service returned, so that the source's webhook which names it joins.
+
+        It is sent at once, and stands even if the call then fails.
+        """
+        if id is None or id == "":
+            raise ValueError("the id is empty")
+        self._outside.expect(wiring, str(id))
+
+    @property
+    def token(self) -> str:
+        """The event's lineage token, for a header or a field that the service will send back."""
+        return self._outside.token
+
+    @property
+    def baggage(self) -> str:
+        """A W3C `baggage` header: the event's own, with the token."""
+        return riding.with_token(self._outside.baggage, self.token)
+
+    def marked(self, text: str, *, invisible: bool = False) -> str:
+        """`text` with the token hidden in an HTML comment, or in characters that have no width."""
+        return riding.marked(text, self.token, invisible=invisible)
 
     @property
     def budget(self) -> Budget:

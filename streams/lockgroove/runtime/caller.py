@@ -57,7 +57,9 @@ class Caller:
                 deadline = time.monotonic() + GRACE
 
     def _try(self, invocation: Invocation) -> int | None:
-        wait = invocation.call(self._finish)
+        wait = invocation.call(
+            self._finish, lambda note: self.sender.send(invocation.topic, [note])
+        )
         if error := invocation.error:
             log.warning(
                 "handler failed" if wait is None else "handler failed, and will be tried again",

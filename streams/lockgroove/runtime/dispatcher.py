@@ -15,12 +15,12 @@ from lockgroove.core.words import Ruling
 from lockgroove.kafka.cluster import Cluster, Partition
 from lockgroove.kafka.control import Controls
 from lockgroove.kafka.inbox import Inbox
-from lockgroove.kafka.messages import headers_of, offset_of, partition_of, wall_clock
+from lockgroove.kafka.messages import headers_of, offset_of, partition_of, verdict_of, wall_clock
 from lockgroove.runtime.caller import GRACE, Caller
 from lockgroove.runtime.handler import Handler
 from lockgroove.runtime.lanes import Lanes
 from lockgroove.runtime.progress import Progress
-from lockgroove.wire.envelopes import Judged, decode_verdict
+from lockgroove.wire.envelopes import Judged
 
 _COMMIT_EVERY = 0.25
 _MOST_PENDING, _MOST_PENDING_BYTES = 10_000, 16 << 20  # for each partition
@@ -119,7 +119,7 @@ class Dispatcher:
         type = (dict(headers_of(message)).get("ce_type") or b"").decode()
         if progress.is_finished(offset) or not self._handler.takes(type, self._policy):
             return
-        job = Job(progress, offset, decode_verdict(message.value()))
+        job = Job(progress, offset, verdict_of(message))
         if self._handler.has_acted_on(job.judged.verdict):
             return
         progress.begin(offset, len(message))

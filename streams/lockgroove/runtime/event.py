@@ -34,6 +34,8 @@ class Event:
     """On a delivered event, the reason that it would have been refused for."""
     coalesced: bool
     """A must-deliver event that repeats an earlier one, so that a pager can group it."""
+    via: str | None
+    """How a source's event found its way back into this lineage."""
     grant: str | None
     """Set on a recovery attempt, and on what descends from one."""
 
@@ -59,5 +61,6 @@ class Event:
             verdict=str(verdict.verdict),
             reason=str(verdict.reason) if verdict.reason else None,
             coalesced=verdict.coalesced,
+            via=str(verdict.via) if verdict.via else None,
             grant=verdict.grant,
         )

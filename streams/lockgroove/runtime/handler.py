@@ -13,11 +13,20 @@ from typing import Any, Self
 
 from lockgroove.core.amounts import format_amount
 from lockgroove.core.durations import MINUTE
+from lockgroove.core.errors import LockgrooveError
 from lockgroove.core.patterns import any_matches
 from lockgroove.core.policy import Policy
 from lockgroove.core.verdict import BudgetLeft, Verdict
-from lockgroove.core.words import CLAIM, FAILED_CALL, SILENT_CALL, SKIPPED_CALL, Reason, Ruling
-from lockgroove.runtime.call import Call, Draft, Tab
+from lockgroove.core.words import (
+    CLAIM,
+    EXPECTATION,
+    FAILED_CALL,
+    SILENT_CALL,
+    SKIPPED_CALL,
+    Reason,
+    Ruling,
+)
+from lockgroove.runtime.call import Call, Draft, Outside, Tab
 from lockgroove.runtime.event import Event
 from lockgroove.wire.envelopes import Judged, Posted, trace_headers
 from lockgroove.wire.outgoing import Outgoing, binary_event, encode_data
@@ -70,7 +79,7 @@ class Invocation:
         self._accept: tuple[str, ...] | None = None
         self._judged = judged
         self._charge = policy.wiring(handler.wiring).charge
-        self._is_page = policy.may_be_must_deliver
+        self._policy = policy
         self._tab = Tab()
         self.tries = 0
         self.error: BaseException | None = None
@@ -100,13 +109,14 @@ class Invocation:
         invocation._accept = notice.approval.accept
         return invocation
 
-    def call(self, finish: Finish) -> int | None:
+    def call(self, finish: Finish, send: Callable[[Outgoing], object]) -> int | None:
         """Try once. Returns how long to wait if it should be tried again."""
         handler, left = self.handler, self._judged.verdict.left or BudgetLeft(0, 0, None, None)
         self.tries += 1
         self.error = None
         try:
-            result = handler.function(Event.of(self._judged), Call(self._tab, left, self.tries))
+            call = Call(self._tab, left, self.tries, self._outside(send))
+            result = handler.function(Event.of(self._judged), call)
             if inspect.isawaitable(result):
                 result = finish(result)
         except (Exception, CancelledError) as error:
@@ -133,6 +143,17 @@ class Invocation:
             outputs.append(self._record("report", _note(SILENT_CALL), {"spenttokens": "NaN"}))
         return outputs
 
+    def _outside(self, send: Callable[[Outgoing], object]) -> Outside:
+        def expect(wiring: str, id: str) -> None:
+            if not self._policy.wiring(wiring).join_id_from:
+                raise LockgrooveError(f"the policy has no source {wiring} with `join_id_from`")
+            # The id is in the payload, which tells the notes of one call apart.
+            send(self._record("expect", _note(EXPECTATION, {"wiring": wiring, "id": id}), {}))
+
+        _, token, record = self._judged
+        baggage = record.header("baggage")
+        return Outside(token or "", baggage.decode(errors="replace") if baggage else None, expect)
+
     def _drafts(self) -> Iterator[tuple[str, Draft]]:
         tab, error = self._tab, self.error
         if self.skipped:
@@ -151,7 +172,8 @@ class Invocation:
             # so with nothing else a note closes the attempt.
             drafts = sorted(tab.drafts, key=lambda draft: draft.type not in accept)
             yield from ((str(index), draft) for index, draft in enumerate(drafts))
-            if all(self._is_page(draft.type) and draft.type not in accept for draft in drafts):
+            is_page = self._policy.may_be_must_deliver
+            if all(is_page(draft.type) and draft.type not in accept for draft in drafts):
                 yield "call", _note(SILENT_CALL)
         elif tab.drafts:
             yield from ((str(index), draft) for index, draft in enumerate(tab.drafts))

@@ -3,8 +3,11 @@
 from collections import Counter
 from secrets import token_hex
 
+from msgspec.structs import replace
+
 from lockgroove.core import expiry
 from lockgroove.core.alarm import Alarm, Convergence
+from lockgroove.core.joins import Joiner
 from lockgroove.core.journal import (
     Control,
     Entry,
@@ -29,7 +32,7 @@ from lockgroove.wire.grants import stamp_request
 from lockgroove.wire.laps import explain
 from lockgroove.wire.outgoing import Outgoing
 from lockgroove.wire.records import RawRecord, Record
-from lockgroove.wire.stamp import Stamper
+from lockgroove.wire.stamp import Stamped, Stamper
 
 _DEPLOYMENT = "sim"
 
@@ -45,6 +48,7 @@ class Deployment:
         self.journal: list[list[tuple[Entry, Record | None]]] = [[] for _ in self.states]
         # Nothing here is stored, so the hash key need not be secret, and runs can repeat exactly.
         self.keyring = Keyring([SigningKey(token_hex(), _DEPLOYMENT)], bytes(HASH_KEY_SIZE))
+        self._joiner = Joiner(MemoryStore())
         self._watch_store = MemoryStore()
         self._raw_offsets: Counter[str] = Counter()
         self._first_heard: dict[str, int] = {}
@@ -68,8 +72,15 @@ class Deployment:
 
     def send(self, wiring: str, event: Outgoing, time: int | None = None) -> Judged | None:
         """Stamp and judge one raw record, which arrives at `time` or else now."""
-        home, stamp, record = self.stamper.stamp(self.raw(wiring, event, time), wiring)
-        return self.append(home, stamp, record)
+        return self.take(self.stamper.stamp(self.raw(wiring, event, time), wiring))
+
+    def take(self, stamped: Stamped) -> Judged | None:
+        """None for a note. Records come here in their true order, so none waits to be joined."""
+        home, stamp, record, arrival = stamped
+        if arrival is None:
+            return self.append(home, stamp, record)
+        (joined,) = self._joiner.take(replace(arrival, urgent=True), 0)
+        return self.append(joined.home, joined.applied_to(stamp), record)
 
     def request(self, request: Outgoing) -> Posted:
         """Stamp and judge a submission or a revocation. Returns the answer."""
@@ -86,6 +97,8 @@ class Deployment:
     def advance(self, now: int) -> None:
         """Turn the clock, expire what is due, and publish the alarms that are."""
         self.now = max(self.now, now)
+        while (due := self._joiner.next_due()) is not None and due <= self.now:
+            self._joiner.take(Tick(self.now), 0)
         for home, state in enumerate(self.states):
             while (due := expiry.next_due(state)) is not None and due <= self.now:
                 self.append(home, Tick(self.now))
@@ -136,6 +149,8 @@ class Deployment:
             self._first_heard.setdefault(signal.event, len(self._first_heard))
             if trip := self._watch.hear(signal, self.now):
                 self._broadcast(trip)
+        for expectation in outcome.expectations:
+            self._joiner.take(expectation, 0)
         return judged
 
     def _broadcast(self, control: Control) -> None:

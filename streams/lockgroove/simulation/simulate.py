@@ -9,7 +9,7 @@ from xxhash import xxh32_hexdigest
 from lockgroove.core.alarm import Alarm
 from lockgroove.core.topology import Topology, Wiring
 from lockgroove.core.verdict import Verdict
-from lockgroove.core.words import SILENT_CALL
+from lockgroove.core.words import EXPECTATION, SILENT_CALL
 from lockgroove.jsonlines import LineError
 from lockgroove.simulation.deployment import Deployment
 from lockgroove.simulation.trace import Line
@@ -46,17 +46,22 @@ def simulate(lines: list[Line], topology: Topology | None, name: str = "trace") 
     clock = next((line.time for line in lines if line.time is not None), 0)
     deployment = Deployment(topology or _all_sources(wirings), clock)
     by_id: dict[str, Result] = {}
+    by_event: dict[str, Result] = {}
     results = []
     for line, wiring in zip(lines, wirings, strict=True):
         if line.cause and line.cause not in by_id:
             said = f"`cause` is {line.cause!r}, but no earlier line has that id"
             raise LineError(name, line.number, f"{said}; put causes before their effects")
-        if line.type == SILENT_CALL:
-            raise LineError(name, line.number, f"{SILENT_CALL} is the runtime's, and no event")
+        if line.type in (SILENT_CALL, EXPECTATION):
+            raise LineError(name, line.number, f"{line.type} is the runtime's, and no event")
         clock = clock if line.time is None else line.time
         deployment.now = max(deployment.now, clock)
         deployment.publish_alarms(deployment.now)
         result = _play(deployment, line, wiring, by_id.get(line.cause or ""), clock)
+        if result.verdict:
+            by_event[result.verdict.event] = result
+            result.parent = by_event.get(result.verdict.cause or "")
+            result.root = result.parent.root if result.parent else line.id
         # A resend that was turned away does not take the place of its first copy.
         if result.token or line.id not in by_id:
             by_id[line.id] = result
@@ -89,9 +94,7 @@ def _play(
     judged = deployment.send(wiring, event, time)
     assert judged, "every event has a verdict"
     verdict = judged.verdict
-    parent = cause if verdict.cause else None
-    root = parent.root if parent else line.id
-    return Result(line, verdict.fingerprint, verdict, judged.token, parent, verdict.depth, root)
+    return Result(line, verdict.fingerprint, verdict, judged.token, depth=verdict.depth)
 
 
 def _wiring_of(line: Line, topology: Topology | None, name: str) -> str:

@@ -17,7 +17,7 @@ class Finding(NamedTuple):
 
 
 def errors(topology: Topology) -> Iterator[Finding]:
-    ours = Names(topology.name).own_topics()
+    ours = Names(topology.name).own_topics() | set(map(topology.backfill_topic, topology.wirings))
     readers: dict[str, str] = {}
     for name in topology.wirings:
         topic, key = topology.raw_topic(name), f"wirings.{name}.topic"
@@ -64,6 +64,14 @@ def warnings(topology: Topology) -> Iterator[Finding]:
                 f"wirings.{name}.topic",
                 f"unless {wiring.topic} has message.timestamp.type=LogAppendTime, a backlog "
                 "will look like a burst to the windowed budgets",
+            )
+        has_a_way_back = wiring.needs_joining or wiring.token_header
+        if wiring.kind == "source" and not (has_a_way_back or wiring.subject_limit):
+            yield Finding(
+                f"wirings.{name}",
+                "if its events can be echoes from an outside service, each lap will start a new "
+                "lineage; give it a way back (`token_from`, `token_in_text`, `token_header`, "
+                "`join_id_from` or `echoes`), or a `subject_limit`",
             )
         if wiring.mode == "observe":
             yield Finding(f"wirings.{name}.mode", "its loops are recorded, and not broken")

@@ -32,6 +32,10 @@ def schema_folder() -> Path:
     return shipped if shipped.is_dir() else package.parents[1] / "schemas"
 
 
+def confluent_framed(value: bytes, schema_id: int) -> bytes:
+    return b"\x00%b%b" % (schema_id.to_bytes(4), value[HEADER_SIZE:])
+
+
 class Schema:
     """One version of one schema."""
 
@@ -64,6 +68,10 @@ class Family:
     def current(self) -> Schema:
         return list(self.versions.values())[-1]
 
+    def single_object(self, value: bytes) -> bytes:
+        """Confluent's framing names a schema only to its registry. Here it means version 1."""
+        return next(iter(self.versions)) + value[5:] if value[:1] == b"\x00" else value
+
     def wrote(self, value: bytes | None) -> bool:
         return value is not None and value[:HEADER_SIZE] in self.versions
 
@@ -82,6 +90,7 @@ class Family:
         self, value: bytes | None, *, split: bool = False, **options: Any
     ) -> tuple[Any, bytes]:
         """The datum, and with `split` the bytes of its last field, left as they are."""
+        value = value and self.single_object(value)
         schema = self.versions.get(value[:HEADER_SIZE]) if value else None
         if value is None or schema is None:
             raise FormatError(

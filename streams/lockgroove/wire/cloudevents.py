@@ -15,6 +15,7 @@ from lockgroove.core.jsonpath import NOTHING
 from lockgroove.core.policy import Attributes
 from lockgroove.core.topology import MAX_TYPE_LENGTH
 from lockgroove.core.words import Reason
+from lockgroove.wire.framed import Schemas, unframe
 from lockgroove.wire.payloads import read_payload, structured_payload
 from lockgroove.wire.records import RawRecord
 
@@ -32,11 +33,18 @@ _members = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 
 class Reading:
     def __init__(
-        self, raw: RawRecord, paths: Attributes, default_type: str | None, *, too_large: bool
+        self,
+        raw: RawRecord,
+        paths: Attributes,
+        default_type: str | None,
+        *,
+        too_large: bool,
+        schemas: Schemas | None = None,
     ) -> None:
         self.attributes: dict[str, str] = {}
         self.payload: Any = NOTHING
         self.structured = False
+        self.decoded: bytes | None = None
         self.fault: UnreadableError | None = None
 
         if too_large:
@@ -45,7 +53,8 @@ class Reading:
         # A record that is too large is opened only if its type can be learnt in no other way.
         if not (too_large and (default_type or "type" in self.attributes)):
             try:
-                self._read_value(raw.value, typed_by_wiring=bool(default_type or paths.type))
+                if not (schemas and self._read_framed(raw, schemas)):
+                    self._read_value(raw.value, typed_by_wiring=bool(default_type or paths.type))
             except UnreadableError as error:
                 self.fault = self.fault or error
                 self.payload = raw.value or NOTHING
@@ -80,6 +89,23 @@ class Reading:
                     self._set(name, jsonvalue.decode_utf8(value, f"the header {header}"))
                 except UnreadableError as error:
                     self.fault = self.fault or error
+
+    def _read_framed(self, raw: RawRecord, schemas: Schemas) -> bool:
+        framed = unframe(raw)
+        content_type = self.attributes.get("content-type", "avro").lower()
+        if framed is None or not any(word in content_type for word in ("avro", "octet-stream")):
+            return False
+        try:
+            decode = schemas(framed.schema)
+        except KeyError:
+            if "avro" not in content_type:  # Any bytes may start as a frame does.
+                return False
+            said = f"the registry has no schema {framed.schema}"
+            raise UnreadableError(Reason.UNKNOWN_SCHEMA, said) from None
+        decoded = decode(framed.body) if decode else None
+        self.payload = framed.body if decoded is None else jsonvalue.parse(decoded)
+        self.decoded = decoded
+        return True
 
     def _read_value(self, value: bytes | None, *, typed_by_wiring: bool) -> None:
         content_type = self.attributes.get("content-type")

@@ -7,13 +7,14 @@ from msgspec import Struct
 
 from lockgroove.core.alarm import Alarm
 from lockgroove.core.durations import format_time
-from lockgroove.core.journal import Entry
+from lockgroove.core.joins import JoinEntry
+from lockgroove.core.journal import Entry, Tick
 from lockgroove.core.verdict import Notice, Signal, Verdict
 from lockgroove.wire.avro import Codec, Family, plain
 from lockgroove.wire.records import TOKEN_HEADER, TRACE_HEADERS, Headers, Record
 
 _TRACE_HEADER_LIMIT = 8192
-_ENTRY_NAMES = {kind: f"lockgroove.{kind.__name__}" for kind in get_args(Entry)}
+_ENTRY_NAMES = {kind: f"lockgroove.{kind.__name__}" for kind in get_args(Entry | JoinEntry)}
 _ENTRY_KINDS = {name: kind for kind, name in _ENTRY_NAMES.items()}
 
 
@@ -27,6 +28,8 @@ class Position(Struct, frozen=True):
     topic: str
     partition: int
     offset: int
+    mark: str = "stamped"
+    """The next offset to stamp; other marks are a backfill's."""
 
 
 class Judged(NamedTuple):
@@ -46,6 +49,7 @@ class Posted(NamedTuple):
 
 
 JOURNAL = Family("journal")
+JOINS = Family("join")
 VERDICTS = Family("verdict")
 NOTICES = Family("recovery")
 ALARMS = Codec("alarm", Alarm)
@@ -76,10 +80,30 @@ def split_entry(value: bytes | None) -> tuple[Entry, bytes]:
     return _entry(datum), rest[1:]  # The first byte is the union's branch.
 
 
-def _entry(datum: dict[str, Any]) -> Entry:
+def encode_record(record: Record) -> bytes:
+    return split_entry(encode_entry(Tick(0), record))[1]
+
+
+def splice_entry(entry: Entry, encoded_record: bytes) -> bytes:
+    """The reverse of `split_entry`."""
+    datum = {"entry": (_ENTRY_NAMES[type(entry)], plain(entry))}
+    return JOURNAL.write(datum, last_field=b"\x02" + encoded_record)
+
+
+def encode_join(entry: JoinEntry, journal_value: bytes = b"") -> bytes:
+    return JOINS.write(
+        {"entry": (_ENTRY_NAMES[type(entry)], plain(entry)), "stamped": journal_value}
+    )
+
+
+def decode_join(value: bytes | None) -> tuple[JoinEntry, bytes]:
+    datum, _ = JOINS.read(value, return_record_name=True, return_record_name_override=True)
+    return _entry(datum), datum["stamped"]
+
+
+def _entry(datum: dict[str, Any]) -> Any:
     name, fields = datum["entry"]
-    entry: Entry = msgspec.convert(fields, _ENTRY_KINDS[name])
-    return entry
+    return msgspec.convert(fields, _ENTRY_KINDS[name])
 
 
 def encode_verdict(verdict: Verdict, token: str | None, encoded_record: bytes) -> bytes:
@@ -88,6 +112,8 @@ def encode_verdict(verdict: Verdict, token: str | None, encoded_record: bytes) -
     # Naming the branch of a union saves fastavro from validating the datum to find it.
     if verdict.left:
         datum["left"] = ("lockgroove.BudgetLeft", datum["left"])
+    if verdict.spent:
+        datum["spent"] = ("lockgroove.Spent", datum["spent"])
     if verdict.evidence:
         datum["evidence"] = ("lockgroove.Evidence", datum["evidence"])
     return VERDICTS.write(datum, last_field=encoded_record)
@@ -146,6 +172,8 @@ def lineage_headers(verdict: Verdict, token: str | None) -> Headers:
         headers.append(("ce_lineagereason", verdict.reason.encode()))
     if verdict.not_before:
         headers.append(("ce_lineagenotbefore", format_time(verdict.not_before).encode()))
+    if verdict.via:
+        headers.append(("ce_lineagevia", verdict.via.encode()))
     if verdict.grant:
         headers.append(("ce_lineagegrant", verdict.grant.encode()))
     if verdict.coalesced:

@@ -87,7 +87,7 @@ def stamp_request(
         attributes = {name: getattr(terms, name) for name in ("id", "source", "type", "subject")}
         key = None if terms.key is None else bytes.fromhex(terms.key)
         event = binary_event(attributes, value or None, terms.content_type, key)
-        _, stamp, record = stamper.stamp(RawRecord(*raw[:4], *event), terms.wiring)
+        _, stamp, record, _ = stamper.stamp(RawRecord(*raw[:4], *event), terms.wiring)
     submission = Submission(
         request=request,
         by=by,

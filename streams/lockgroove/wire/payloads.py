@@ -94,6 +94,8 @@ def exact_data_of(record: Record) -> Any:
 
 def payload_bytes(record: Record) -> tuple[bytes | None, str | None]:
     """The payload as a binary CloudEvent would carry it, and its content type."""
+    if record.decoded:
+        return record.decoded, "application/json"
     if not record.structured:
         return record.value, record.content_type
     data = exact_data_of(record)
@@ -108,6 +110,8 @@ def is_utf8_text(content_type: str | None) -> bool:
 
 def _payload_or_bytes(record: Record, parse: Parse) -> Any:
     try:
+        if record.decoded:
+            return parse(record.decoded)
         if record.structured and record.value:
             event = parse(record.value)
             return structured_payload(event, parse) if isinstance(event, dict) else record.value

@@ -12,6 +12,17 @@ TRACE_HEADERS = frozenset(
 )
 
 
+ANY_PARTITION = -1
+
+
+class Output(NamedTuple):
+    topic: str
+    value: bytes | None
+    key: bytes | None = None
+    partition: int = ANY_PARTITION
+    headers: Headers | None = None
+
+
 class RawRecord(NamedTuple):
     topic: str
     partition: int
@@ -44,6 +55,8 @@ class Record(Struct, frozen=True, kw_only=True):
     structured: bool
     digest: str | None = None
     """SHA-256 of a value that was too large to carry."""
+    decoded: bytes | None = None
+    """An Avro payload as JSON, so that nothing after the stamp needs the registry."""
 
     def header(self, name: str) -> bytes | None:
         return next((header.value for header in self.headers if header.name == name), None)

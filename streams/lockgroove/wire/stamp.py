@@ -7,11 +7,23 @@ from typing import Any, NamedTuple
 from xxhash import xxh3_64_intdigest, xxh3_128_digest
 
 from lockgroove.core.amounts import format_amount, parse_amount
-from lockgroove.core.journal import Stamp, Ticket
+from lockgroove.core.joins import Arrival, Link
+from lockgroove.core.journal import Expect, Stamp, Ticket
 from lockgroove.core.policy import Policy
 from lockgroove.core.tokens import Keyring
-from lockgroove.core.words import CLAIM, FAILED_CALL, SKIPPED_CALL, SKIPS, Reason
+from lockgroove.core.words import (
+    CLAIM,
+    EXPECTATION,
+    FAILED_CALL,
+    NOTES,
+    SKIPPED_CALL,
+    SKIPS,
+    Reason,
+    Via,
+)
+from lockgroove.wire import ways_back
 from lockgroove.wire.cloudevents import Reading
+from lockgroove.wire.framed import Schemas
 from lockgroove.wire.records import Header, RawRecord, Record
 
 ENVELOPE_ROOM = 192 * 1024
@@ -23,6 +35,7 @@ MESSAGE_LIMIT = 4 * 1024 * 1024
 _KEY_KEPT = 16 * 1024  # of a record that is too large
 _NONCE = re.compile(r"[\w-]{16,64}", re.ASCII)
 _NONCE_RULE = "its id must be a nonce of 16 to 64 letters, digits, - and _"
+_EXPECT_RULE = "it needs an `id`, and the `wiring` of a source that has `join_id_from`"
 _ERROR_NAME = re.compile(r"[A-Za-z_][\w.]{0,79}", re.ASCII)
 
 
@@ -30,48 +43,56 @@ class Stamped(NamedTuple):
     home: int
     stamp: Stamp
     record: Record
+    arrival: Arrival | None = None
+    """Set where the join has the last word on its cause."""
 
 
 class Stamper:
     def __init__(
-        self, policy: Policy, number: int, keyring: Keyring, message_limit: int = MESSAGE_LIMIT
+        self,
+        policy: Policy,
+        number: int,
+        keyring: Keyring,
+        message_limit: int = MESSAGE_LIMIT,
+        schemas: Schemas | None = None,
     ) -> None:
         self.policy = policy
         self.number = number
         self._keyring = keyring
         self._largest = message_limit - ENVELOPE_ROOM
+        self._schemas = schemas
+        self._meeting = ways_back.Keys(policy.topology, keyring)
 
     def stamp(self, raw: RawRecord, wiring: str) -> Stamped:
         policy, keyed = self.policy, self._keyring.hash
-        settings = policy.wiring(wiring)
-        too_large = _size(raw) > self._largest
-        reading = Reading(raw, policy.attributes(wiring), settings.type, too_large=too_large)
-        attributes = reading.attributes
-        record = _record(raw, reading, too_large=too_large)
-
-        type = record.type or ""
-        fault, detail = (
-            (reading.fault.reason, reading.fault.detail) if reading.fault else (None, "")
+        settings, room = policy.wiring(wiring), self._largest - _size(raw)
+        reading = Reading(
+            raw, policy.attributes(wiring), settings.type, too_large=room < 0, schemas=self._schemas
         )
-        if type == FAILED_CALL and not fault:
-            fault, detail = Reason.HANDLER_FAILED, _error_name(reading.payload)
-        elif type == SKIPPED_CALL and not fault:
-            fault, detail = _skip_reason(reading.payload)
-        elif type == CLAIM and not fault:
-            nonce = record.id or ""
-            fault, detail = (
-                (None, nonce) if _NONCE.fullmatch(nonce) else (Reason.BAD_CLAIM, _NONCE_RULE)
-            )
-        normaliser = policy.for_type(type).normaliser
-        if too_large:
+        attributes, payload = reading.attributes, reading.payload
+        record = _record(raw, reading, room)
+        type = record.type or ""
+        rules = policy.for_type(type)
+
+        token, via, joins = attributes.get("lineagetoken"), None, settings.needs_joining
+        if settings.kind == "source" and (token or joins or settings.token_header):
+            payload, token, via = ways_back.find_token(settings, raw, payload, token)
+        signed = (token or "").encode()
+        cause, token_fault = self._verify(signed, raw.time) if signed else (None, None)
+        in_payload = via in (Via.FIELD, Via.TEXT)
+        if in_payload and token_fault is Reason.EXPIRED_CAUSE:  # Nobody clears it from the object.
+            token_fault = None
+
+        # These read the payload before the normaliser changes it.
+        fault, detail, expects = self._examine(reading, record, payload)
+        probes = self._meeting.probes(wiring, type, record.subject, payload) if joins else ()
+        if room < 0:
             fingerprint = xxh3_128_digest(raw.value or b"")
         else:
-            fingerprint = normaliser.fingerprint(reading.payload)
-        subject = normaliser.mask_subject(record.subject).encode() if record.subject else b""
+            fingerprint = rules.normaliser.fingerprint(payload)
+        subject = rules.normaliser.mask_subject(record.subject).encode() if record.subject else b""
         key = keyed(type.encode(), subject, fingerprint)
 
-        token = attributes.get("lineagetoken", "").encode()
-        cause, token_fault = self._verify(token, raw.time) if token else (None, None)
         origin = (record.source or "").encode(), (record.id or "").encode()
         tokens, cost = _report(attributes.get("spenttokens")), _report(attributes.get("spentcost"))
         stamp = Stamp(
@@ -82,7 +103,7 @@ class Stamper:
             fingerprint=fingerprint,
             key=key,
             subject=keyed(wiring.encode(), subject) if record.subject else b"",
-            identity=keyed(wiring.encode(), *origin, key, token) if record.id else b"",
+            identity=keyed(wiring.encode(), *origin, key, signed) if record.id else b"",
             cause=cause,
             fault=fault,
             detail=detail,
@@ -90,12 +111,47 @@ class Stamper:
             spent_tokens=tokens or "0",
             spent_cost=cost or "0",
             bad_report=tokens is None or cost is None,
+            via=via if cause else None,
+            expects=expects,
         )
-        if cause:
+        if cause and not joins:
             return Stamped(cause.home, stamp, record)
         by_subject = settings.subject_limit is not None and record.subject is not None
         routing = subject if by_subject else _routing(raw, record)
-        return Stamped(xxh3_64_intdigest(routing) % policy.topology.partitions, stamp, record)
+        home = xxh3_64_intdigest(routing) % policy.topology.partitions
+        if not joins:
+            return Stamped(home, stamp, record)
+        kind = keyed(type.encode(), subject)
+        arrival = Arrival(
+            wiring=wiring,
+            time=raw.time,
+            home=home,
+            link=Link(cause, stamp.via),
+            single_use=keyed(wiring.encode(), kind, signed) if in_payload else b"",
+            kind=kind,
+            identity=stamp.identity,
+            probes=probes,
+            wait=settings.join_wait,
+            within=settings.join_within,
+            remember=policy.topology.retention,
+            urgent=rules.rules.must_deliver,
+        )
+        return Stamped(cause.home if cause else home, stamp, record, arrival)
+
+    def _examine(
+        self, reading: Reading, record: Record, payload: Any
+    ) -> tuple[Reason | None, str, tuple[Expect, ...]]:
+        """The record's fault and its detail, and what it leads us to expect."""
+        if reading.fault:
+            return reading.fault.reason, reading.fault.detail, ()
+        type, meeting = record.type or "", self._meeting
+        if type == EXPECTATION:
+            expect = meeting.expected_id(payload)
+            return (None, "", (expect,)) if expect else (Reason.BAD_ATTRIBUTE, _EXPECT_RULE, ())
+        if type in NOTES:
+            return *_read_note(record, payload), ()
+        echoes = meeting.expected_echoes(type, record.subject, payload) if meeting.echoes else ()
+        return None, "", echoes
 
     def _verify(self, token: bytes, now: int) -> tuple[Ticket | None, Reason | None]:
         ticket = self._keyring.verify(token)
@@ -107,15 +163,15 @@ class Stamper:
 
 
 def _size(raw: RawRecord) -> int:
-    # The key travels twice: in the envelope, and as the key of the verdict.
+    # The key and headers may travel twice: in the envelope, and on the verdict.
     size = len(raw.value or b"") + 2 * len(raw.key or b"")
     for name, value in raw.headers or ():
-        size += 4 * len(name) + len(value or b"") + 8
+        size += 8 * len(name) + 2 * len(value or b"") + 16
     return size
 
 
-def _record(raw: RawRecord, reading: Reading, *, too_large: bool) -> Record:
-    attributes = reading.attributes
+def _record(raw: RawRecord, reading: Reading, room: int) -> Record:
+    attributes, too_large = reading.attributes, room < 0
     return Record(
         topic=raw.topic,
         partition=raw.partition,
@@ -129,6 +185,7 @@ def _record(raw: RawRecord, reading: Reading, *, too_large: bool) -> Record:
         subject=attributes.get("subject"),
         structured=reading.structured,
         digest=sha256(raw.value or b"").hexdigest() if too_large else None,
+        decoded=reading.decoded if len(reading.decoded or b"") <= room else None,
     )
 
 
@@ -150,14 +207,19 @@ def _report(text: str | None) -> str | None:
     return None if amount is None else format_amount(amount)
 
 
-def _error_name(payload: Any) -> str:
-    """The class of a handler's error. Its message may quote the payload, so it goes no further."""
-    name = payload.get("error") if isinstance(payload, dict) else None
-    return name if isinstance(name, str) and _ERROR_NAME.fullmatch(name) else ""
-
-
-def _skip_reason(payload: Any) -> tuple[Reason, str]:
-    reason = payload.get("reason") if isinstance(payload, dict) else None
-    if reason in SKIPS:
-        return Reason(reason), ""
-    return Reason.BAD_ATTRIBUTE, f"its `reason` must be one of {', '.join(SKIPS)}"
+def _read_note(record: Record, payload: Any) -> tuple[Reason | None, str]:
+    said = payload if isinstance(payload, dict) else {}
+    if record.type == FAILED_CALL:
+        # Only the error's class goes further, as its message may quote the payload.
+        name = said.get("error")
+        return Reason.HANDLER_FAILED, name if type(name) is str and _ERROR_NAME.fullmatch(
+            name
+        ) else ""
+    if record.type == SKIPPED_CALL:
+        if said.get("reason") in SKIPS:
+            return Reason(said["reason"]), ""
+        return Reason.BAD_ATTRIBUTE, f"its `reason` must be one of {', '.join(SKIPS)}"
+    if record.type == CLAIM:
+        nonce = record.id or ""
+        return (None, nonce) if _NONCE.fullmatch(nonce) else (Reason.BAD_CLAIM, _NONCE_RULE)
+    return None, ""

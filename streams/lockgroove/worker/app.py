@@ -1,4 +1,4 @@
-"""The Faust app: three agents, two tables and a timer."""
+"""The Faust app: four agents, three tables and a timer."""
 
 import asyncio
 import logging
@@ -23,6 +23,7 @@ from lockgroove.kafka.cluster import Cluster
 from lockgroove.kafka.inbox import Batch
 from lockgroove.logs import where_raised
 from lockgroove.worker import endpoints, startup, ticker
+from lockgroove.worker.joining import JoinStage
 from lockgroove.worker.judging import JudgeStage
 from lockgroove.worker.keys import read_secrets
 from lockgroove.worker.metrics import Metrics
@@ -77,14 +78,18 @@ class Worker:
         )
         self.app.finalize()
         judge = JudgeStage(context, self._table("lineages"))
-        self.stages = [StampStage(context), judge, WatchStage(context, self._table("alarms"))]
+        join, watch = (
+            JoinStage(context, self._table("joins")),
+            WatchStage(context, self._table("alarms")),
+        )
+        self.stages = [StampStage(context), join, judge, watch]
         self._finished = [self._add_agent(stage) for stage in self.stages]
         self._ticker, self._ticking = ticker.Ticker(context), asyncio.Lock()
 
         async def tick() -> None:
             async with self._ticking:
                 try:
-                    await asyncio.to_thread(self._ticker.tick, judge.due)
+                    await asyncio.to_thread(self._ticker.tick, judge.due, join.due)
                 except (KafkaException, LockgrooveError) as error:
                     log.warning("expiry is put off", said=str(error))
 

@@ -9,9 +9,10 @@ from confluent_kafka import KafkaError, Message, Producer, TopicCollection
 
 from lockgroove.core.durations import DAY
 from lockgroove.kafka.cluster import TIMEOUT, Cluster
-from lockgroove.kafka.messages import Output, partition_of, produce, wall_clock
+from lockgroove.kafka.messages import partition_of, produce, wall_clock
 from lockgroove.kafka.reader import Reader
 from lockgroove.kafka.topics import topic_settings
+from lockgroove.wire.records import Output
 from lockgroove.worker.replica import Checkpoint, Replica
 from lockgroove.worker.table import StagedTable
 

@@ -3,19 +3,16 @@
 from lockgroove.core import expiry, watch
 from lockgroove.core.journal import Stamp
 from lockgroove.core.judge import judge
-from lockgroove.core.recovery.words import Phase
 from lockgroove.core.state import State
 from lockgroove.core.verdict import Signal, Verdict
-from lockgroove.core.words import Ruling
 from lockgroove.kafka.inbox import Batch
-from lockgroove.kafka.messages import ANY_PARTITION, Output, headers_of, offset_of, partition_of
+from lockgroove.kafka.messages import headers_of, offset_of, partition_of
 from lockgroove.wire.envelopes import (
     SIGNALS,
-    encode_notice,
-    encode_verdict,
-    lineage_headers,
     split_entry,
 )
+from lockgroove.wire.records import Output
+from lockgroove.wire.routing import Router
 from lockgroove.worker.stage import Context
 from lockgroove.worker.stateful import StatefulStage
 from lockgroove.worker.table import PartitionStore, StagedTable
@@ -26,10 +23,7 @@ class JudgeStage(StatefulStage):
 
     def __init__(self, context: Context, table: StagedTable) -> None:
         super().__init__(context, context.names.journal, table)
-        counts = context.cluster.partition_counts()
-        self._topics = {
-            ruling: (self.names.of(ruling), counts[self.names.of(ruling)]) for ruling in Ruling
-        }
+        self._router = Router(self.names, context.cluster.partition_counts())
         self._verdicts: list[Verdict] = []
         self._arrivals: list[int] = []
         self._signals: list[Signal] = []
@@ -38,7 +32,7 @@ class JudgeStage(StatefulStage):
 
     def process(self, batch: Batch) -> list[Output]:
         states = {home: self._state(home) for _, home in batch.positions}
-        sign = self.context.keyring.sign
+        sign, route = self.context.keyring.sign, self._router.route
         self._verdicts, self._arrivals = [], []
         outputs: list[Output] = []
         signals: list[Signal] = []
@@ -46,31 +40,15 @@ class JudgeStage(StatefulStage):
             home = partition_of(message)[1]
             entry, record = split_entry(message.value())
             outcome = judge(entry, offset_of(message), states[home])
-            verdict, token = outcome.verdict, sign(outcome.ticket) if outcome.ticket else None
+            token = sign(outcome.ticket) if outcome.ticket else None
             signals += outcome.signals
-            for notice in outcome.notices:
-                value = encode_notice(
-                    notice,
-                    token if notice.phase is Phase.ADMITTED else None,
-                    record if notice.approval else b"",
-                )
-                outputs.append(Output(self.names.recovery, value, notice.grant.encode(), 0))
-            if verdict is None:
-                continue
-            (topic, partitions), key = self._topics[verdict.verdict], message.key()
-            outputs.append(
-                Output(
-                    topic,
-                    encode_verdict(verdict, token, record),
-                    key,
-                    # With no key to go by, a lineage's events still stay in order.
-                    ANY_PARTITION if key is not None else home % partitions,
-                    headers_of(message) + lineage_headers(verdict, token),
-                )
+            outputs += route(
+                outcome, token, states[home], message.key(), headers_of(message), record
             )
-            self._verdicts.append(verdict)
-            if isinstance(entry, Stamp):
-                self._arrivals.append(entry.time)
+            if outcome.verdict:
+                self._verdicts.append(outcome.verdict)
+                if isinstance(entry, Stamp):
+                    self._arrivals.append(entry.time)
         self._signals = watch.merge(signals)
         topic = self.names.signals
         return outputs + [Output(topic, SIGNALS.encode(one), None, 0) for one in self._signals]

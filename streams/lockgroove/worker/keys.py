@@ -9,8 +9,9 @@ import structlog
 from lockgroove.core.errors import LockgrooveError
 from lockgroove.core.tokens import Keyring, SigningKey
 from lockgroove.kafka.control import Controls
-from lockgroove.kafka.messages import Output, wall_clock
+from lockgroove.kafka.messages import wall_clock
 from lockgroove.wire.envelopes import KEYS, KeyRecord
+from lockgroove.wire.records import Output
 
 _MAKE_ONE = "python3 -c 'import secrets; print(secrets.token_urlsafe(32))'"
 

@@ -22,7 +22,8 @@ from lockgroove.core.names import Names
 from lockgroove.core.tokens import Keyring
 from lockgroove.kafka.cluster import TIMEOUT, Cluster, Partition
 from lockgroove.kafka.inbox import Batch, Inbox
-from lockgroove.kafka.messages import Output, produce
+from lockgroove.kafka.messages import produce
+from lockgroove.wire.records import Output
 from lockgroove.worker.metrics import Metrics
 
 OUR_COMMIT = "lockgroove"

@@ -1,16 +1,16 @@
 """The stamp stage: raw topics in, journal out."""
 
-from collections.abc import Iterator
+import time
 
 import structlog
 
+from lockgroove.core.joins import partition_for
 from lockgroove.core.journal import Entry
 from lockgroove.core.words import Reason
 from lockgroove.kafka.cluster import Partition
 from lockgroove.kafka.control import Controls
 from lockgroove.kafka.inbox import Batch
 from lockgroove.kafka.messages import (
-    Output,
     arrival_of,
     offset_of,
     partition_of,
@@ -18,11 +18,17 @@ from lockgroove.kafka.messages import (
     raw_headers_of,
     wall_clock,
 )
-from lockgroove.kafka.policies import position_output
-from lockgroove.kafka.reader import Reader
-from lockgroove.wire.envelopes import POSITIONS, Position, encode_entry, producer_headers
+from lockgroove.kafka.policies import position_output, read_positions
+from lockgroove.kafka.registry import RETRY_AFTER, Registry, RegistryDownError
+from lockgroove.wire.envelopes import (
+    Position,
+    encode_entry,
+    encode_join,
+    producer_headers,
+)
 from lockgroove.wire.grants import stamp_request
-from lockgroove.wire.records import RawRecord, Record
+from lockgroove.wire.records import Output, RawRecord, Record
+from lockgroove.wire.routing import framed
 from lockgroove.wire.stamp import Stamper
 from lockgroove.worker.keys import require_keys_in_use
 from lockgroove.worker.stage import OUR_COMMIT, Context, Stage
@@ -39,6 +45,9 @@ class StampStage(Stage):
         self._wirings: dict[str, str] = {}
         self._policy_number = 0
         self._saw_bad_token = False
+        # A partition whose next record needs the registry waits, and the others go on.
+        self._stalled: dict[Partition, float] = {}
+        self._held: dict[Partition, int] = {}
 
     def open(self) -> None:
         super().open()
@@ -52,6 +61,9 @@ class StampStage(Stage):
     def follow_controls(self) -> None:
         if self._controls.poll():
             self._obey()
+        for at in [at for at in self._held if self._stalled[at] <= time.monotonic()]:
+            del self._stalled[at]
+            self.inbox.start(at, self._held.pop(at))
 
     def prepare(self, waiting: set[Partition]) -> dict[Partition, int]:
         committed = self.inbox.committed(waiting)
@@ -61,35 +73,54 @@ class StampStage(Stage):
         unsure |= {at for at, found in committed.items() if found.metadata != OUR_COMMIT}
         # Kafka forgets an idle group's offsets, and an operator can wind them back. Neither may
         # give a record a second verdict, so our own record of positions has the last word.
-        for at, offset in self._recorded_positions(unsure):
+        recorded = read_positions(self.context.cluster, self.names, "stamped") if unsure else {}
+        for at in unsure & recorded.keys():
+            offset = recorded[at]
             reset_to = committed[at].offset if at in committed else 0
             end = self.context.cluster.end_offsets([at])[at]
             starts[at] = reset_to if at in committed and offset > end else max(offset, reset_to)
         return starts
 
     def process(self, batch: Batch) -> list[Output]:
-        now, journal, grants = wall_clock(), self.names.journal, self.names.grants
-        outputs = []
+        now, outputs = wall_clock(), []
         for message in batch.messages:
-            topic, partition = partition_of(message)
+            at, offset = partition_of(message), offset_of(message)
+            if at in self._stalled:
+                continue
             raw = RawRecord(
-                topic,
-                partition,
-                offset_of(message),
+                *at,
+                offset,
                 arrival_of(message, now),
                 message.key(),
                 message.value(),
                 raw_headers_of(message),
             )
-            if topic in self._wirings:
-                home, stamp, record = self._stamper.stamp(raw, self._wirings[topic])
-                self._saw_bad_token |= stamp.token_fault is Reason.BAD_TOKEN
-                outputs.append(_journal_record(journal, home, stamp, record))
-            elif topic == grants:
-                outputs.append(_journal_record(journal, *stamp_request(self._stamper, raw)))
-            else:  # Its wiring was removed a moment ago.
-                batch.positions.pop((topic, partition), None)
-        return outputs
+            try:
+                if raw.topic in self._wirings:
+                    outputs.append(self._stamp(raw))
+                elif raw.topic == self.names.grants:
+                    outputs.append(self._journal_record(*stamp_request(self._stamper, raw)))
+                else:  # Its wiring was removed a moment ago.
+                    batch.positions.pop(at, None)
+            except RegistryDownError:
+                batch.positions[at] = offset
+                self._stalled[at] = time.monotonic() + RETRY_AFTER
+        return framed(outputs, self._controls.latest.schema_ids)
+
+    def _stamp(self, raw: RawRecord) -> Output:
+        home, stamp, record, arrival = self._stamper.stamp(raw, self._wirings[raw.topic])
+        self._saw_bad_token |= stamp.token_fault is Reason.BAD_TOKEN
+        output = self._journal_record(home, stamp, record)
+        if arrival is None:
+            return output
+        partition = partition_for(arrival.wiring, self._stamper.policy.topology.partitions)
+        value = encode_join(arrival, output.value or b"")
+        return Output(self.names.joins, value, output.key, partition, output.headers)
+
+    def _journal_record(self, home: int, entry: Entry, record: Record | None) -> Output:
+        """The key and headers are those of the verdict, so that the judge need not decode."""
+        key, headers = (record.key, producer_headers(record)) if record else (None, None)
+        return Output(self.names.journal, encode_entry(entry, record), key, home, headers)
 
     def commit(self, batch: Batch, outputs: list[Output]) -> None:
         # The token may be sound, and signed with a key that this worker has yet to hear it lacks.
@@ -98,6 +129,14 @@ class StampStage(Stage):
         self._saw_bad_token = False
         if batch.positions:
             super().commit(batch, outputs)
+        for at in self._stalled.keys() & self.inbox.positions.keys():
+            self._held[at] = self.inbox.hold(at)
+
+    def let_go(self, partitions: set[Partition]) -> None:
+        super().let_go(partitions)
+        for at in partitions:
+            self._stalled.pop(at, None)
+            self._held.pop(at, None)
 
     def write_state(self, batch: Batch) -> None:
         for at, offset in batch.positions.items():
@@ -110,24 +149,12 @@ class StampStage(Stage):
         if controls.latest.number == self._policy_number:
             return
         self._policy_number, policy = controls.latest.number, controls.policy
-        self._stamper = Stamper(policy, self._policy_number, context.keyring, context.message_limit)
-        wirings = {policy.topology.raw_topic(name): name for name in policy.topology.wirings}
+        url, wirings = policy.topology.schema_registry, policy.topology.inputs()
+        schemas, self.waits_on_io = Registry(url).decoder if url else None, bool(url)
+        self._stamper = Stamper(
+            policy, self._policy_number, context.keyring, context.message_limit, schemas
+        )
         if wirings.keys() != self._wirings.keys():
             self.inbox.subscribe([*wirings, self.names.grants])
         self._wirings = wirings
         log.info("following policy", number=self._policy_number, wirings=len(wirings))
-
-    def _recorded_positions(self, partitions: set[Partition]) -> Iterator[tuple[Partition, int]]:
-        if not partitions:
-            return
-        with Reader(self.context.cluster, self.names.readers) as reader:
-            values = {one.key(): one.value() for one in reader.read_topic(self.names.positions)}
-        for position in map(POSITIONS.decode, values.values()):
-            if (position.topic, position.partition) in partitions:
-                yield (position.topic, position.partition), position.offset
-
-
-def _journal_record(topic: str, home: int, entry: Entry, record: Record | None) -> Output:
-    """The key and headers are those that the verdict will have, so the judge need not decode."""
-    key, headers = (record.key, producer_headers(record)) if record else (None, None)
-    return Output(topic, encode_entry(entry, record), key, home, headers)

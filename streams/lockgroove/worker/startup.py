@@ -14,9 +14,9 @@ from lockgroove.core.tokens import HASH_KEY_SIZE, Keyring, SigningKey
 from lockgroove.core.topology import Topology
 from lockgroove.kafka.cluster import Cluster
 from lockgroove.kafka.control import Controls, NoDeploymentError, current_user
-from lockgroove.kafka.messages import Output
 from lockgroove.kafka.policies import founding
 from lockgroove.kafka.topics import ensure_topics
+from lockgroove.wire.records import Output
 from lockgroove.worker.keys import registrations, require_keys_in_use, unwrap_hash_key
 
 log = structlog.get_logger()

@@ -10,9 +10,11 @@ from lockgroove.core.watch import Watch
 from lockgroove.kafka.control import Controls
 from lockgroove.kafka.inbox import Batch
 from lockgroove.kafka.journal import Journal
-from lockgroove.kafka.messages import Output, wall_clock
+from lockgroove.kafka.messages import wall_clock
 from lockgroove.wire.envelopes import ALARMS, SIGNALS
 from lockgroove.wire.laps import explain
+from lockgroove.wire.records import Output
+from lockgroove.wire.routing import framed
 from lockgroove.worker.stage import Context
 from lockgroove.worker.stateful import StatefulStage
 from lockgroove.worker.table import PartitionStore, StagedTable
@@ -58,9 +60,8 @@ class WatchStage(StatefulStage):
                 outputs += self._controls.broadcast(trip)
         self._alarms = watch.publish(now, self._explain)
         topic = self.names.alarms
-        return outputs + [
-            Output(topic, ALARMS.encode(one), one.id.encode()) for one in self._alarms
-        ]
+        alarms = [Output(topic, ALARMS.encode(one), one.id.encode()) for one in self._alarms]
+        return outputs + framed(alarms, self._controls.latest.schema_ids)
 
     def after_commit(self, batch: Batch) -> None:
         super().after_commit(batch)

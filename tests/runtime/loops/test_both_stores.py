@@ -159,6 +159,8 @@ def test_a_run_that_stops_early_loses_nothing(bench):
         assert [item["id"] for item in run.due(items, limit=1)] == [0]
     with loop.run() as run:
         assert next(iter(run.due(items)))["id"] == 1
+    assert loop.status("1").key.in_flight
+    loop.resolve("1", acted=True)
     with pytest.raises(LockgrooveError, match="as it comes"), loop.run() as run:
         list(run.due(items))
     assert acts(loop, items) == [2, 3]
@@ -226,3 +228,8 @@ def test_ten_racing_runs_act_once_on_each_item(bench):
     assert [job.wait() for job in [bench.job("race", 0, 30) for _ in range(10)]] == [0] * 10
     assert sorted(bench.acted_by_job("race")) == sorted(f"item-{n}" for n in range(30))
     assert bench.loop_of_job("race").report().runs == 10
+
+
+def test_an_id_loop_that_began_with_an_empty_list_does_not_act_on_history(bench):
+    loop = bench.started(cursor="id")
+    assert acts(loop, [bench.item("old", days=5), bench.item("new")]) == ["new"]

@@ -62,6 +62,7 @@ def test_a_cooldown_written_by_hand_is_read_as_meant(tmp_path, encoding, written
         "{}",
         '{"cursor": "2026-13-45"}',
         '{"handled": "a"}',
+        '{"handled": [], "cooldown": {"a": "2026-07-15"}}',
         '{"cooldowns": {"a": "soon"}}',
         '{"cooldowns": {"a": 14}}',
         '{"cooldowns": {"a": "03/04/2026"}}',
@@ -118,6 +119,7 @@ def test_a_double_act_after_lost_state_is_reported(tmp_path):
         loop = Loop("renewals", cooldown="14d", store=Files(tmp_path))
         with loop.run() as run:
             assert next(iter(run.due([{"id": id, "entity": "ann", "time": NOW}])))
+            run.done()
     done = lockgroove("loop", "report", "--dir", tmp_path, "--json", status=1)
     assert [one["kind"] for one in json.loads(done.stdout)["findings"]] == ["double-act"]
 
@@ -159,3 +161,16 @@ sys.exit(item["id"] == "bad" and not os.path.exists("mended"))
     lockgroove("loop", "resolve", "job", "crash", "--done", cwd=tmp_path)
     assert run(0) == []
     assert len((tmp_path / ".agents/loops/job.log").read_text().splitlines()) == 4
+
+
+@pytest.mark.parametrize("cursor", ["yesterday", "2029-12", 2029])
+def test_a_mistyped_cursor_does_not_make_all_history_new(tmp_path, cursor):
+    (tmp_path / "renewals.json").write_text(json.dumps({"cursor": cursor}))
+    with pytest.raises(LockgrooveError, match="neither a time nor the id"):
+        run_once(tmp_path)
+
+
+def test_a_misspelt_entity_field_is_an_error(tmp_path):
+    loop = Loop("job", store=Files(tmp_path))
+    with pytest.raises(LockgrooveError, match="item 1: it has no entity"), loop.run() as run:
+        next(iter(run.due([{"id": 1, "time": NOW, "account": "a"}], entity="acount")))

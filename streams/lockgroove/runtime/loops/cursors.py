@@ -35,7 +35,8 @@ class TimeCursor:
 class IdCursor:
     """Goes by time where the last item is listed with one, else by number, else by the list."""
 
-    def __init__(self, last_id: str | int | None, works: Sequence[Work], since: int | None) -> None:
+    def __init__(self, head: Head, works: Sequence[Work], now: int, since: int | None) -> None:
+        last_id = head.last_id
         last = None if last_id in (None, "") else str(last_id)
         timed = all(work.time is not None for work in works)
         numbered = all(_is_number(id) for id in (last or "0", *(work.id for work in works)))
@@ -50,7 +51,9 @@ class IdCursor:
             new = [work for work in ordered if int(work.id) > int(last)]
         else:  # A list without the last item is one that starts after it.
             new = ordered if place is None else ordered[place + 1 :]
-        self._new = {work.id for work in new}
+        self.is_lost = bool(works) and last is not None and place is None and not numbered
+        self._new = {work.id for work in new if last or (work.time or now) >= (head.began or 0)}
+        self._now = now
         self._last = new[-1] if new else None
         self._as_number = isinstance(last_id, int)
         self._since = since
@@ -65,7 +68,7 @@ class IdCursor:
 
     def advance(self, head: Head, handled: list[tuple[str, Seen]]) -> Head:
         if self._last is None:
-            return replace(head, last_id="" if head.last_id is None else head.last_id)
+            return replace(head, last_id="", began=self._now) if head.last_id is None else head
         id = self._last.id
         self.floor = self._last.time
         return replace(head, last_id=int(id) if self._as_number and _is_number(id) else id)

@@ -25,6 +25,7 @@ from lockgroove.runtime.loops.records import (
     Rules,
     Seen,
 )
+from lockgroove.text import suggestion
 
 Parts = dict[Part, dict[str, Any]]
 
@@ -35,7 +36,7 @@ _LAST_COMMA = re.compile(rf"({_STRING})|,(?=\s*+[\]}}])")
 _LOOKS_LIKE_A_TIME = re.compile(
     r"\d{1,4}[-/.]\d\d?[-/.]\d{1,4}([T ].*)?|.*\d\d:\d\d.*|.*\d,? \w+.*"
 )
-_UNIX_TIME = re.compile(r"[12]\d{9}(\d{3}|\.\d+)?")
+_TIME_IN_DIGITS = re.compile(r"[12]\d{9}(\d{3}|\.\d+)?|20\d\d[01]\d[0-3]\d")
 
 
 class _Own(Struct, omit_defaults=True):
@@ -48,6 +49,7 @@ class _Own(Struct, omit_defaults=True):
     in_flight: dict[str, Flight] = field(default_factory=dict)
     counters: dict[str, int] = field(default_factory=dict)
     runs: dict[str, int] = field(default_factory=dict)
+    began: int | None = None
 
 
 class Document(Struct):
@@ -89,6 +91,7 @@ def write_document(loop: str, parts: Parts, unknown: dict[str, Any], key_id: str
         parts[Part.IN_FLIGHT],
         {key: one.until for key, one in counters.items() if one.until is not None},
         parts[Part.RUNS],
+        head.began,
     )
     laid_out = msgspec.json.format(msgspec.json.encode(shared | unknown)).removesuffix(b"\n}")
     return b'%b,\n  "lockgroove": %b\n}\n' % (laid_out, msgspec.json.encode(own))
@@ -99,13 +102,18 @@ def _read(text: str) -> Document:
     if not isinstance(found, dict) or not found.keys() & set(_SHARED[1:]):
         raise ValueError("it is not a loop's state, which has `cursor`, `handled` and so on")
     found = {key.lower() if key.lower() in _SHARED else key: value for key, value in found.items()}
+    for key in ("cooldown", "counter", "inflight", "in-flight"):
+        if isinstance(found.get(key), dict | list):
+            raise ValueError(f"`{key}` would go unread; {suggestion(key, _SHARED)}")
     written = found.pop("lockgroove", None)
     own = _Own(VERSION, "") if written is None else msgspec.convert(written, _Own)
     if own.version > VERSION:
         raise ValueError(f"it has format version {own.version}, from a newer release")
 
     last_run = _time("last_run", found["last_run"]) if found.get("last_run") else None
-    head = Head(*_cursor(found.get("cursor"), is_id=own.cursor_is_id), last_run, own.rehearsal)
+    head = Head(
+        *_cursor(found.get("cursor"), is_id=own.cursor_is_id), last_run, own.rehearsal, own.began
+    )
     flights = {flight.item: (nonce, flight) for nonce, flight in own.in_flight.items()}
     parts: Parts = {
         Part.HEAD: {"": head},
@@ -161,7 +169,7 @@ def _cursor(value: Any, *, is_id: bool) -> tuple[int | None, str | int | None]:
     if value is None or (value == "" and not is_id):
         return None, None
     text = _text("cursor", value)
-    if not is_id and (_LOOKS_LIKE_A_TIME.fullmatch(text[:80]) or _UNIX_TIME.fullmatch(text)):
+    if not is_id and (_LOOKS_LIKE_A_TIME.fullmatch(text[:80]) or _TIME_IN_DIGITS.fullmatch(text)):
         return _time("cursor", value), None
     return None, value if isinstance(value, int) else text
 

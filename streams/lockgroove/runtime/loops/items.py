@@ -23,6 +23,8 @@ class Fields(NamedTuple):
         id, entity, time = (_value(item, field) for field in (self.id, self.entity, self.time))
         if id is None or not plain_key(id):
             raise LockgrooveError("it has no id")
+        if self.entity != "entity" and entity is None:  # A slip here would turn cooldowns off.
+            raise LockgrooveError("it has no entity")
         try:
             moment = None if time is None else as_time(time)
         except ValueError as error:

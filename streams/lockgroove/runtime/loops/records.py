@@ -34,6 +34,8 @@ class Head(Struct, array_like=True, frozen=True):
     """The cursor is either a time or a last id."""
     last_run: int | None = None
     rehearsal: Rehearsal | None = None
+    began: int | None = None
+    """The time of a first run that was shown no id to start from."""
 
 
 class Seen(Struct, array_like=True, frozen=True, gc=False):

@@ -23,13 +23,13 @@ from lockgroove.core.errors import LockgrooveError
 from lockgroove.core.names import Names
 from lockgroove.core.topology import Topology
 from lockgroove.kafka.cluster import Cluster
-from lockgroove.kafka.messages import Output
 from lockgroove.kafka.reader import Reader
 from lockgroove.kafka.sender import Sender
 from lockgroove.kafka.topics import TopicPlan, create_topics
 from lockgroove.runtime.loops.records import KINDS, VERSION, Act, Change, Part
 from lockgroove.runtime.loops.stores import ACTS_KEPT, KEY_VARIABLE, HashKey, Store
 from lockgroove.topology import find_topology
+from lockgroove.wire.records import Output
 
 _COMPACTED = {"cleanup.policy": "compact", "segment.ms": str(DAY)}
 _KEPT = {"cleanup.policy": "delete", "retention.ms": str(ACTS_KEPT)}
@@ -47,7 +47,8 @@ class Kafka:
         kafka: Mapping[str, Any] | None = None,
     ) -> None:
         """The topology gives the prefix of the topics. No worker need be running."""
-        self._names = Names(find_topology(topology).name)
+        self._topology = find_topology(topology)
+        self._names = Names(self._topology.name)
         self._cluster = Cluster(bootstrap, kafka)
 
     def names(self) -> list[str]:
@@ -86,7 +87,7 @@ class Kafka:
         if record is None:
             plans = {topic: _COMPACTED, names.loop_keys: _COMPACTED, names.loop_log: _KEPT}
             missing = (TopicPlan(one, 1, plans[one]) for one in plans.keys() - counts.keys())
-            create_topics(self._cluster, list(missing))
+            create_topics(self._cluster, list(missing), self._topology.topics)
             secret = given or HashKey.new_secret()
             value = msgspec.json.encode([VERSION, HashKey(secret).id, None if given else secret])
             key = f"{name}/{secrets.token_hex(8)}".encode()

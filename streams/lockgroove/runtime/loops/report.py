@@ -60,7 +60,9 @@ def examine(name: str, ledger: Ledger, since: int, enough: int) -> Report:
         loop=name,
         runs=len(runs),
         acting_runs=acting,
-        acted=sum(line.acted for line in runs),
+        # A handler acts with no runs, and another tool's runs leave no acts.
+        acted=sum(line.acted for line in runs)
+        or sum(act.time >= since for act in ledger.store.acts()),
         unreadable_lines=parsed.count(None),
         findings=findings,
     )

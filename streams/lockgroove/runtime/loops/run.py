@@ -46,7 +46,9 @@ class Due(Generic[T]):
 
     def __length_hint__(self) -> int:
         # `list` and `sorted` ask this first, and would mark every item as acted on.
-        raise LockgrooveError("act on each due item as it comes; sort before calling `due`")
+        raise LockgrooveError(
+            "act on each due item as it comes: gathering them would mark them all as acted on"
+        )
 
 
 class Run:
@@ -62,6 +64,8 @@ class Run:
         head = ledger.head
         self.first = head.time is None and head.last_id is None
         """Whether the loop had no cursor, so that only a backfill acts."""
+        self.lost_state = self.first and head.last_run is None and any(store.acts())
+        """Whether it has acted before, and its state is gone."""
         self.checked = 0
         self.acted = 0
         self.failed = 0
@@ -69,8 +73,10 @@ class Run:
         """How many new items were not acted on, by reason."""
         self.would_act: list[Any] = []
         """In a dry run, the items that are due."""
+        self.interrupted: list[Any] = []
+        """The listed items whose own action was left in flight."""
         self.blocked: list[Any] = []
-        """The items that an action left in flight stands in the way of."""
+        """The items that wait for another action on their entity to be settled."""
         self.in_flight: list[str] = []
         """Once the run has ended: the stored keys of actions that nobody has settled."""
         self.line = ""
@@ -97,11 +103,16 @@ class Run:
         entity: Field = "entity",
         limit: int | None = None,
     ) -> Due[T]:
-        """Each item to act on. It counts as acted on unless the body raises, or says otherwise."""
+        """Each item to act on. It counts as acted on when the next is asked for."""
         if self._asked:
             raise LockgrooveError("a run has one list of items; chain them")
         self._asked = True
         return Due(self._offer(items, Fields(id, time, entity), limit))
+
+    def done(self) -> None:
+        """The current item was acted on. Asking for the next says so too; a `break` does not."""
+        self._ledger.finish(self._take_claim())
+        self.acted += not self._plan.dry_run
 
     def fail(self) -> None:
         """The current item's action failed. It counts as an attempt, and is due on the next run."""
@@ -146,10 +157,8 @@ class Run:
 
     def _end(self, error: BaseException | None) -> None:
         plan, ledger = self._plan, self._ledger
-        if self._claim and error is None:
-            self._finish()
-        elif self._claim:
-            # Ctrl-C and its like can come at any point of an action.
+        if self._claim:
+            # After Ctrl-C, a `break` or an error that was swallowed, nobody knows how far it got.
             self.fail() if isinstance(error, Exception) else self.abandon()
         self._store.refresh()
         succeeded = error is None and not self.failed
@@ -189,7 +198,7 @@ class Run:
             else:
                 yield item
             if self._claim:
-                self._finish()
+                self.done()
         self._exhausted = True
 
     def _sift(self, items: Iterable[T], fields: Fields) -> Iterator[tuple[T, Work, bool]]:
@@ -200,7 +209,12 @@ class Run:
         )
         if head.time is None:
             listed = list(listed)
-            self._cursor = IdCursor(head.last_id, [work for _, work in listed], since)
+            self._cursor = IdCursor(head, [work for _, work in listed], plan.started, since)
+            if self._cursor.is_lost and not plan.by_id:
+                raise LockgrooveError(
+                    f"the cursor {head.last_id!r} is neither a time nor the id of a listed item. "
+                    'Mend it, or if all of the list is new, say --by-id (cursor="id")'
+                )
         else:
             self._cursor = TimeCursor(head.time, plan.started, since)
         for item, work in listed:
@@ -215,13 +229,12 @@ class Run:
         else:
             self._ledger.let_go(work)
         if obstacle is Obstacle.IN_FLIGHT:
-            self.blocked.append(item)
+            own = any(
+                one.flight.item in self._ledger.item_keys(work.id) for one in self._ledger.claims()
+            )
+            (self.interrupted if own else self.blocked).append(item)
         if obstacle is not Obstacle.HANDLED:
             self.skipped[str(obstacle)] += 1
-
-    def _finish(self) -> None:
-        self._ledger.finish(self._take_claim())
-        self.acted += not self._plan.dry_run
 
     def _take_claim(self) -> Claim:
         claim, self._claim = self._claim, None
@@ -263,6 +276,7 @@ class Run:
         facts = [f"{name}={count:,}" for name, count in counts.items() if count]
         # An error's message may quote an item, so only its class is told.
         facts += [type(error).__name__] if error else []
+        facts += ["its earlier state is gone"] if self.lost_state else []
         ending = next((ending for ending, holds in endings.items() if holds), Ending.OK)
         return "; ".join([f"{ending}: {' '.join(facts)}" if facts else ending, *self._notes])
 

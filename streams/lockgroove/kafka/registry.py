@@ -1,0 +1,119 @@
+"""A Schema Registry: it holds producers' schemas, and is given ours."""
+
+import json
+import os
+import time
+from functools import lru_cache
+from typing import Any
+
+import structlog
+
+from lockgroove.core.errors import LockgrooveError
+from lockgroove.core.names import Names
+from lockgroove.core.topology import Topology
+from lockgroove.core.words import Ruling
+from lockgroove.wire.envelopes import ALARMS, JOURNAL, NOTICES, VERDICTS
+from lockgroove.wire.framed import Decode, SchemaId, avro_decoder
+
+RETRY_AFTER = 1.0
+_ENVIRONMENT_PREFIX = "LOCKGROOVE_REGISTRY_"
+_NO_SUCH_SCHEMA = 40403
+_UNKNOWN_FOR = 10.0
+
+log = structlog.get_logger()
+
+
+class RegistryDownError(LockgrooveError):
+    """A passing failure, which is never a verdict."""
+
+
+class Registry:
+    def __init__(self, url: str) -> None:
+        from confluent_kafka.schema_registry import SchemaRegistryClient  # It is slow to import.
+
+        self.url = url
+        settings = {
+            name.removeprefix(_ENVIRONMENT_PREFIX).lower().replace("_", "."): value
+            for name, value in os.environ.items()
+            if name.startswith(_ENVIRONMENT_PREFIX)
+        }
+        try:
+            self._client = SchemaRegistryClient(
+                settings | {"url": url, "timeout": 3, "max.retries": 0}
+            )
+        except (ValueError, TypeError, OSError) as error:
+            raise LockgrooveError(f"{_ENVIRONMENT_PREFIX}*: {error}") from None
+        self._known = lru_cache(maxsize=1024)(self._fetch)
+        self._unknown: dict[SchemaId, float] = {}
+        self._next_try = 0.0
+
+    def decoder(self, schema: SchemaId) -> Decode | None:
+        if self._unknown.get(schema, 0) > time.monotonic():
+            raise KeyError(schema)
+        return self._known(schema)
+
+    def register_ours(self, topology: Topology) -> dict[str, int]:
+        """Returns the id of each topic's schema."""
+        from confluent_kafka.schema_registry import Schema
+
+        names = Names(topology.name)
+        families = {names.journal: JOURNAL, names.recovery: NOTICES, names.alarms: ALARMS.family}
+        families |= {names.of(ruling): VERDICTS for ruling in Ruling}
+        if topology.delivered_format == "passthrough":
+            del families[names.of(Ruling.DELIVERED)]
+        try:
+            return {
+                topic: self._client.register_schema(
+                    f"{topic}-value", Schema(json.dumps(family.current.definition), "AVRO")
+                )
+                for topic, family in families.items()
+            }
+        except Exception as error:
+            raise LockgrooveError(f"schema_registry: {self._trouble(error)}") from None
+
+    def check(self) -> None:
+        try:
+            self._client.get_subjects()
+        except Exception as error:
+            raise RegistryDownError(self._trouble(error)) from None
+
+    def _fetch(self, schema: SchemaId) -> Decode | None:
+        if time.monotonic() < self._next_try:
+            raise RegistryDownError(self.url)
+        client = self._client
+        try:
+            found = (
+                client.get_schema(schema)
+                if isinstance(schema, int)
+                else client.get_schema_by_guid(schema)
+            )
+            references = self._references(found)
+        except Exception as error:  # The client lets its HTTP library's errors through.
+            # Only the registry's own "no such schema" is final: a proxy can answer 404 too.
+            if getattr(error, "error_code", None) == _NO_SUCH_SCHEMA:
+                if len(self._unknown) > 10_000:
+                    self._unknown.clear()
+                self._unknown[schema] = time.monotonic() + _UNKNOWN_FOR
+                raise KeyError(schema) from None
+            self._next_try = time.monotonic() + RETRY_AFTER
+            log.warning("records wait for the schema registry", said=self._trouble(error))
+            raise RegistryDownError(self.url) from None
+        if found.schema_type not in (None, "AVRO"):
+            return bytes if found.schema_type == "JSON" else None
+        try:
+            return avro_decoder(
+                json.loads(found.schema_str or ""), list(map(json.loads, references))
+            )
+        except Exception as error:
+            log.warning("payloads will compare as bytes", schema=schema, said=type(error).__name__)
+            return None
+
+    def _references(self, schema: Any) -> list[str]:
+        texts: list[str] = []
+        for reference in schema.references or () if schema.schema_type in (None, "AVRO") else ():
+            found = self._client.get_version(reference.subject, reference.version).schema
+            texts += [*self._references(found), found.schema_str or ""]
+        return list(dict.fromkeys(texts))
+
+    def _trouble(self, error: Exception) -> str:
+        return f"{self.url} failed: {type(error).__name__}: {error}"

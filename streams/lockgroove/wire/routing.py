@@ -1,0 +1,99 @@
+"""From what the judge said to the records that say it, and back."""
+
+from collections.abc import Mapping
+
+from msgspec.structs import replace
+
+from lockgroove.core.joins import partition_for
+from lockgroove.core.names import Names
+from lockgroove.core.recovery.words import Phase
+from lockgroove.core.state import State
+from lockgroove.core.verdict import Outcome, Verdict
+from lockgroove.core.words import Ruling
+from lockgroove.wire.avro import confluent_framed
+from lockgroove.wire.envelopes import (
+    Judged,
+    decode_verdict,
+    encode_join,
+    encode_notice,
+    encode_record,
+    encode_verdict,
+    lineage_headers,
+)
+from lockgroove.wire.records import ANY_PARTITION, Headers, Output
+
+VERDICT_HEADER = "lockgroove-verdict"
+"""On a passthrough record: the Avro verdict, less the value."""
+
+_ATTRIBUTES = ("ce_id", "ce_source", "ce_type", "ce_subject")
+
+
+class Router:
+    def __init__(self, names: Names, partition_counts: Mapping[str, int]) -> None:
+        self._names = names
+        topics = {ruling: names.of(ruling) for ruling in Ruling}
+        self._topics = {ruling: (one, partition_counts[one]) for ruling, one in topics.items()}
+
+    def route(
+        self,
+        outcome: Outcome,
+        token: str | None,
+        state: State,
+        key: bytes | None,
+        headers: Headers,
+        record: bytes,
+    ) -> list[Output]:
+        """`key`, `headers` and `record` are the journal's, and the record is still encoded."""
+        names, topology, outputs = self._names, state.policy.topology, []
+        for notice in outcome.notices:
+            own = token if notice.phase is Phase.ADMITTED else None
+            value = encode_notice(notice, own, record if notice.approval else b"")
+            outputs.append(Output(names.recovery, value, notice.grant.encode(), 0))
+        for expectation in outcome.expectations:
+            partition = partition_for(expectation.expect.wiring, topology.partitions)
+            outputs.append(Output(names.joins, encode_join(expectation), None, partition))
+        if verdict := outcome.verdict:
+            topic, partitions = self._topics[verdict.verdict]
+            # With no key to go by, a lineage's events still stay in order.
+            partition = state.partition % partitions if key is None else ANY_PARTITION
+            carried: bytes | None = encode_verdict(verdict, token, record)
+            if topology.delivered_format == "passthrough" and verdict.verdict is Ruling.DELIVERED:
+                carried, headers = _passed_through(verdict, carried, headers)
+            headers = headers + lineage_headers(verdict, token)
+            outputs.append(Output(topic, carried, key, partition, headers))
+        return framed(outputs, state.schema_ids)
+
+
+def framed(outputs: list[Output], schema_ids: Mapping[str, int]) -> list[Output]:
+    """The same records, in Confluent's framing where their topic has a registered schema."""
+    if not schema_ids:
+        return outputs
+    return [
+        one._replace(value=confluent_framed(one.value, schema_ids[one.topic]))
+        if one.value and one.topic in schema_ids
+        else one
+        for one in outputs
+    ]
+
+
+def read_verdict(value: bytes | None, headers: Headers) -> Judged:
+    """A record of a verdict topic, in either format."""
+    envelope = next((one for name, one in headers if name == VERDICT_HEADER), None)
+    if envelope is None:
+        return decode_verdict(value)
+    verdict, token, record = decode_verdict(envelope)
+    return Judged(verdict, token, replace(record, value=value))
+
+
+def _passed_through(
+    verdict: Verdict, encoded: bytes | None, headers: Headers
+) -> tuple[bytes | None, Headers]:
+    _, token, record = decode_verdict(encoded)
+    attributes = [(name, value) for name, value in headers if name in _ATTRIBUTES]
+    theirs = [
+        (one.name, one.value)
+        for one in record.headers
+        if not one.name.startswith(("ce_lineage", VERDICT_HEADER)) and one.name not in _ATTRIBUTES
+    ]
+    envelope = encode_verdict(verdict, token, encode_record(replace(record, value=None)))
+    return record.value, [*theirs, *attributes, (VERDICT_HEADER, envelope)]
