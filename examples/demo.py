@@ -4,7 +4,7 @@ import json
 import shlex
 import sys
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 
 from rich.console import Console
 from rich.text import Text
@@ -65,8 +65,9 @@ def play(rig: Rig) -> None:
     send("plan.requested", {"version": 0, "cost": 1000}, subject="plan/1")
 
     scene("1. A two-way sync is cut at its first repeat")
-    show(rig.follow("contact/7", refused))
-    run(rig, "tail", "suppressed-loop")
+    sync = rig.follow("contact/7", refused)
+    show(sync)
+    run(rig, "why", sync[-1].event_id)
 
     scene("2. Two agents never agree, and their token budget stops them")
     show(rig.follow("post/1", refused))
@@ -104,14 +105,27 @@ def recover(rig: Rig, plan: Event, cost: int) -> None:
     run(rig, "recover", "submit", grant)
 
 
+def offer_console(rig: Rig) -> None:
+    if not (sys.stdin.isatty() and sys.stdout.isatty()):
+        console.print("In a terminal, the demo now offers its console.")
+        return
+    log = rig.start("lockgroove", "console", "--http", "0")
+    rig.wait(lambda: "ready" in log.read_text())
+    url = next(word for word in log.read_text().split() if word.startswith("http"))
+    with suppress(KeyboardInterrupt, EOFError):
+        input(f"See it all in the console, at {url.rstrip('.')} (Enter ends the demo) ")
+
+
 def main() -> None:
     started = time.monotonic()
     try:
         with ExitStack() as stack:
-            play(Rig(stack, console.print))
+            rig = Rig(stack, console.print)
+            play(rig)
             console.print(
                 f"\nThat took {time.monotonic() - started:.0f} s. The code is in examples/."
             )
+            offer_console(rig)
     except LockgrooveError as error:
         sys.exit(f"error: {error}")
 

@@ -62,6 +62,7 @@ class Rig:
             "LOCKGROOVE_BOOTSTRAP": bootstrap,
             "LOCKGROOVE_TOPOLOGY": str(topology),
             "LOCKGROOVE_DATA_DIR": str(self.folder / "state"),
+            "LOCKGROOVE_INDEX": str(self.folder / "index"),
             "LOCKGROOVE_SECRET": secrets.token_urlsafe(32),
         }
         cluster = Cluster(bootstrap)

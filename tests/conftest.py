@@ -21,8 +21,22 @@ def pytest_collection_modifyitems(items):
 
 @pytest.fixture(autouse=True)
 def _no_settings_from_outside(monkeypatch):
-    for name in ("BOOTSTRAP", "TOPOLOGY", "SECRET", "OTHER_SECRETS", "DATA_DIR", "HTTP"):
+    for name in (
+        "BOOTSTRAP",
+        "TOPOLOGY",
+        "SECRET",
+        "OTHER_SECRETS",
+        "DATA_DIR",
+        "HTTP",
+        "LOOPS",
+        "LOOP_KEY",
+    ):
         monkeypatch.delenv(f"LOCKGROOVE_{name}", raising=False)
+
+
+@pytest.fixture(autouse=True)
+def _an_index_of_its_own(monkeypatch, tmp_path):
+    monkeypatch.setenv("LOCKGROOVE_INDEX", str(tmp_path / "index"))
 
 
 @pytest.fixture(scope="session")

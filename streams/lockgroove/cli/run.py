@@ -1,4 +1,4 @@
-"""The commands that run until they are stopped: `worker`, `notify` and `broker`."""
+"""The commands that run until they are stopped."""
 
 import signal
 from pathlib import Path
@@ -15,6 +15,7 @@ from lockgroove.cli.options import (
     read_topology,
 )
 from lockgroove.cli.output import write_json
+from lockgroove.cli.recordings import Export, open_history
 from lockgroove.core.errors import LockgrooveError
 from lockgroove.core.names import DEFAULT_BOOTSTRAP
 
@@ -71,6 +72,35 @@ def notify(
 
     configure_logging(as_json=as_json)
     run(Cluster(bootstrap, verbose=True), read_topology(topology), stop_on_signals())
+
+
+def console(
+    http: Annotated[
+        str, typer.Option("--http", "--port", metavar="[HOST:]PORT", help="Where to listen.")
+    ] = "127.0.0.1:9465",
+    payloads: Annotated[
+        bool, typer.Option("--payloads/--no-payloads", help="Whether a viewer may ask for them.")
+    ] = True,
+    export: Export = None,
+    topology: TopologyFile = DEFAULT_TOPOLOGY,
+    bootstrap: Bootstrap = DEFAULT_BOOTSTRAP,
+) -> None:
+    """Serve a read-only web page of refusals, lineages, wirings and recovery attempts.
+
+    Any address but loopback needs an access token in LOCKGROOVE_CONSOLE_TOKEN.
+    """
+    from lockgroove.audit.console.server import access_token, serve
+    from lockgroove.audit.console.views import Views
+
+    address = parse_address(http)
+    token = access_token(address[0])
+    with (
+        open_history(export, topology, bootstrap) as history,
+        serve(address, Views(history, payloads=payloads), token) as url,
+    ):
+        stopping = stop_on_signals()
+        print(f"The console is ready on {url}/. Ctrl-C stops it.", flush=True)
+        stopping.wait()
 
 
 def broker(

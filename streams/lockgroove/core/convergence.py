@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from msgspec import Raw
 
 from lockgroove.core.alarm import ChangedPath, Convergence
+from lockgroove.core.fingerprint import Normaliser
 from lockgroove.core.jsonpath import NOTHING
 from lockgroove.core.jsonvalue import scalar_text
 from lockgroove.core.policy import Policy
@@ -73,6 +74,30 @@ def compare(type: str, laps: Sequence[Lap], policy: Policy) -> Convergence | Non
         ),
         ignore=_ignore_lines(type, policy, sorted(noise)) if disguised else None,
     )
+
+
+def changes_between(laps: Sequence[Lap], normaliser: Normaliser | None) -> list[dict[str, float]]:
+    """For each lap after the first, how far each path moved. With no normaliser, every path."""
+    payloads = (normaliser.normalise(lap.payload) if normaliser else lap.payload for lap in laps)
+    leaves = [dict(_leaves(payload)) for payload in payloads]
+    return [_changes(before, after) for before, after in pairwise(leaves)]
+
+
+def loses_only_noise(counted: Any, still_counted: Any) -> bool:
+    """Whether the second form of a payload leaves out something, and only timestamps and UUIDs.
+
+    Any other id may be all that tells one piece of work from the next.
+    """
+    before = dict(_leaves(counted))
+    lost = set(_changes(before, dict(_leaves(still_counted)))) & set(map(_path, before))
+    values = (
+        (path, scalar_text(one) or "") for at, one in before.items() if (path := _path(at)) in lost
+    )
+    return bool(lost) and all(_is_noise(path, value, by_id_name=False) for path, value in values)
+
+
+def names_a_time(path: str) -> bool:
+    return _TIME_NAME.search(path.rpartition(".")[2]) is not None
 
 
 def _leaves(value: Any, location: _Location = ()) -> Iterator[tuple[_Location, Any]]:
@@ -155,7 +180,7 @@ def _noise(leaves: list[_Leaves], paths: set[str]) -> set[str]:
     return noise & {_path(location) for location in leaves[-1]}
 
 
-def _is_noise(path: str, value: str) -> bool:
+def _is_noise(path: str, value: str, *, by_id_name: bool = True) -> bool:
     name = path.replace("[*]", "").rpartition(".")[2]
     if _PROGRESS_NAME.search(name):
         return False
@@ -163,7 +188,7 @@ def _is_noise(path: str, value: str) -> bool:
         _TIME_VALUE.fullmatch(value)
         or _ID_VALUE.fullmatch(value)
         or (_TIME_NAME.search(name) and _EPOCH_VALUE.fullmatch(value))
-        or _ID_NAME.search(name)
+        or (by_id_name and _ID_NAME.search(name))
     )
 
 

@@ -17,25 +17,35 @@ class Edge(NamedTuple):
 Cycle = tuple[Edge, ...]
 
 
+def declared_edges(topology: Topology) -> list[Edge]:
+    return [
+        Edge(emitter, type, consumer)
+        for emitter, wiring in topology.wirings.items()
+        for type in wiring.emits
+        for consumer, other in topology.wirings.items()
+        if any(may_overlap(type, pattern) for pattern in other.consumes)
+    ]
+
+
 def cycles(topology: Topology, through: Callable[[str], bool] = lambda _: True) -> list[Cycle]:
-    """Cycles over the types that `through` admits: enough of them to show every edge on one.
+    """The declared cycles over the types that `through` admits."""
+    return cycles_among([edge for edge in declared_edges(topology) if through(edge.type)])
+
+
+def cycles_among(all_edges: list[Edge]) -> list[Cycle]:
+    """Enough cycles to show every edge that is on one.
 
     A dense graph has too many cycles to list, so each edge gets only its shortest.
     """
-    edges = {
-        emitter: [
-            Edge(emitter, type, consumer)
-            for type in wiring.emits
-            if through(type)
-            for consumer, other in topology.wirings.items()
-            if any(may_overlap(type, pattern) for pattern in other.consumes)
-        ]
-        for emitter, wiring in topology.wirings.items()
+    edges: dict[str, list[Edge]] = {
+        end: [] for one in all_edges for end in (one.emitter, one.consumer)
     }
+    for edge in all_edges:
+        edges[edge.emitter].append(edge)
     routes = {wiring: _routes_from(wiring, edges) for wiring in edges}
     found: list[Cycle] = []
     shown: set[Edge] = set()
-    for edge in (edge for outgoing in edges.values() for edge in outgoing):
+    for edge in all_edges:
         back = routes[edge.consumer].get(edge.emitter)
         if back is not None and edge not in shown:
             found.append((edge, *back))

@@ -27,12 +27,14 @@ def verdict_json(judged: Judged) -> dict[str, Any]:
     return with_times(verdict, "time", "not_before") | {"token": token} | record_json(record)
 
 
-def record_json(record: Record) -> dict[str, Any]:
+def payload_json(record: Record) -> dict[str, Any]:
     data = exact_data_of(record)
     if isinstance(data, bytes):
-        payload = {"data_base64": b64encode(data).decode()}
-    else:
-        payload = {} if data is NOTHING else {"data": data}
+        return {"data_base64": b64encode(data).decode()}
+    return {} if data is NOTHING else {"data": data}
+
+
+def record_json(record: Record) -> dict[str, Any]:
     return {
         "id": record.id,
         "source": record.source,
@@ -46,7 +48,7 @@ def record_json(record: Record) -> dict[str, Any]:
             "offset": record.offset,
             "digest": record.digest,
         },
-    } | payload
+    } | payload_json(record)
 
 
 def _text(value: bytes | None) -> str | None:

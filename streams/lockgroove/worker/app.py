@@ -22,6 +22,7 @@ from lockgroove.core.topology import Topology
 from lockgroove.kafka.cluster import Cluster
 from lockgroove.kafka.inbox import Batch
 from lockgroove.logs import where_raised
+from lockgroove.serving import Address
 from lockgroove.worker import endpoints, startup, ticker
 from lockgroove.worker.joining import JoinStage
 from lockgroove.worker.judging import JudgeStage
@@ -167,7 +168,7 @@ def run_worker(
     bootstrap: str,
     data_dir: Path,
     *,
-    http: endpoints.Address | None = None,
+    http: Address | None = None,
     batch_size: int = BATCH_SIZE,
 ) -> None:
     secrets, stopping = read_secrets(), Event()

@@ -1,0 +1,92 @@
+"""A running deployment as a recording. It joins no group, and commits nothing."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+
+from confluent_kafka import Message
+
+from lockgroove.audit.recording import FAMILIES, Extent, Place, Snapshot, Stored
+from lockgroove.core.journal import Control
+from lockgroove.core.names import Names
+from lockgroove.kafka.cluster import Cluster
+from lockgroove.kafka.control import Controls
+from lockgroove.kafka.messages import offset_of, partition_of, raw_headers_of, wall_clock
+from lockgroove.kafka.reader import Reader
+from lockgroove.wire.avro import FormatError
+from lockgroove.wire.envelopes import encode_record, encode_verdict
+from lockgroove.wire.routing import VERDICT_HEADER, read_verdict
+
+
+class LiveRecording:
+    def __init__(self, cluster: Cluster, names: Names) -> None:
+        self._cluster, self._names = cluster, names
+        self._controls = Controls.of_deployment(cluster, names)
+        self._seeker = Reader(cluster, names.readers, seeks=True)
+        self.id = self._controls.latest.deployment
+
+    def controls(self) -> list[Control]:
+        self._controls.sync()
+        return [*self._controls.policies, *self._controls.switch_history]
+
+    def extent(self, topic: str) -> Extent:
+        partitions = self._cluster.partitions(self._names.of(topic))
+        starts, ends = (
+            self._cluster.start_offsets(partitions),
+            self._cluster.end_offsets(partitions),
+        )
+        return Extent(*({at[1]: offset for at, offset in one.items()} for one in (starts, ends)))
+
+    def snapshot(self) -> Snapshot:
+        names, cluster = self._names, self._cluster
+        committed = cluster.committed(names.judge, cluster.partitions(names.journal))
+        extents = {topic: self.extent(topic) for topic in FAMILIES}
+        horizons = {
+            topic: max(self._first_time(topic, extent, at) for at in cut)
+            for topic, extent in extents.items()
+            if (cut := [at for at, start in extent.starts.items() if start])
+        }
+        return Snapshot({at[1]: offset for at, offset in committed.items()}, extents, horizons)
+
+    def read(self, topic: str, extent: Extent) -> Iterator[Stored]:
+        name = self._names.of(topic)
+        starts, ends = (
+            {(name, at): one[at] for at in extent.starts} for one in (extent.starts, extent.ends)
+        )
+        if extent.size > 1000:
+            with Reader(self._cluster, self._names.readers) as reader:
+                yield from (_stored(topic, message) for message in reader.read(starts, ends))
+        else:
+            yield from [_stored(topic, message) for message in self._seeker.read(starts, ends)]
+
+    def fetch(self, places: Iterable[Place]) -> Mapping[Place, Stored]:
+        prefix = self._names.of("")
+        wanted = (((prefix + one.topic, one.partition), one.offset) for one in places)
+        found = (
+            _stored(partition_of(message)[0].removeprefix(prefix), message)
+            for message in self._seeker.pick(wanted)
+        )
+        return {one.place: one for one in found}
+
+    def close(self) -> None:
+        self._controls.close()
+        self._seeker.close()
+
+    def _first_time(self, topic: str, extent: Extent, partition: int) -> int:
+        at = (self._names.of(topic), partition)
+        for message in self._seeker.read(
+            {at: extent.starts[partition]}, {at: extent.ends[partition]}
+        ):
+            return int(message.timestamp()[1])
+        return wall_clock()
+
+
+def _stored(topic: str, message: Message) -> Stored:
+    headers, value = raw_headers_of(message) or [], message.value()
+    if topic == "delivered" and any(name == VERDICT_HEADER for name, _ in headers):
+        with suppress(FormatError):
+            verdict, token, record = read_verdict(value, headers)
+            value = encode_verdict(verdict, token, encode_record(record))
+        headers = [(name, one) for name, one in headers if name != VERDICT_HEADER]
+    place = Place(topic, partition_of(message)[1], offset_of(message))
+    value = FAMILIES[topic].single_object(value or b"")
+    return Stored(place, message.timestamp()[1], message.key(), headers, value)

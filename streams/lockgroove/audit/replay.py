@@ -1,0 +1,325 @@
+"""Judges the journal again with the worker's own function, and compares with what it wrote."""
+
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import closing
+from itertools import chain
+from typing import NamedTuple
+
+import msgspec
+from msgspec import Struct, field
+
+from lockgroove.audit.recorded import Copy, Recorded, digest, our_headers
+from lockgroove.audit.recording import (
+    VERDICT_TOPICS,
+    Extent,
+    Meter,
+    Progress,
+    Recording,
+    Snapshot,
+    Stored,
+)
+from lockgroove.audit.scratch import Scratch, in_force_at
+from lockgroove.core.errors import LockgrooveError
+from lockgroove.core.journal import Entry, EventId, PolicyChange, stamp_of
+from lockgroove.core.judge import judge
+from lockgroove.core.state import State, u64
+from lockgroove.core.verdict import Notice, Outcome, Verdict
+from lockgroove.wire.avro import FormatError
+from lockgroove.wire.envelopes import (
+    decode_notice,
+    decode_verdict,
+    encode_verdict,
+    lineage_headers,
+    split_entry,
+)
+
+
+class Range(NamedTuple):
+    """Which verdicts to report on. A partition is judged from its start all the same."""
+
+    since: int | None = None
+    until: int | None = None
+    lineage: EventId | None = None
+
+    def holds(self, time: int, root: int | None) -> bool:
+        in_lineage = self.lineage is None or root == self.lineage.offset
+        return in_lineage and (self.since or 0) <= time <= (self.until or time)
+
+    def of(self, journal: Extent) -> Extent:
+        homes = [self.lineage.partition] if self.lineage else list(journal.starts)
+        return Extent(
+            *({home: one[home] for home in homes} for one in (journal.starts, journal.ends))
+        )
+
+
+class Mismatch(Struct, frozen=True):
+    kind: str
+    """`missing`, `extra`, `doubled` or `different`."""
+    event: str | None
+    detail: str
+
+
+class Replayed(Struct):
+    records: int = 0
+    """Of the journal."""
+    matched: int = 0
+    mismatches: int = 0
+    incomplete: int = 0
+    """Verdicts that cannot be checked, as something that they rest on has been deleted."""
+    pending: int = 0
+    """Events that no worker has judged yet."""
+    findings: list[Mismatch] = field(default_factory=list)
+
+
+class _Suspect(NamedTuple):
+    expected: Verdict
+    value: bytes
+    key: bytes | None
+    copy: Copy
+
+
+class _Home:
+    """One partition of the journal, and the verdicts recorded for it."""
+
+    def __init__(self, number: int, start: int, judged: int, copies: Iterator[list[Copy]]) -> None:
+        self.number, self.start, self.judged = number, start, judged
+        self.state: State | None = None
+        self.unsure_since: dict[str, int] = {}
+        """For each wiring, when it last had an event that its subject windows know nothing of."""
+        self.began = 0
+        self._copies = copies
+        self.upcoming = next(copies, None)
+
+    def copies_before(self, offset: float) -> Iterator[list[Copy]]:
+        while self.upcoming and self.upcoming[0].offset < offset:
+            copies, self.upcoming = self.upcoming, next(self._copies, None)
+            yield copies
+
+    def is_unknown(self, root: int) -> bool:
+        """Whether the lineage's state rests on something that has been deleted."""
+        marked = self.start and self.state and self.state.store.get(b"?" + u64(root))
+        return root < self.start or bool(marked)
+
+
+def replay(recording: Recording, within: Range, progress: Progress | None = None) -> Replayed:
+    with Scratch() as scratch:
+        return _Replay(recording, within, scratch).run(progress)
+
+
+class _Replay:
+    def __init__(self, recording: Recording, within: Range, scratch: Scratch) -> None:
+        self._recording, self._within, self._scratch = recording, within, scratch
+        self._snapshot: Snapshot = recording.snapshot()
+        self._controls = recording.controls()
+        self._deployment = next(c.deployment for c in self._controls if isinstance(c, PolicyChange))
+        self._homes: dict[int, _Home] = {}
+        self._suspects: list[_Suspect] = []
+        self._notices: Counter[Notice] = Counter()
+        self._pending_notices: Counter[Notice] = Counter()
+        self._result = Replayed()
+
+    def run(self, progress: Progress | None) -> Replayed:
+        recording, extents = self._recording, self._snapshot.extents
+        journal = self._within.of(extents["journal"])
+        meter = Meter([journal, *(extents[topic] for topic in VERDICT_TOPICS)], progress)
+        partitions = len(extents["journal"].starts)
+        with closing(Recorded(self._scratch.folder, self._deployment, partitions)) as recorded:
+            verdicts = (recording.read(topic, extents[topic]) for topic in VERDICT_TOPICS)
+            recorded.load(meter.over(chain.from_iterable(verdicts)))
+            for number, start in journal.starts.items():
+                # Kafka forgets the offsets of a group that has been idle.
+                judged = self._snapshot.judged.get(
+                    number, recorded.last(number, journal.ends[number]) + 1
+                )
+                self._homes[number] = _Home(number, start, judged, recorded.of(number))
+            for stored in meter.over(recording.read("journal", journal)):
+                self._take(stored)
+            for home in self._homes.values():
+                self._pass_over(home, float("inf"))
+        for stray in recorded.strays:
+            if self._within.holds(stray.time, None):
+                self._report(
+                    "extra", None, f"{_where(stray.place)} is no verdict of this deployment"
+                )
+        self._examine_suspects()
+        self._compare_notices()
+        return self._result
+
+    def _take(self, stored: Stored) -> None:
+        _, number, offset, _ = stored.place
+        home = self._homes[number]
+        self._pass_over(home, offset)
+        state = home.state or self._begin(home, stored)
+        self._scratch.step()
+        self._result.records += 1
+        try:
+            entry, record = split_entry(stored.value)
+        except FormatError as error:
+            raise LockgrooveError(f"{_where(stored.place)}: {error}") from None
+        copies, stamp = next(home.copies_before(offset + 1), []), stamp_of(entry)
+
+        if home.start and stamp and _rests_on_the_unknown(home, entry, copies):
+            state.advance(stamp.time)
+            home.unsure_since[stamp.wiring] = stamp.time
+            root = copies[0].root if copies else stamp.cause.root if stamp.cause else None
+            self._result.incomplete += self._within.holds(stamp.time, root)
+            return
+        outcome = judge(entry, offset, state)
+        (self._notices if offset < home.judged else self._pending_notices).update(outcome.notices)
+        if outcome.verdict:
+            self._compare(home, state, stored, outcome, record, copies)
+        else:
+            self._account_for(home, copies)
+
+    def _begin(self, home: _Home, first: Stored) -> State:
+        home.began = first.time
+        known = in_force_at(self._controls, first.time) if home.start else []
+        state = home.state = self._scratch.state(home.number, known)
+        if home.start and home.upcoming:  # The partition's time had got at least this far.
+            for stored in self._recording.fetch([home.upcoming[0].at]).values():
+                state.advance(decode_verdict(stored.value).verdict.time)
+        return state
+
+    def _compare(
+        self,
+        home: _Home,
+        state: State,
+        stored: Stored,
+        outcome: Outcome,
+        record: bytes,
+        copies: list[Copy],
+    ) -> None:
+        verdict, result = outcome.verdict, self._result
+        assert verdict, "only events are compared"
+        root = int(verdict.root.rpartition("-")[2])
+        value = encode_verdict(verdict, "" if outcome.ticket else None, record)
+        expected = digest(str(verdict.verdict), stored.key, lineage_headers(verdict, None), value)
+        agrees = bool(copies) and copies[0].digest == expected
+
+        limit = state.policy.wiring(verdict.wiring).subject_limit if home.start else None
+        unsure = (
+            limit and verdict.time < home.unsure_since.get(verdict.wiring, home.began) + limit.per
+        )
+        if unsure and not agrees:
+            state.store.put(b"?" + u64(root), b"\x01")
+            home.unsure_since[verdict.wiring] = verdict.time
+        if not self._within.holds(verdict.time, root):
+            return
+        if len(copies) > 1:
+            self._report(
+                "doubled",
+                verdict.event,
+                "it is at " + " and ".join(_where(one.at) for one in copies),
+            )
+        elif not copies and stored.place.offset >= home.judged:
+            result.pending += 1
+        elif unsure or not (
+            copies or stored.time > self._snapshot.horizons.get(verdict.verdict, -1)
+        ):
+            result.incomplete += 1
+        elif not copies:
+            self._report("missing", verdict.event, f"{verdict.verdict} should hold it")
+        elif agrees:
+            result.matched += 1
+        else:
+            self._suspects.append(_Suspect(verdict, value, stored.key, copies[0]))
+            if len(self._suspects) >= 200:
+                self._examine_suspects()
+
+    def _pass_over(self, home: _Home, offset: float) -> None:
+        for copies in home.copies_before(offset):
+            self._account_for(home, copies)
+
+    def _account_for(self, home: _Home, copies: list[Copy]) -> None:
+        """These are verdicts where the journal has no event."""
+        for copy in (one for one in copies if self._within.holds(one.time, one.root)):
+            event = str(EventId(self._deployment, home.number, copy.offset))
+            if copy.offset >= home.start:
+                self._report("extra", event, f"the journal has no such event for {_where(copy.at)}")
+            elif copy is copies[0]:
+                self._result.incomplete += 1
+            else:
+                self._report(
+                    "doubled", event, f"it is at {_where(copies[0].at)} and {_where(copy.at)}"
+                )
+
+    def _examine_suspects(self) -> None:
+        """Their bytes differ. Read them back, and say in what."""
+        found = self._recording.fetch(suspect.copy.at for suspect in self._suspects)
+        for suspect in self._suspects:
+            if suspect.copy.at not in found:
+                self._result.incomplete += 1
+            elif differences := list(_differences(suspect, found[suspect.copy.at])):
+                said = f"{_where(suspect.copy.at)} differs in {'; '.join(differences)}"
+                self._report("different", suspect.expected.event, said)
+            else:
+                self._result.matched += 1
+        self._suspects.clear()
+
+    def _compare_notices(self) -> None:
+        recorded: Counter[Notice] = Counter()
+        for stored in self._recording.read("recovery", self._snapshot.extents["recovery"]):
+            try:
+                recorded[decode_notice(stored.value).notice] += 1
+            except FormatError:
+                self._report("extra", None, f"{_where(stored.place)} is no notice")
+        missing, extra = self._notices - recorded, recorded - self._notices - self._pending_notices
+        horizon = self._snapshot.horizons.get("recovery", -1)
+        for notice in (recorded | self._notices).elements():
+            root = EventId.parse(notice.root) if notice.root else EventId("", 0, 0)
+            home = self._homes.get(root.partition % len(self._snapshot.extents["journal"].starts))
+            if home is None or not self._within.holds(notice.time, root.offset):
+                continue
+            about = f"the notice that grant {notice.grant} is {notice.phase or notice.denial}"
+            if home.is_unknown(root.offset) or (missing[notice] and notice.time <= horizon):
+                self._result.incomplete += 1
+            elif missing[notice] or extra[notice]:
+                kind = (
+                    "missing"
+                    if missing[notice]
+                    else "doubled"
+                    if self._notices[notice]
+                    else "extra"
+                )
+                (missing if missing[notice] else extra)[notice] -= 1
+                self._report(kind, notice.event, about)
+            else:
+                self._result.matched += 1
+
+    def _report(self, kind: str, event: str | None, detail: str) -> None:
+        self._result.mismatches += 1
+        self._result.findings.append(Mismatch(kind, event, detail))
+
+
+def _rests_on_the_unknown(home: _Home, entry: Entry, copies: list[Copy]) -> bool:
+    stamp = stamp_of(entry)
+    roots = [copy.root for copy in copies] + ([stamp.cause.root] if stamp and stamp.cause else [])
+    return any(map(home.is_unknown, roots))
+
+
+def _differences(suspect: _Suspect, stored: Stored) -> Iterator[str]:
+    """The names of the fields, and the values of those that can hold no payload."""
+    try:
+        theirs, ours = decode_verdict(stored.value), decode_verdict(suspect.value)
+    except (FormatError, msgspec.ValidationError):
+        yield "its value, which cannot be read"
+        return
+    for name in Verdict.__struct_fields__:
+        found, expected = getattr(theirs.verdict, name), getattr(ours.verdict, name)
+        if found != expected:
+            is_brief = not isinstance(found or expected, Struct)
+            yield f"{name} ({found}, and should be {expected})" if is_brief else name
+    unlike = {
+        "its topic": stored.place.topic != ours.verdict.verdict,
+        "its record": theirs.record != ours.record,
+        "its key": stored.key != suspect.key,
+        "its headers": sorted(our_headers(stored.headers), key=str)
+        != sorted(lineage_headers(ours.verdict, None), key=str),
+        "having a token": (theirs.token is None) != (ours.token is None),
+    }
+    yield from (name for name, differs in unlike.items() if differs)
+
+
+def _where(place: tuple[str, int, int, int]) -> str:
+    return f"{place[0]}[{place[1]}]@{place[2]}"

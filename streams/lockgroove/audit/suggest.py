@@ -1,0 +1,173 @@
+"""Proposes changes of topology from what was refused, each tried on the recorded traffic."""
+
+import json
+import re
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import tomlkit
+
+from lockgroove.audit.history import History
+from lockgroove.audit.index import Row
+from lockgroove.audit.recording import Progress
+from lockgroove.audit.replay import Range
+from lockgroove.audit.whatif import Effect, WhatIf, what_if
+from lockgroove.audit.why import tell
+from lockgroove.core.convergence import Lap, compare, names_a_time
+from lockgroove.core.policy import Policy
+from lockgroove.core.topology import Topology
+from lockgroove.core.words import Reason, Ruling
+from lockgroove.wire.payloads import comparable_payload
+
+_LINEAGES_SAMPLED = 3  # for each wiring and type
+_MOST_PROPOSALS = 12
+_POLLS_ALLOWED = 100
+_POLL_NAME = re.compile(r"(?i)(^|[^a-z])(poll|retry|retried|heartbeat|wait|pending|check)")
+_STATUS_NAME = re.compile(r"(?i)stat(e|us)|phase")
+_UNFINISHED = re.compile(r"(?i)pending|queued|running|processing|waiting|in.progress")
+
+
+class Proposal(NamedTuple):
+    kind: str
+    """`ignore`, `poll` or `stall`."""
+    section: str
+    name: str
+    settings: dict[str, Any]
+    """For a type, the whole table, as tables do not merge."""
+    reason: str
+    example: str | None
+
+    def toml(self) -> str:
+        return tomlkit.dumps({self.section: {self.name: self.settings}})
+
+    def applied_to(self, topology: Topology) -> Topology:
+        document = json.loads(topology.document())
+        tables = document[self.section]
+        tables[self.name] = tables.get(self.name, {}) | self.settings
+        return Topology.model_validate(document)
+
+
+class Suggestion(NamedTuple):
+    proposal: Proposal
+    result: WhatIf
+
+    @property
+    def is_safe(self) -> bool:
+        return not self.result.count(Effect.BREAKS_SPIRAL)
+
+
+def suggest(history: History, progress: Progress | None = None) -> list[Suggestion]:
+    """Each proposal that changes something. One that is not safe is there to be warned against."""
+    policy, index = history.policy(), history.index
+    found = [
+        *(
+            one
+            for row in index.samples(Ruling.EXHAUSTED, None, _LINEAGES_SAMPLED)
+            for one in _for_spent(history, row)
+        ),
+        *(
+            one
+            for row in index.samples(None, Reason.LOOP, _LINEAGES_SAMPLED)
+            for one in _for_loop(history, row)
+        ),
+    ]
+    proposals = [
+        one
+        for one in {one.toml(): one for one in found}.values()
+        if one.applied_to(policy.topology).document() != policy.topology.document()
+    ]
+    tried = _try(history, proposals[:_MOST_PROPOSALS], progress)
+    # Where lineages like the runaway one do come to an end, the type is a poll.
+    polls = [_as_poll(one) for one in tried if not one.is_safe and _ignores_a_time(one.proposal)]
+    return [one for one in tried + _try(history, polls, progress) if one.result.changes]
+
+
+def edited(text: str, proposals: list[Proposal]) -> str:
+    """A topology file with the proposals in it, and its comments and layout kept."""
+    document = tomlkit.parse(text)
+    for proposal in proposals:
+        tables = document.setdefault(proposal.section, tomlkit.table(is_super_table=True))
+        if proposal.name not in tables:
+            tables[proposal.name] = proposal.settings
+            continue
+        table = tables[proposal.name]
+        for key, value in proposal.settings.items():
+            own = list(table.get(key, [])) if isinstance(value, list) else None
+            table[key] = value if own is None else own + [one for one in value if one not in own]
+    return tomlkit.dumps(document)
+
+
+def _try(
+    history: History, proposals: list[Proposal], progress: Progress | None
+) -> list[Suggestion]:
+    if not proposals:
+        return []
+    # What the policy in force already changes of old traffic is no proposal's doing.
+    topology = history.policy().topology
+    topologies = [topology, *(proposal.applied_to(topology) for proposal in proposals)]
+    as_it_is, *results = what_if(history.recording, topologies, Range(), progress)
+    known = {(change.event, change.verdict, change.reason) for change in as_it_is.changes}
+    for result in results:
+        result.changes = [c for c in result.changes if (c.event, c.verdict, c.reason) not in known]
+    return list(map(Suggestion, proposals, results))
+
+
+def _for_spent(history: History, row: Row) -> Iterator[Proposal]:
+    laps = tell(history, row).convergence
+    if laps and laps.ignore:
+        paths, table = [one.path for one in laps.changed], _table(history.policy(), laps.type)
+        table["ignore"] = list(dict.fromkeys([*table.get("ignore", []), *paths]))
+        reason = f"it spent its budget while only {', '.join(paths)} moved"
+        yield Proposal(
+            "ignore", "types", laps.type, table, reason, history.id(row.home, row.offset)
+        )
+
+
+def _for_loop(history: History, row: Row) -> Iterator[Proposal]:
+    index, policy, example = history.index, history.policy(), history.id(row.home, row.offset)
+    first = None if row.repeats is None else index.get(row.home, row.repeats)
+    causes = [
+        index.get(row.home, one.cause) for one in (first, row) if one and one.cause is not None
+    ]
+    read = history.read([row, *filter(None, causes)])
+    if row not in read or row.wiring not in policy.topology.wirings:
+        return
+    laps = [
+        Lap(read[one][1].subject, comparable_payload(read[one][1])) for one in causes if one in read
+    ]
+    types = {one.type for one in causes if one}
+    between = compare(types.pop(), laps, policy) if len(types) == 1 else None
+    if between and between.changed and not between.ignore:
+        reason = f"{row.type} came back the same, but after a {between.type} that was new"
+        yield Proposal("stall", "wirings", row.wiring, {"rule": "stall"}, reason, example)
+    elif _POLL_NAME.search(row.type) or _says_unfinished(comparable_payload(read[row][1])):
+        table = {"repeats": _POLLS_ALLOWED} | _table(policy, row.type)
+        reason = "it was cut as a loop, and its name or its status is that of a poll"
+        yield Proposal("poll", "types", row.type, table, reason, example)
+
+
+def _ignores_a_time(proposal: Proposal) -> bool:
+    return proposal.kind == "ignore" and names_a_time(proposal.settings["ignore"][-1])
+
+
+def _as_poll(unsafe: Suggestion) -> Proposal:
+    broken = (one for one in unsafe.result.changes if one.effect is Effect.BREAKS_SPIRAL)
+    repeats = 2 * (max(change.unreached for change in broken) + 1)
+    return unsafe.proposal._replace(
+        kind="poll",
+        settings=unsafe.proposal.settings | {"repeats": repeats},
+        reason=f"{unsafe.proposal.reason}, and others like it did come to an end",
+    )
+
+
+def _table(policy: Policy, type: str) -> dict[str, Any]:
+    rules = policy.for_type(type).rules
+    return rules.model_dump(mode="json", exclude_defaults=True, exclude={"preset"})
+
+
+def _says_unfinished(payload: Any) -> bool:
+    members = payload.items() if isinstance(payload, dict) else ()
+    return any(
+        _STATUS_NAME.fullmatch(name) and _UNFINISHED.fullmatch(str(value))
+        for name, value in members
+    )

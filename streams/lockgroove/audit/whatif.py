@@ -1,0 +1,235 @@
+"""Fingerprints and judges recorded traffic under other topologies, beside the one that it had."""
+
+from collections.abc import Sequence
+from enum import StrEnum
+from itertools import islice
+from typing import TypeVar
+
+from msgspec import Struct, field
+from msgspec.structs import replace
+
+from lockgroove.audit.recording import Meter, Progress, Recording, Stored
+from lockgroove.audit.replay import Range
+from lockgroove.audit.scratch import Scratch, in_force_at
+from lockgroove.core.convergence import loses_only_noise
+from lockgroove.core.journal import Control, Entry, PolicyChange, Stamp, stamp_of
+from lockgroove.core.judge import judge
+from lockgroove.core.paths import Paths
+from lockgroove.core.policy import Policy, compile_policy
+from lockgroove.core.state import Lineage, State, lineage_key, u64
+from lockgroove.core.tokens import HASH_KEY_SIZE, Keyring, SigningKey
+from lockgroove.core.topology import Topology
+from lockgroove.core.verdict import Outcome, Verdict
+from lockgroove.core.words import Reason, Ruling
+from lockgroove.wire.envelopes import decode_entry
+from lockgroove.wire.payloads import comparable_payload
+from lockgroove.wire.records import RawRecord, Record
+from lockgroove.wire.stamp import Stamper
+
+E = TypeVar("E", Entry, Control)
+
+_ANCESTORS_RECALLED = 64
+# The record does not hold what it would take to read these again.
+_KEPT_FAULTS = (Reason.TOO_LARGE, Reason.UNKNOWN_SCHEMA, Reason.BAD_AVRO, Reason.BAD_UTF8)
+
+
+class Effect(StrEnum):
+    CATCHES_LOOP = "catches-loop"
+    BREAKS_SPIRAL = "breaks-spiral"
+    STOPS_SOONER = "stops-sooner"
+    LETS_THROUGH = "lets-through"
+    OTHER = "other"
+
+
+class Change(Struct):
+    event: str
+    root: str
+    type: str
+    wiring: str
+    depth: int
+    was: Ruling
+    was_reason: Reason | None
+    verdict: Ruling
+    reason: Reason | None
+    effect: Effect = Effect.OTHER
+    unreached: int = 0
+    """The recorded events that descend from it, and would never have happened."""
+
+
+class WhatIf(Struct):
+    records: int = 0
+    incomplete: int = 0
+    """Events of lineages whose start has been deleted."""
+    changes: list[Change] = field(default_factory=list)
+
+    def count(self, effect: Effect) -> int:
+        return sum(change.effect is effect for change in self.changes)
+
+
+class _Cut:
+    """An event that would be refused, and what the record shows to have followed from it."""
+
+    def __init__(self, change: Change, keys: set[bytes], types: set[str], *, is_echo: bool) -> None:
+        self.change = change
+        self._keys, self._types = keys, types
+        self._is_echo = is_echo
+        self._ran_away = change.was in (Ruling.EXHAUSTED, Ruling.SUPPRESSED)
+        self._brought_new_data = self._reached_another_type = False
+
+    def follow(self, stamp: Stamp, verdict: Verdict) -> None:
+        self.change.unreached += 1
+        self._ran_away |= verdict.verdict in (Ruling.EXHAUSTED, Ruling.SUPPRESSED)
+        self._brought_new_data |= stamp.type == self.change.type and stamp.key not in self._keys
+        self._reached_another_type |= stamp.type not in self._types
+
+    def effect(self) -> Effect:
+        change = self.change
+        if change.verdict is Ruling.EXHAUSTED:
+            return Effect.STOPS_SOONER if self._ran_away else Effect.BREAKS_SPIRAL
+        if change.reason is not Reason.LOOP:
+            return Effect.OTHER
+        went_nowhere = self._ran_away or (self._is_echo and not self._reached_another_type)
+        is_loop = went_nowhere and not self._brought_new_data
+        return Effect.CATCHES_LOOP if is_loop else Effect.BREAKS_SPIRAL
+
+
+class _World:
+    """The deployment as it would have been under one topology."""
+
+    def __init__(self, topology: Topology, within: Range, scratch: Scratch) -> None:
+        self._document, self._within, self._scratch = topology.document(), within, scratch
+        self._policy = compile_policy(self._document)
+        # Hashes are compared only with each other, so any key will do.
+        keyring = Keyring([SigningKey("", "")], bytes(HASH_KEY_SIZE))
+        self._stamper = Stamper(self._policy, 0, keyring, schemas=lambda _: self._decoder)
+        self._decoder = None
+        self._states: dict[int, State] = {}
+        self._cuts: list[_Cut | None] = []
+        self._changes: list[Change] = []
+
+    def begin(self, home: int, controls: list[Control]) -> None:
+        self._states[home] = self._scratch.state(home, list(map(self._under_this_policy, controls)))
+
+    def take(
+        self, stored: Stored, entry: Entry, record: Record | None, was: Outcome, policy: Policy
+    ) -> None:
+        _, home, offset, _ = stored.place
+        state, stamp = self._states[home], stamp_of(entry)
+        if stamp and record:
+            stamp = self._restamp(stamp, record)
+            entry = stamp if isinstance(entry, Stamp) else replace(entry, stamp=stamp)
+        if stamp and stamp.cause and (mark := state.store.get(b"?" + u64(stamp.cause.event))):
+            state.store.put(b"?" + u64(offset), mark)
+            if (cut := self._cuts[int.from_bytes(mark)]) and was.verdict:
+                cut.follow(stamp, was.verdict)
+            return
+
+        now = judge(self._under_this_policy(entry), offset, state)
+        cut = None
+        if was.verdict and now.verdict and stamp and record:
+            cut = self._compare(state, stamp, record, was.verdict, now.verdict, policy)
+        if was.ticket and not now.ticket:
+            state.store.put(b"?" + u64(offset), u64(len(self._cuts)))
+        if cut or (was.ticket and not now.ticket):
+            self._cuts.append(cut)
+
+    def changes(self) -> list[Change]:
+        for cut in filter(None, self._cuts):
+            cut.change.effect = cut.effect()
+        return self._changes
+
+    def _compare(
+        self, state: State, stamp: Stamp, record: Record, was: Verdict, now: Verdict, policy: Policy
+    ) -> _Cut | None:
+        root = int(was.root.rpartition("-")[2])
+        if (was.verdict, was.reason) == (now.verdict, now.reason) or not self._within.holds(
+            was.time, root
+        ):
+            return None
+        change = Change(
+            was.event,
+            was.root,
+            stamp.type,
+            was.wiring,
+            was.depth,
+            was.verdict,
+            was.reason,
+            now.verdict,
+            now.reason,
+        )
+        self._changes.append(change)
+        if now.verdict is Ruling.DELIVERED:
+            change.effect = Effect.OTHER if was.verdict is now.verdict else Effect.LETS_THROUGH
+            return None
+        lineage = state.read(lineage_key(root), Lineage)
+        paths = Paths(state, lineage) if lineage and stamp.cause else None
+        parent = paths.get(stamp.cause.event) if paths and stamp.cause else None
+        recalled = list(islice(paths.upward(parent), _ANCESTORS_RECALLED)) if paths else []
+        counted = (
+            one.for_type(stamp.type).normaliser.normalise(comparable_payload(record))
+            for one in (policy, self._policy)
+        )
+        return _Cut(
+            change,
+            {stamp.key, *(node.key.digest for node in recalled)},
+            {stamp.type, *(node.type for node in recalled)},
+            is_echo=was.reason is Reason.LOOP or loses_only_noise(*counted),
+        )
+
+    def _restamp(self, stamp: Stamp, record: Record) -> Stamp:
+        if stamp.fault in _KEPT_FAULTS:
+            return stamp
+        self._decoder = record.decoded and (lambda _: record.decoded)  # type: ignore[assignment]
+        headers = [(header.name, header.value) for header in record.headers]
+        raw = RawRecord(
+            record.topic,
+            record.partition,
+            record.offset,
+            stamp.time,
+            record.key,
+            record.value,
+            headers,
+        )
+        # Who caused what is history, and no topology changes it.
+        return replace(
+            self._stamper.stamp(raw, stamp.wiring).stamp,
+            cause=stamp.cause,
+            token_fault=stamp.token_fault,
+            via=stamp.via,
+            through=stamp.through,
+        )
+
+    def _under_this_policy(self, entry: E) -> E:
+        return replace(entry, document=self._document) if isinstance(entry, PolicyChange) else entry
+
+
+def what_if(
+    recording: Recording,
+    topologies: Sequence[Topology],
+    within: Range,
+    progress: Progress | None = None,
+) -> list[WhatIf]:
+    """One reading of the journal serves all the topologies."""
+    journal, controls = within.of(recording.extent("journal")), recording.controls()
+    states: dict[int, State] = {}
+    records = incomplete = 0
+    with Scratch() as scratch:
+        worlds = [_World(topology, within, scratch) for topology in topologies]
+        for stored in Meter([journal], progress).over(recording.read("journal", journal)):
+            _, home, offset, _ = stored.place
+            if home not in states:
+                known = in_force_at(controls, stored.time) if journal.starts[home] else []
+                states[home] = scratch.state(home, known)
+                for world in worlds:
+                    world.begin(home, known)
+            scratch.step()
+            records += 1
+            entry, record = decode_entry(stored.value)
+            stamp = stamp_of(entry)
+            if stamp and stamp.cause and stamp.cause.root < journal.starts[home]:
+                incomplete += within.holds(stamp.time, stamp.cause.root)
+                continue
+            was = judge(entry, offset, states[home])
+            for world in worlds:
+                world.take(stored, entry, record, was, states[home].policy)
+        return [WhatIf(records, incomplete, world.changes()) for world in worlds]

@@ -1,0 +1,138 @@
+"""The story of one event: its path from the root, and what repeated or changed along it."""
+
+from collections import Counter
+from typing import NamedTuple
+
+from lockgroove.audit.history import History, Whole
+from lockgroove.audit.index import ATTEMPT, Row
+from lockgroove.core.alarm import Convergence
+from lockgroove.core.convergence import Lap, changes_between, compare
+from lockgroove.core.journal import EventId
+from lockgroove.core.policy import Policy
+from lockgroove.core.verdict import Verdict
+from lockgroove.core.words import Reason
+from lockgroove.wire.payloads import comparable_payload
+from lockgroove.wire.records import Record
+
+LAPS = 12
+
+
+class Repeat(NamedTuple):
+    first: Row
+    ignored: list[str] | None
+    """The paths at which the two payloads differ, or None if one of them is gone."""
+    rules: list[str]
+    """What the type's table leaves out."""
+
+
+class Step(NamedTuple):
+    row: Row
+    changes: dict[str, float]
+    """How far each path that counts moved since the lap before."""
+
+
+class Story(NamedTuple):
+    path: list[Row]
+    verdict: Verdict | None
+    repeat: Repeat | None
+    laps: list[Step]
+    convergence: Convergence | None
+    read: dict[Row, Whole]
+
+    @property
+    def event(self) -> Row:
+        return self.path[-1]
+
+
+def tell(history: History, row: Row, laps: int = LAPS) -> Story:
+    path, policy = history.index.path(row), history.policy(row.time)
+    first = next((one for one in path if one.offset == row.repeats), None)
+    is_loop = first is not None and row.reason != Reason.DUPLICATE
+    recurring = [] if is_loop else _recurring(path)[-laps - 1 :]
+    read = history.read([row, *recurring, *([first] if first else [])])
+    verdict = read[row][0] if row in read else None
+    if verdict and verdict.evidence and verdict.evidence.window:
+        # A subject's limit counts across lineages, so its laps are not on the path.
+        found = (history.index.get(*EventId.parse(one)[1:]) for one in verdict.evidence.window)
+        recurring = [*filter(None, found), row]
+        read |= history.read(recurring)
+
+    recurring = [one for one in recurring if one in read]
+    type = recurring[-1].type if recurring else row.type
+    records = [read[one][1] for one in recurring]
+    changes = changes_between(_laps(records), policy.for_type(type).normaliser)
+    return Story(
+        path,
+        verdict,
+        _repeat(first, row, read, policy) if first and is_loop else None,
+        [Step(*one) for one in zip(recurring[1:], changes, strict=True)],
+        compare(type, _laps(records), policy),
+        read,
+    )
+
+
+def story_json(history: History, story: Story) -> dict[str, object]:
+    event, verdict, repeat = story.event, story.verdict, story.repeat
+    record = story.read[event][1] if event in story.read else None
+    evidence = verdict.evidence if verdict else None
+    return history.describe(event) | {
+        "id": record and record.id,
+        "subject": record and record.subject,
+        "detail": verdict and verdict.detail,
+        "waived_by": verdict and verdict.waived_by,
+        "grant": verdict and verdict.grant,
+        "limit": evidence and evidence.limit,
+        "used": evidence and evidence.used,
+        "spending": evidence.spending if evidence else (),
+        "complete": story.path[0].cause is None,
+        "path": list(map(history.describe, story.path)),
+        "loop": repeat
+        and {
+            "first": history.id(event.home, repeat.first.offset),
+            "again": history.id(event.home, event.offset),
+            "ignored": repeat.ignored,
+            "rules": repeat.rules,
+            "cycle": verdict and verdict.cycle,
+            "responsible": verdict and verdict.responsible,
+            "owner": verdict and verdict.responsible_owner,
+        },
+        "laps": [
+            {
+                "event": history.id(row.home, row.offset),
+                "depth": row.depth,
+                "changed": sorted(changes),
+                "sizes": changes,
+            }
+            for row, changes in story.laps
+        ],
+        "convergence": story.convergence,
+    }
+
+
+def _recurring(path: list[Row]) -> list[Row]:
+    """The events of the last one's type, or if it is the first of those, of the commonest."""
+    counts = Counter(row.type for row in path if row.verdict != ATTEMPT)
+    type = (
+        path[-1].type
+        if counts[path[-1].type] > 1
+        else max(counts, key=counts.__getitem__, default="")
+    )
+    alike = [row for row in path if row.type == type]
+    return alike if len(alike) > 1 else []
+
+
+def _laps(records: list[Record]) -> list[Lap]:
+    return [Lap(record.subject, comparable_payload(record)) for record in records]
+
+
+def _repeat(first: Row, again: Row, read: dict[Row, Whole], policy: Policy) -> Repeat:
+    rules = policy.for_type(again.type).rules
+    settings = [
+        f"{key} {path}" for key in ("only", "ignore", "unordered") for path in getattr(rules, key)
+    ]
+    settings += [f"mask {mask.path}" for mask in rules.masks]
+    if first not in read or again not in read:
+        return Repeat(first, None, settings)
+    one, other = read[first][1], read[again][1]
+    differing = sorted(changes_between(_laps([one, other]), None)[0])
+    return Repeat(first, differing + ["(subject)"] * (one.subject != other.subject), settings)

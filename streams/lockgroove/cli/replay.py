@@ -1,0 +1,199 @@
+"""`replay`, `suggest` and `journal export`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import msgspec
+import typer
+
+from lockgroove.cli.options import (
+    DEFAULT_TOPOLOGY,
+    Bootstrap,
+    Json,
+    TopologyFile,
+    moment,
+    read_topology,
+)
+from lockgroove.cli.output import counted, say, say_indented, write_json
+from lockgroove.cli.recordings import Export, open_history, open_recording, progress_bar
+from lockgroove.core.journal import EventId
+from lockgroove.core.names import DEFAULT_BOOTSTRAP
+from lockgroove.text import read_text, write_new
+from lockgroove.topology import parse_topology
+
+if TYPE_CHECKING:
+    from lockgroove.audit.replay import Replayed
+    from lockgroove.audit.suggest import Suggestion
+    from lockgroove.audit.whatif import WhatIf
+
+journal = typer.Typer(no_args_is_help=True, help="Take the journal away, to audit with no broker.")
+
+When = Annotated[str | None, typer.Option(metavar="WHEN", help="A time, or an age such as 2h.")]
+
+_EFFECTS = {
+    "breaks-spiral": ("spirals_broken", "Spirals that it would break", "bold red"),
+    "catches-loop": ("loops_caught", "Loops that it would newly catch", "bold green"),
+    "stops-sooner": ("stopped_sooner", "Runaways that it would stop sooner", "bold"),
+    "lets-through": ("let_through", "Refusals that it would let through", "bold"),
+    "other": ("other", "Other verdicts that it would change", "bold"),
+}
+_SHOWN = 10
+
+
+def replay(
+    other: Annotated[
+        Path | None, typer.Option("--what-if", metavar="FILE", help="Judge under this topology.")
+    ] = None,
+    since: When = None,
+    until: When = None,
+    lineage: Annotated[str | None, typer.Option(metavar="EVENT", help="Only its lineage.")] = None,
+    export: Export = None,
+    topology: TopologyFile = DEFAULT_TOPOLOGY,
+    bootstrap: Bootstrap = DEFAULT_BOOTSTRAP,
+    as_json: Json = False,
+) -> None:
+    """Judge the journal again, and compare with the verdict topics. Exits 1 on a mismatch.
+
+    It needs no secret, and writes nothing. With --what-if it lists what another topology would
+    change, and exits 0.
+    """
+    from lockgroove.audit.history import History
+    from lockgroove.audit.replay import Range
+    from lockgroove.audit.replay import replay as run
+    from lockgroove.audit.whatif import what_if
+
+    within = Range(moment(since) if since else None, moment(until) if until else None)
+    wanted = read_topology(other) if other else None
+    with open_recording(export, topology, bootstrap) as recording, progress_bar("Replaying") as bar:
+        if lineage:
+            with History(recording, bar) as history:
+                row = history.find(lineage)[0]
+            within = within._replace(lineage=EventId("", row.home, row.root))
+        tried = what_if(recording, [wanted], within, bar)[0] if wanted else None
+        result = None if tried else run(recording, within, bar)
+    if tried:
+        write_json(_what_if_json(tried)) if as_json else _show_what_if(tried)
+    elif result:
+        write_json(result) if as_json else _show_replay(result)
+        raise typer.Exit(1 if result.mismatches else 0)
+
+
+def suggest(
+    out: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Write the topology with the proposals in.")
+    ] = None,
+    export: Export = None,
+    topology: TopologyFile = DEFAULT_TOPOLOGY,
+    bootstrap: Bootstrap = DEFAULT_BOOTSTRAP,
+    as_json: Json = False,
+) -> None:
+    """Propose changes of topology from what was refused, each tried on the recorded traffic."""
+    from lockgroove.audit.suggest import edited
+    from lockgroove.audit.suggest import suggest as run
+
+    original = read_text(topology) if out else ""
+    with open_history(export, topology, bootstrap) as history, progress_bar("Trying") as bar:
+        found = run(history, bar)
+    safe, unsafe = [one for one in found if one.is_safe], [one for one in found if not one.is_safe]
+    if out and safe:
+        text = edited(original, [one.proposal for one in safe])
+        parse_topology(text, str(out))
+        write_new(out, text.encode())
+    if as_json:
+        withheld = [
+            {"kind": one.proposal.kind, "name": one.proposal.name, **_counts(one.result)}
+            for one in unsafe
+        ]
+        write_json({"suggestions": list(map(_suggestion_json, safe)), "withheld": withheld})
+        return
+    # Every line is TOML, so that the output can be pasted as it is.
+    for proposal, result in safe:
+        say((f"# {proposal.name}: {proposal.reason} (lockgroove why {proposal.example}).", "dim"))
+        say((f"# What if: {_in_brief(result)}.", "dim"))
+        say_indented(proposal.toml(), "")
+    for proposal, result in unsafe:
+        say((f"# A change to {proposal.name} is withheld: {_in_brief(result)}.", "dim"))
+    if not safe:
+        say("# Nothing to suggest.")
+    elif out:
+        say(f"# Wrote {out}. Next: ", (f"lockgroove apply {out}", "bold"))
+
+
+@journal.command("export")
+def export_journal(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="A new or empty folder.")],
+    topology: TopologyFile = DEFAULT_TOPOLOGY,
+    bootstrap: Bootstrap = DEFAULT_BOOTSTRAP,
+    as_json: Json = False,
+) -> None:
+    """Write the journal, the verdicts and the recovery topic as Avro container files.
+
+    They hold payloads and live tokens. Audit commands read them with --from DIR.
+    """
+    from lockgroove.audit.exports import export
+
+    with open_recording(None, topology, bootstrap) as recording, progress_bar("Exporting") as bar:
+        counts = export(recording, folder, bar)
+    if as_json:
+        write_json({"folder": str(folder), "files": counts})
+        return
+    for name, count in counts.items():
+        say(f"{folder / name}: {counted(count, 'record')}")
+
+
+def _show_replay(result: "Replayed") -> None:
+    for finding in result.findings:
+        say((finding.kind, "bold red"), f" {finding.event or 'record'}: {finding.detail}")
+    say(
+        f"{counted(result.records, 'journal record')}: {result.matched:,} matched, ",
+        (f"{result.mismatches:,} mismatched", "bold red" if result.mismatches else "green"),
+        f", {result.incomplete:,} incomplete",
+        f", {result.pending:,} not judged yet" if result.pending else "",
+    )
+    if result.incomplete:
+        say("What is incomplete rests on records that have been deleted, and was not checked.")
+
+
+def _counts(result: "WhatIf") -> dict[str, int]:
+    effects = [change.effect for change in result.changes]
+    return {key: effects.count(effect) for effect, (key, _, _) in _EFFECTS.items()}  # type: ignore[arg-type]
+
+
+def _what_if_json(result: "WhatIf") -> dict[str, Any]:
+    return _counts(result) | msgspec.structs.asdict(result)
+
+
+def _suggestion_json(suggestion: "Suggestion") -> dict[str, Any]:
+    proposal, result = suggestion
+    return proposal._asdict() | {"toml": proposal.toml(), "what_if": _what_if_json(result)}
+
+
+def _in_brief(result: "WhatIf") -> str:
+    counts = _counts(result).items()
+    return ", ".join(
+        f"{key.replace('_', ' ')} {n:,}" for key, n in counts if n or key == "spirals_broken"
+    )
+
+
+def _show_what_if(result: "WhatIf") -> None:
+    for effect, (_, title, style) in _EFFECTS.items():
+        changes = [change for change in result.changes if change.effect == effect]
+        if changes or effect in ("breaks-spiral", "catches-loop"):
+            say((f"{title}: {len(changes):,}", style if changes else ""))
+        for one in changes[:_SHOWN]:
+            was, now = (
+                f"{v} ({r})" if r else v
+                for v, r in ((one.was, one.was_reason), (one.verdict, one.reason))
+            )
+            lost = (
+                f"; {counted(one.unreached, 'later event')} would not happen"
+                if one.unreached
+                else ""
+            )
+            say_indented(
+                f"{one.event} {one.type} [{one.wiring}, depth {one.depth}] {was} -> {now}{lost}"
+            )
+        if len(changes) > _SHOWN:
+            say_indented(f"and {len(changes) - _SHOWN:,} more; --json lists all")
+    if result.incomplete:
+        say(f"{counted(result.incomplete, 'event')} went untried, as their roots are deleted.")

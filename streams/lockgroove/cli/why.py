@@ -1,0 +1,203 @@
+"""`why`, `lineage` and `find`."""
+
+from enum import StrEnum
+from typing import TYPE_CHECKING, Annotated
+
+import msgspec
+import typer
+
+from lockgroove.cli.describe import ruling
+from lockgroove.cli.options import DEFAULT_TOPOLOGY, Bootstrap, Json, TopologyFile
+from lockgroove.cli.output import STYLES, Part, counted, say, say_indented, warn, write_json
+from lockgroove.cli.recordings import Export, open_history
+from lockgroove.cli.trees import Row as Drawn
+from lockgroove.cli.trees import draw_tree
+from lockgroove.core import wording
+from lockgroove.core.durations import format_time
+from lockgroove.core.names import DEFAULT_BOOTSTRAP
+from lockgroove.core.words import Ruling
+
+if TYPE_CHECKING:
+    from lockgroove.audit.history import History
+    from lockgroove.audit.index import Row
+    from lockgroove.audit.outline import Shown
+    from lockgroove.audit.why import Story
+
+Event = Annotated[
+    str | None,
+    typer.Argument(metavar="EVENT", help="The worker's id; else a producer's id, or a subject."),
+]
+Id = Annotated[str | None, typer.Option("--id", metavar="ID", help="By the producer's id.")]
+Subject = Annotated[str | None, typer.Option(metavar="TEXT", help="By the subject.")]
+Unfolded = Annotated[bool, typer.Option("--all", help="Do not fold long runs.")]
+
+
+class Format(StrEnum):
+    TREE = "tree"
+    MERMAID = "mermaid"
+    DOT = "dot"
+    JSON = "json"
+
+
+def why(
+    event: Event = None,
+    id: Id = None,
+    subject: Subject = None,
+    laps: Annotated[int, typer.Option(min=1, help="How many of the last laps to compare.")] = 12,
+    data: Annotated[bool, typer.Option("--data", help="Show the payloads compared.")] = False,
+    unfolded: Unfolded = False,
+    export: Export = None,
+    topology: TopologyFile = DEFAULT_TOPOLOGY,
+    bootstrap: Bootstrap = DEFAULT_BOOTSTRAP,
+    as_json: Json = False,
+) -> None:
+    """Walk from the root to an event, and show what repeated or changed on the way."""
+    from lockgroove.audit.why import story_json, tell
+    from lockgroove.wire.reports import payload_json
+
+    name, by = _name(event, id, subject)
+    with open_history(export, topology, bootstrap) as history:
+        story = tell(history, _the_one(history, name, by), laps)
+    payloads = {
+        history.id(row.home, row.offset): payload_json(record)
+        for row, (_, record) in sorted(story.read.items())
+        if data
+    }
+    if as_json:
+        write_json(story_json(history, story) | ({"payloads": payloads} if data else {}))
+        return
+    _tell(history, story, unfolded=unfolded)
+    for whose, payload in payloads.items():
+        say((f"{whose} ", "dim"), msgspec.json.encode(payload).decode())
+
+
+def lineage(
+    event: Event = None,
+    id: Id = None,
+    subject: Subject = None,
+    form: Annotated[Format, typer.Option("--format", help="JSON is never folded.")] = Format.TREE,
+    unfolded: Unfolded = False,
+    export: Export = None,
+    topology: TopologyFile = DEFAULT_TOPOLOGY,
+    bootstrap: Bootstrap = DEFAULT_BOOTSTRAP,
+    as_json: Json = False,
+) -> None:
+    """Draw the whole lineage of a root, or of any event in it."""
+    from lockgroove.audit import diagrams
+    from lockgroove.audit.outline import outline
+
+    name, by = _name(event, id, subject)
+    with open_history(export, topology, bootstrap) as history:
+        found = _the_one(history, name, by)
+        rows = history.index.lineage(found.home, found.root)
+    if as_json or form is Format.JSON:
+        root = history.id(found.home, found.root)
+        write_json({"root": root, "events": list(map(history.describe, rows))})
+        return
+    trees = outline(rows, found, folded=not unfolded)
+    if form is Format.TREE:
+        _draw(history, trees, {})
+        refused = sum(row.verdict in STYLES and row.verdict != Ruling.DELIVERED for row in rows)
+        say(f"{counted(len(rows), 'event')}, {refused:,} refused")
+    else:
+        print("\n".join((diagrams.dot if form is Format.DOT else diagrams.mermaid)(trees)))
+
+
+def find(
+    event: Event = None,
+    id: Id = None,
+    subject: Subject = None,
+    limit: Annotated[int, typer.Option("--limit", "-n", min=1, help="The latest N.")] = 50,
+    export: Export = None,
+    topology: TopologyFile = DEFAULT_TOPOLOGY,
+    bootstrap: Bootstrap = DEFAULT_BOOTSTRAP,
+    as_json: Json = False,
+) -> None:
+    """List the events that have a producer's id or a subject."""
+    name, by = _name(event, id, subject)
+    with open_history(export, topology, bootstrap) as history:
+        for row in reversed(history.find(name, by, limit)):
+            if as_json:
+                write_json(history.describe(row))
+            else:
+                say((f"{format_time(row.time)} ", "dim"), *_line(history, row))
+
+
+def _name(event: str | None, id: str | None, subject: str | None) -> tuple[str, str | None]:
+    given = [(name, by) for name, by in ((event, None), (id, "id"), (subject, "subject")) if name]
+    if len(given) != 1:
+        raise typer.BadParameter("give one of EVENT, --id and --subject")
+    return given[0]
+
+
+def _the_one(history: "History", name: str, by: str | None) -> "Row":
+    rows = history.find(name, by)
+    if len(rows) > 1:
+        warn("several events match, and this is the latest; `lockgroove find` lists them")
+    return next((row for row in rows if row.reason != "duplicate"), rows[0])
+
+
+def _line(history: "History", row: "Row") -> list[Part]:
+    who = f"approved by {row.owner}" if row.verdict not in STYLES else f"{row.wiring}, {row.owner}"
+    facts = [
+        row.reason,
+        row.via and f"joined by {row.via}",
+        row.tokens != "0" and f"{row.tokens} tokens",
+        row.cost != "0" and f"cost {row.cost}",
+    ]
+    said = ", ".join(fact for fact in facts if fact)
+    return [
+        (history.id(row.home, row.offset) or "", "bold"),
+        f" {row.type} ",
+        (f"[{who}; depth {row.depth}] ", "dim"),
+        (row.verdict, STYLES.get(row.verdict, "cyan")),
+        f" ({said})" if said else "",
+    ]
+
+
+def _draw(history: "History", trees: list["Shown"], marks: dict[int, str]) -> None:
+    from lockgroove.audit.diagrams import fold_label
+
+    def drawn(node: "Shown") -> Drawn:
+        row = node.row
+        if row is None:
+            return Drawn([(f"… {fold_label(node)}", "dim")], foldable=False, kind="")
+        repeats = f"repeats {history.id(row.home, row.repeats)}" if row.repeats is not None else ""
+        mark = marks.get(row.offset, repeats)
+        return Drawn([*_line(history, row), (f"  ← {mark}" if mark else "", "bold red")], False, "")
+
+    for tree in trees:
+        draw_tree(tree, lambda node: node.children, drawn)
+
+
+def _tell(history: "History", story: "Story", *, unfolded: bool) -> None:
+    from lockgroove.audit.outline import outline
+
+    event, verdict, repeat = story.event, story.verdict, story.repeat
+    if story.path[0].cause is not None:
+        say(("The events before this one are no longer on record.", "dim"))
+    marks = {repeat.first.offset: "first here", event.offset: "the same again"} if repeat else {}
+    _draw(history, outline(story.path, event, folded=not unfolded), marks)
+    say()
+    subject = story.read[event][1].subject if event in story.read else None
+    say(f"{event.type}{f' for {subject}' if subject else ''} at {format_time(event.time)}")
+    if verdict:
+        say(*ruling(verdict))
+    if verdict and verdict.cycle:
+        say(f"Cycle: {wording.ring(verdict.cycle)}.")
+    if repeat and repeat.ignored:
+        say(f"The two differ only in what is ignored: {', '.join(repeat.ignored)}.")
+    elif repeat and repeat.ignored is not None:
+        say("The two payloads are equal; nothing had to be ignored.")
+    if verdict and verdict.evidence and verdict.evidence.spending:
+        say(wording.describe_spending(verdict.evidence.spending))
+    elif event.total_tokens != "0" or event.total_cost != "0":
+        say(f"The lineage had spent {event.total_tokens} tokens, and cost {event.total_cost}.")
+    if story.convergence:
+        say_indented(wording.describe_convergence(story.convergence), "")
+    for row, changes in story.laps:
+        say(
+            (f"  depth {row.depth:<5}", "dim"), ", ".join(sorted(changes)[:12]) or "nothing changed"
+        )
+    if story.convergence and story.convergence.ignore:
+        say("To try that on the recorded traffic: ", ("lockgroove suggest --out FILE", "bold"))

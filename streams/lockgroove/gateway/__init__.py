@@ -1,0 +1,1 @@
+"""HTTP in, for webhooks and CloudEvents, to a wiring's raw topic."""

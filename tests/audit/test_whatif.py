@@ -1,0 +1,88 @@
+import json
+from collections import Counter
+
+from lockgroove.audit.history import History
+from lockgroove.audit.replay import Range
+from lockgroove.audit.suggest import suggest
+from lockgroove.audit.whatif import what_if
+from lockgroove.topology import parse_topology
+from tests.support.grants import Exhausted
+from tests.support.memory import Memory, topology_text
+from tests.support.programs import lockgroove
+from tests.support.recordings import MemoryRecording, exported
+
+BUDGET = "[budget]\ndepth = 30\n"
+
+
+def at(second):
+    return f"2030-01-01T09:00:{second:02}Z"
+
+
+def disguised_loop_beside_pagination():
+    memory = Memory(BUDGET)
+    memory.chain(*({"plan": "gold", "synced_at": at(n)} for n in range(32)))
+    memory.chain(*({"offset": 50 * n, "synced_at": at(n)} for n in range(12)))
+    return memory
+
+
+def effects(memory, extra, **settings):
+    topology = parse_topology(topology_text(extra, **settings))
+    (result,) = what_if(MemoryRecording(memory), [topology], Range())
+    return [(change.effect, change.depth, change.unreached) for change in result.changes]
+
+
+def suggestions(memory):
+    with History(MemoryRecording(memory)) as history:
+        return [one.proposal for one in suggest(history) if one.is_safe]
+
+
+def test_the_same_topology_changes_nothing_even_through_a_recovery():
+    memory = Exhausted()
+    memory.emit("a", memory.emit("b", memory.claimed(), type="ok"))
+    (result,) = what_if(MemoryRecording(memory), [memory.policy.topology], Range())
+    assert (result.changes, memory.verdicts[-1].verdict.verdict) == ([], "delivered")
+
+
+def test_it_tells_a_caught_loop_from_a_broken_spiral():
+    memory = disguised_loop_beside_pagination()
+    caught = ("catches-loop", 1, 30)
+    assert effects(memory, BUDGET + '[types.t]\nignore = ["synced_at"]') == [caught]
+    careless = effects(memory, BUDGET + '[types.t]\nignore = ["synced_at", "offset"]')
+    assert Counter(careless) == Counter([caught, ("breaks-spiral", 1, 10)])
+    tighter = effects(memory, "[budget]\ndepth = 5")
+    assert Counter(tighter) == Counter([("stops-sooner", 6, 25), ("breaks-spiral", 6, 5)])
+    assert effects(memory, "") == [("lets-through", 31, 0)]
+
+
+def test_suggest_gives_the_line_that_catches_a_loop_and_spares_the_pagination(tmp_path):
+    folder = exported(disguised_loop_beside_pagination(), tmp_path / "out")
+    (tmp_path / "topology.toml").write_text("# ours" + topology_text(BUDGET))
+    said = lockgroove("suggest", "--from", folder, "--out", "new.toml", cwd=tmp_path).stdout
+    assert '[types.t]\nignore = ["synced_at"]' in said
+    assert parse_topology(topology_text(said)).types["t"].ignore == ("synced_at",)
+    assert (tmp_path / "new.toml").read_text().startswith("# ours")
+    tried = lockgroove("replay", "--from", folder, "--what-if", tmp_path / "new.toml", "--json")
+    assert [json.loads(tried.stdout)[key] for key in ("loops_caught", "spirals_broken")] == [1, 0]
+
+
+def test_an_offset_a_retry_count_or_an_id_that_pages_is_never_proposed():
+    memory = Memory(BUDGET)
+    for field in ("offset", "retry", "attempt", "item_id"):
+        for length in (32, 6):
+            cause = None
+            for n in range(length):
+                cause = memory.emit("a" if n else "start", cause, {field: n}, type=field)
+    assert suggestions(memory) == []
+
+
+def test_it_proposes_polls_and_stall_and_leaves_a_true_loop_alone():
+    memory = Memory()
+    memory.chain({"plan": "gold"}, {"tier": "gold"}, {"plan": "gold"})
+    memory.emit("a", memory.emit("start", data=1, type="job.poll"), 1, type="job.poll")
+    cause = memory.emit("start", type="task")
+    for edit in range(2):
+        cause = memory.emit("b", memory.emit("a", cause, {"patch": edit}, "edit"), "fail", "test")
+    assert {one.toml() for one in suggestions(memory)} == {
+        '[types."job.poll"]\nrepeats = 100\n',
+        '[wirings.b]\nrule = "stall"\n',
+    }

@@ -1,0 +1,88 @@
+import json
+import random
+
+import pytest
+
+from lockgroove.audit.history import History
+from lockgroove.audit.outline import outline, walk
+from tests.support.memory import Memory
+from tests.support.programs import lockgroove
+from tests.support.recordings import MemoryRecording, exported
+
+
+def test_a_loop_shows_both_occurrences_and_what_was_ignored(tmp_path):
+    memory = Memory('[types.t]\nignore = ["at", "etag"]', a="charge.cost = 0.5")
+    first, _, again = memory.chain({"v": 1, "at": 1}, {"v": 2}, {"v": 1, "at": 2})
+    folder = exported(memory, tmp_path / "out")
+    told = json.loads(lockgroove("why", again.verdict.event, "--from", folder, "--json").stdout)
+    hops = [(hop["wiring"], hop["owner"], hop["depth"], hop["total_cost"]) for hop in told["path"]]
+    assert hops == [
+        ("start", "platform", 0, "0"),
+        ("a", "team-a", 1, "0.5"),
+        ("a", "team-a", 2, "1"),
+    ]
+    assert (told["loop"]["first"], told["loop"]["ignored"]) == (first.verdict.event, ["at"])
+    said = lockgroove("why", again.verdict.event, "--from", folder).stdout
+    assert said.index("first here") < said.index("the same again")
+
+
+def test_a_spiral_shows_what_changed_on_each_lap_and_no_value(tmp_path):
+    memory = Memory()
+    *_, last = memory.chain({"a": 1, "b": "x"}, {"a": 2, "b": "x"}, {"a": 2, "b": "private"})
+    said = lockgroove(
+        "why", last.verdict.event, "--from", exported(memory, tmp_path / "out"), "--json"
+    )
+    assert [lap["changed"] for lap in json.loads(said.stdout)["laps"]] == [["a"], ["b"]]
+    assert "private" not in said.stdout
+
+
+def test_the_index_reads_each_verdict_once_and_holds_no_subject(tmp_path):
+    memory = Memory()
+    memory.emit("start", subject="ann@example.com", id="order-77")
+    recording = MemoryRecording(memory)
+    with History(recording):
+        recording.topics["delivered"][0] = recording.topics["delivered"][0]._replace(value=None)
+    recording.add(memory.emit("start", subject="ann@example.com"))
+    with History(recording) as history:
+        assert [len(history.find(name)) for name in ("ann@example.com", "order-77")] == [2, 1]
+    (file,) = (tmp_path / "index").iterdir()
+    assert b"example" not in file.read_bytes()
+    file.write_bytes(b"damaged" * 100)
+    with History(MemoryRecording(memory)) as history:
+        assert len(history.find("ann@example.com")) == 2
+
+
+@pytest.mark.parametrize("reach", [1, 2, 5, 3000])
+def test_an_outline_is_short_and_accounts_for_every_event(reach):
+    memory, dice = Memory("[budget]\ndepth = 9999"), random.Random(reach)
+    tree = [memory.emit("start", data=0)]
+    for _ in range(2999):
+        tree.append(memory.emit("a", dice.choice(tree[-reach:])))
+    loop = memory.emit("a", tree[1500], 0)
+    with History(MemoryRecording(memory)) as history:
+        (row,) = history.find(loop.verdict.event)
+        nodes = [node for node, _, _ in walk(outline(history.index.lineage(row.home, row.root)))]
+    assert len(nodes) < 250
+    assert sum(node.count for node in nodes) == 3001
+    assert row in [node.row for node in nodes]
+
+
+def test_a_producers_text_stays_text_in_the_terminal_and_the_diagrams(tmp_path):
+    memory = Memory()
+    root = memory.emit("start", type='"]; x --> <b>\\', subject="\x1b[2J[red]s")
+    options = root.verdict.event, "--from", exported(memory, tmp_path / "out")
+    assert "\\x1b[2J[red]s" in lockgroove("why", *options).stdout
+    mermaid, dot = (
+        lockgroove("lineage", *options, "--format", one).stdout for one in ("mermaid", "dot")
+    )
+    assert 'n0["#34;#93;#59; x --#62; #60;b#62;#92;<br>' in mermaid
+    assert r'[label="\"]; x --> <b>\\\nstart' in dot
+
+
+def test_an_export_that_is_cut_short_or_missing_is_named(tmp_path):
+    memory = Memory()
+    memory.chain(*range(50))
+    file = exported(memory, tmp_path / "out") / "journal.avro"
+    file.write_bytes(file.read_bytes()[:-40])
+    assert "journal.avro is damaged" in lockgroove("replay", "--from", file.parent, status=1).stderr
+    assert "journal export" in lockgroove("replay", "--from", tmp_path, status=1).stderr
