@@ -10,6 +10,7 @@ from confluent_kafka import Consumer, Producer
 
 NAME = os.environ.get("DEPLOYMENT", "demo")
 KAFKA = {"bootstrap.servers": os.environ.get("LOCKGROOVE_BOOTSTRAP", "127.0.0.1:9092")}
+KAFKA |= json.loads(os.environ.get("KAFKA_SETTINGS", "{}"))  # such as TLS and credentials
 
 
 def main() -> None:
@@ -17,7 +18,7 @@ def main() -> None:
     consumer = Consumer(
         KAFKA
         | {
-            "group.id": f"{NAME}.warehouse",
+            "group.id": f"{NAME}.handler.warehouse",
             "isolation.level": "read_committed",  # Java's default would show aborted verdicts.
             "auto.offset.reset": "earliest",
             "enable.auto.commit": False,

@@ -1,5 +1,6 @@
 """Starts a broker, a worker and the examples as real processes, and clears them away after."""
 
+import json
 import os
 import secrets
 import subprocess
@@ -21,6 +22,7 @@ from lockgroove.devbroker.mock import mock_broker
 from lockgroove.kafka.cluster import Cluster
 from lockgroove.kafka.messages import verdict_of
 from lockgroove.kafka.reader import Reader
+from lockgroove.kafka.settings import given_settings, wiring_role
 from lockgroove.recovery.signing import public_key
 
 ROOT = Path(__file__).parents[1]
@@ -45,7 +47,7 @@ def choose_broker(folder: Path) -> tuple[str, AbstractContextManager[str]]:
 
 
 class Rig:
-    def __init__(self, stack: ExitStack, say: Callable[[str], None]) -> None:
+    def __init__(self, stack: ExitStack, say: Callable[[str], None], name: str = "") -> None:
         self._stack = stack
         self.folder = Path(stack.enter_context(TemporaryDirectory(prefix="lockgroove-demo-")))
         description, broker = choose_broker(self.folder / "kafka")
@@ -53,12 +55,13 @@ class Rig:
         bootstrap = stack.enter_context(broker)
 
         # A name of its own, as the broker may have seen the demo before.
-        name, topology = f"demo-{secrets.token_hex(3)}", self.folder / "topology.toml"
+        name, topology = name or f"demo-{secrets.token_hex(3)}", self.folder / "topology.toml"
         original = Path(__file__).with_name("topology.toml").read_text()
         approvers = f'\n[approvers]\nplanning-lead = "{self._make_key()}"\n'
         topology.write_text(original.replace('name = "demo"', f'name = "{name}"') + approvers)
         self.environment = os.environ | {
             "DEPLOYMENT": name,
+            "KAFKA_SETTINGS": json.dumps(given_settings(wiring_role("warehouse"))),
             "LOCKGROOVE_BOOTSTRAP": bootstrap,
             "LOCKGROOVE_TOPOLOGY": str(topology),
             "LOCKGROOVE_DATA_DIR": str(self.folder / "state"),

@@ -7,7 +7,7 @@ import traceback
 import structlog
 
 
-def configure_logging(*, as_json: bool = False) -> None:
+def configure_logging(*, as_json: bool = False, quiet: bool = False) -> None:
     renderer: structlog.typing.Processor = (
         structlog.processors.JSONRenderer()
         if as_json
@@ -19,7 +19,9 @@ def configure_logging(*, as_json: bool = False) -> None:
             structlog.processors.TimeStamper(fmt="iso", utc=True),
             renderer,
         ],
-        wrapper_class=structlog.make_filtering_bound_logger(logging.INFO),
+        wrapper_class=structlog.make_filtering_bound_logger(
+            logging.ERROR if quiet else logging.INFO
+        ),
         logger_factory=structlog.WriteLoggerFactory(sys.stderr),
     )
 

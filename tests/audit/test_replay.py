@@ -89,15 +89,16 @@ def test_wherever_the_start_is_deleted_nothing_mismatches_and_nothing_lost_match
 def test_a_hard_life_replays_clean_on_kafka_and_from_its_export(deploy):
     def topology(events):
         extra = f"{APPROVERS}[budget]\nevents = {events}"
-        return topology_text(extra, top='retention = "3s"', loops=2, partitions=2)
+        return topology_text(extra, top='retention = "10s"', loops=2, partitions=2)
 
     site = deploy(topology(3))
     worker = site.worker().ready()
-    idle, root = site.emit("start", data="idle"), site.emit("start", data=0, id="r", subject="s/1")
+    idle = site.emit("start", data="idle")
     site.send_all("start", [event(data=n) for n in range(300)])
     worker.popen.send_signal(signal.SIGKILL)
     worker = site.worker().ready()
-    site.verdicts(302)
+    site.verdicts(301)
+    root = site.emit("start", data=0, id="r", subject="s/1")
     loop, _ = (site.emit("a", root, 0, subject="s/1", id=n) for n in range(2))
     eventually(lambda: site.alarms("trip"))
     assert outcome(site.emit("a", root, "parked")) == "suppressed-loop:kill-switch"

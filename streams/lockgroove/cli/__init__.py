@@ -9,7 +9,19 @@ from typing import Annotated
 
 import typer
 
-from lockgroove.cli import deploy, loop, recover, replay, run, simulate, tail, topology, why, wiring
+from lockgroove.cli import (
+    deploy,
+    loop,
+    operate,
+    recover,
+    replay,
+    run,
+    simulate,
+    tail,
+    topology,
+    why,
+    wiring,
+)
 from lockgroove.cli.output import fail
 from lockgroove.core.errors import LockgrooveError
 
@@ -28,12 +40,13 @@ def _add(panel: str, *commands: Callable[..., None]) -> None:
 
 
 _add("Design", topology.init, topology.check, simulate.simulate)
-_add("Run", run.worker, run.notify, run.broker, deploy.apply)
+_add("Run", run.worker, run.gateway, run.notify, run.broker)
+_add("Operate", deploy.apply, operate.doctor, operate.acls, operate.backfill)
 _add("Look", tail.tail, why.why, why.lineage, why.find, replay.replay, replay.suggest, run.console)
 app.add_typer(replay.journal, name="journal", rich_help_panel="Look")
 app.add_typer(loop.app, name="loop", rich_help_panel="Run")
-app.add_typer(recover.app, name="recover", rich_help_panel="Run")
-app.add_typer(wiring.app, name="wiring", rich_help_panel="Run")
+app.add_typer(recover.app, name="recover", rich_help_panel="Operate")
+app.add_typer(wiring.app, name="wiring", rich_help_panel="Operate")
 
 
 def _show_version(asked: bool) -> None:

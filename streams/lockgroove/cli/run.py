@@ -71,7 +71,31 @@ def notify(
     from lockgroove.notifier.courier import notify as run
 
     configure_logging(as_json=as_json)
-    run(Cluster(bootstrap, verbose=True), read_topology(topology), stop_on_signals())
+    run(
+        Cluster(bootstrap, role="notifier", verbose=True),
+        read_topology(topology),
+        stop_on_signals(),
+    )
+
+
+def gateway(
+    http: Annotated[
+        str, typer.Option("--http", "--port", metavar="[HOST:]PORT", help="Where to listen.")
+    ] = "127.0.0.1:9466",
+    topology: TopologyFile = DEFAULT_TOPOLOGY,
+    bootstrap: Bootstrap = DEFAULT_BOOTSTRAP,
+    as_json: JsonLogs = False,
+) -> None:
+    """Take webhooks and CloudEvents at POST /WIRING, for each wiring that has a `gateway`."""
+    import asyncio
+
+    from lockgroove.gateway.server import Server
+    from lockgroove.kafka.cluster import Cluster
+    from lockgroove.logs import configure_logging
+
+    configure_logging(as_json=as_json)
+    server = Server(read_topology(topology), Cluster(bootstrap, role="gateway", verbose=True))
+    asyncio.run(server.run(parse_address(http)))
 
 
 def console(

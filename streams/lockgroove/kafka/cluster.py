@@ -3,6 +3,7 @@
 import logging
 import os
 import time
+from collections import deque
 from collections.abc import Collection, Iterable, Mapping
 from functools import cached_property
 from typing import Any
@@ -12,6 +13,7 @@ from confluent_kafka import (
     Consumer,
     ConsumerGroupTopicPartitions,
     IsolationLevel,
+    KafkaError,
     KafkaException,
     Producer,
     TopicPartition,
@@ -20,6 +22,7 @@ from confluent_kafka.admin import AdminClient, OffsetSpec
 
 from lockgroove.core.errors import LockgrooveError
 from lockgroove.core.names import DEFAULT_BOOTSTRAP
+from lockgroove.kafka.settings import given_settings
 from lockgroove.wire.stamp import MESSAGE_LIMIT
 
 TIMEOUT = 30.0
@@ -27,7 +30,6 @@ TIMEOUT = 30.0
 
 Partition = tuple[str, int]
 
-_ENVIRONMENT_PREFIX = "LOCKGROOVE_KAFKA_"
 _CONSUMER_DEFAULTS = {
     "session.timeout.ms": 10_000,
     "heartbeat.interval.ms": 500,
@@ -55,25 +57,27 @@ class _ClientLog(logging.Handler):
 
 
 class Cluster:
-    """A way to one cluster. `LOCKGROOVE_KAFKA_SESSION_TIMEOUT_MS` sets `session.timeout.ms`."""
+    """A way to one cluster, as one role of `lockgroove acls`."""
 
     def __init__(
         self,
         bootstrap: str | None,
         settings: Mapping[str, Any] | None = None,
         *,
+        role: str = "operator",
         verbose: bool = False,
     ) -> None:
+        given = given_settings(role)
         self.bootstrap = bootstrap or os.environ.get("LOCKGROOVE_BOOTSTRAP") or DEFAULT_BOOTSTRAP
+        if self.bootstrap == DEFAULT_BOOTSTRAP:
+            self.bootstrap = given.get("bootstrap.servers", self.bootstrap)
+        self.protocol = given.get("security.protocol", "plaintext").lower()
+        self._troubles: deque[KafkaError] = deque(maxlen=20)
         logger = logging.Logger("librdkafka", logging.WARNING)
         logger.addHandler(_ClientLog() if verbose else logging.NullHandler())
         self._settings: dict[str, Any] = {
             "client.id": "lockgroove",
-            **{
-                name.removeprefix(_ENVIRONMENT_PREFIX).lower().replace("_", "."): value
-                for name, value in os.environ.items()
-                if name.startswith(_ENVIRONMENT_PREFIX)
-            },
+            **given,
             **(settings or {}),
             "bootstrap.servers": self.bootstrap,
             "allow.auto.create.topics": False,
@@ -82,7 +86,7 @@ class Cluster:
 
     @cached_property
     def admin(self) -> AdminClient:
-        return AdminClient(self._settings)
+        return AdminClient(self._settings | {"error_cb": self._troubles.append})
 
     @cached_property
     def is_mock(self) -> bool:
@@ -93,9 +97,17 @@ class Cluster:
         try:
             return self.admin.list_topics(timeout=10)
         except KafkaException as error:
+            self.admin.poll(0)
+            # A refused login or handshake shows in the request only as a timeout.
+            for trouble in self._troubles:
+                if trouble.code() in (KafkaError._AUTHENTICATION, KafkaError._SSL):
+                    raise LockgrooveError(
+                        f"Kafka at {self.bootstrap} will not have us: {trouble.str()}. Check "
+                        "security.protocol, ssl.ca.location and the sasl settings"
+                    ) from None
             raise LockgrooveError(
                 f"cannot reach Kafka at {self.bootstrap}: {error.args[0].str()}. Check the "
-                "address, or start a broker for development with `lockgroove broker`"
+                "address and security.protocol, or start a broker with `lockgroove broker`"
             ) from None
 
     def partition_counts(self) -> dict[str, int]:

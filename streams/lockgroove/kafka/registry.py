@@ -1,8 +1,8 @@
 """A Schema Registry: it holds producers' schemas, and is given ours."""
 
 import json
-import os
 import time
+from contextlib import suppress
 from functools import lru_cache
 from typing import Any
 
@@ -12,6 +12,7 @@ from lockgroove.core.errors import LockgrooveError
 from lockgroove.core.names import Names
 from lockgroove.core.topology import Topology
 from lockgroove.core.words import Ruling
+from lockgroove.kafka.settings import from_environment
 from lockgroove.wire.envelopes import ALARMS, JOURNAL, NOTICES, VERDICTS
 from lockgroove.wire.framed import Decode, SchemaId, avro_decoder
 
@@ -32,11 +33,7 @@ class Registry:
         from confluent_kafka.schema_registry import SchemaRegistryClient  # It is slow to import.
 
         self.url = url
-        settings = {
-            name.removeprefix(_ENVIRONMENT_PREFIX).lower().replace("_", "."): value
-            for name, value in os.environ.items()
-            if name.startswith(_ENVIRONMENT_PREFIX)
-        }
+        settings = from_environment(_ENVIRONMENT_PREFIX)
         try:
             self._client = SchemaRegistryClient(
                 settings | {"url": url, "timeout": 3, "max.retries": 0}
@@ -89,8 +86,7 @@ class Registry:
             )
             references = self._references(found)
         except Exception as error:  # The client lets its HTTP library's errors through.
-            # Only the registry's own "no such schema" is final: a proxy can answer 404 too.
-            if getattr(error, "error_code", None) == _NO_SUCH_SCHEMA:
+            if self._is_final(error):
                 if len(self._unknown) > 10_000:
                     self._unknown.clear()
                 self._unknown[schema] = time.monotonic() + _UNKNOWN_FOR
@@ -107,6 +103,16 @@ class Registry:
         except Exception as error:
             log.warning("payloads will compare as bytes", schema=schema, said=type(error).__name__)
             return None
+
+    def _is_final(self, error: Exception) -> bool:
+        """A proxy with nothing behind it can say "not found" too, but it lists no subjects."""
+        if getattr(error, "error_code", None) == _NO_SUCH_SCHEMA:
+            return True
+        with suppress(RegistryDownError):
+            if getattr(error, "http_status_code", None) in (400, 404, 422):
+                self.check()
+                return True
+        return False
 
     def _references(self, schema: Any) -> list[str]:
         texts: list[str] = []

@@ -73,9 +73,11 @@ def ensure_topics(cluster: Cluster, topology: Topology, *, founded: bool) -> int
             "give the topology a new `name`"
         )
     create_topics(cluster, missing, topology.topics)
-    if cluster.is_mock:
-        return MESSAGE_LIMIT
-    counts = cluster.partition_counts()
+    return MESSAGE_LIMIT if cluster.is_mock else check_topics(cluster, topology)
+
+
+def check_topics(cluster: Cluster, topology: Topology) -> int:
+    plans, counts = plan(topology), cluster.partition_counts()
     for topic in plans:
         if topic.holds_state and counts[topic.name] != topic.partitions:
             raise LockgrooveError(

@@ -1,16 +1,14 @@
 """One owner's endpoint, with posts signed as Standard Webhooks."""
 
-import binascii
 import json
-import os
 from datetime import UTC, datetime
 
 import requests
-from standardwebhooks import Webhook as Signer
 
 from lockgroove.core.alarm import Alarm
 from lockgroove.core.errors import LockgrooveError
 from lockgroove.core.topology import Contact
+from lockgroove.credentials import standard_webhook, variable
 from lockgroove.notifier.bodies import json_body, slack_body
 
 _TIMEOUT = 15.0
@@ -19,12 +17,14 @@ _TIMEOUT = 15.0
 class Webhook:
     def __init__(self, owner: str, contact: Contact) -> None:
         key = f"owners.{owner}"
-        self._url = contact.webhook or _variable(f"{key}.webhook_env", contact.webhook_env or "")
+        self._url = contact.webhook or variable(f"{key}.webhook_env", contact.webhook_env or "")
         if not self._url.startswith(("http://", "https://")):
             raise LockgrooveError(f"{key}: {contact.webhook_env} holds no http(s):// address")
         self._body = slack_body if contact.format == "slack" else json_body
         self._signer = (
-            _signer(f"{key}.secret_env", contact.secret_env) if contact.secret_env else None
+            standard_webhook(f"{key}.secret_env", contact.secret_env)
+            if contact.secret_env
+            else None
         )
 
     def post(self, alarm: Alarm) -> str | None:
@@ -50,23 +50,3 @@ class Webhook:
                 return None if 200 <= response.status_code < 300 else f"HTTP {response.status_code}"
         except requests.RequestException as error:
             return type(error).__name__
-
-
-def _variable(key: str, name: str) -> str:
-    if value := os.environ.get(name, "").strip():
-        return value
-    raise LockgrooveError(f"{key}: the environment variable {name} is not set")
-
-
-def _signer(key: str, name: str) -> Signer:
-    encoded = _variable(key, name).removeprefix("whsec_")
-    try:
-        secret = binascii.a2b_base64(encoded + "=" * (-len(encoded) % 4), strict_mode=True)
-    except ValueError:
-        secret = b""
-    if not secret:
-        raise LockgrooveError(
-            f"{key}: {name} must hold `whsec_` and then Base64; to make one: "
-            'echo "whsec_$(openssl rand -base64 32)"'
-        )
-    return Signer(secret)

@@ -21,12 +21,14 @@ from lockgroove.kafka.cluster import Cluster
 from lockgroove.kafka.control import Controls, NoDeploymentError
 from lockgroove.kafka.messages import wall_clock
 from lockgroove.kafka.sender import Sender
+from lockgroove.kafka.settings import wiring_role
 from lockgroove.logs import configure_logging
 from lockgroove.runtime.caller import Caller
 from lockgroove.runtime.claimant import Claimant
 from lockgroove.runtime.dispatcher import Dispatcher
 from lockgroove.runtime.handler import Function, Handler
 from lockgroove.runtime.loops import Kafka
+from lockgroove.runtime.loops.stores import Store
 from lockgroove.runtime.memory import Memory
 from lockgroove.runtime.source import Source, require_wiring
 from lockgroove.topology import find_topology
@@ -86,7 +88,7 @@ class App:
         return register
 
     def source(self, wiring: str) -> Source:
-        return Source(self.topology, wiring, self._cluster())
+        return Source(self.topology, wiring, self._cluster(wiring))
 
     def run(self) -> None:
         """Serve until SIGTERM or Ctrl-C. Calls that are running finish first."""
@@ -109,23 +111,30 @@ class App:
         if not self.handlers:
             raise LockgrooveError("the app has no handlers; add one with @app.handler(WIRING)")
         loop, stop, stopping = asyncio.get_running_loop(), stop or asyncio.Event(), Flag()
-        cluster, names = self._cluster(), Names(self.topology.name)
-        if not await self._await_policy(cluster, names, stop):
+        clusters, names = (
+            {one: self._cluster(one) for one in self.handlers},
+            Names(self.topology.name),
+        )
+        if not await self._await_policy(next(iter(clusters.values())), names, stop):
             return
 
         def finish(call: Awaitable[Any]) -> Any:
             return asyncio.run_coroutine_threadsafe(asyncio.wait_for(call, None), loop).result()
 
-        stores, loops = (
-            ExitStack(),
-            Kafka(self.topology, bootstrap=self._bootstrap, kafka=self._kafka),
-        )
-        memory = Memory(
-            lambda name: stores.enter_context(loops.open(name, create=True)), wall_clock
-        )
-        caller = Caller(Sender(cluster), finish, stopping, memory)
+        def open_store(wiring: str) -> Store:
+            where = Kafka(
+                self.topology,
+                bootstrap=self._bootstrap,
+                kafka=self._kafka,
+                role=wiring_role(wiring),
+            )
+            return stores.enter_context(where.open(wiring, create=True))
+
+        stores, memory = ExitStack(), Memory(open_store, wall_clock)
         feeders: list[Dispatcher | Claimant] = []
         for handler in self.handlers.values():
+            cluster = clusters[handler.wiring]
+            caller = Caller(Sender(cluster), finish, stopping, memory)
             feeders.append(await asyncio.to_thread(Dispatcher, handler, cluster, names, caller))
             feeders.append(await asyncio.to_thread(Claimant, handler, cluster, names, caller))
         with stores, ThreadPoolExecutor(len(feeders)) as threads:
@@ -143,8 +152,9 @@ class App:
         for one in running:
             one.result()
 
-    def _cluster(self) -> Cluster:
-        return Cluster(self._bootstrap, self._kafka, verbose=True)
+    def _cluster(self, wiring: str) -> Cluster:
+        """Each wiring has clients of its own, as each may have its own credentials."""
+        return Cluster(self._bootstrap, self._kafka, role=wiring_role(wiring), verbose=True)
 
     async def _await_policy(self, cluster: Cluster, names: Names, stop: asyncio.Event) -> bool:
         def obstacle() -> str | None:

@@ -174,7 +174,10 @@ def run_worker(
     secrets, stopping = read_secrets(), Event()
     for name in ("faust", "mode"):
         logging.getLogger(name).setLevel(logging.ERROR)
-    cluster, folder = Cluster(bootstrap, verbose=True), data_dir.absolute() / topology.name
+    cluster, folder = (
+        Cluster(bootstrap, role="worker", verbose=True),
+        data_dir.absolute() / topology.name,
+    )
     workers: list[Worker] = []
     probes = {
         "/healthz": lambda: all(worker.healthy for worker in workers),

@@ -45,11 +45,15 @@ class Kafka:
         *,
         bootstrap: str | None = None,
         kafka: Mapping[str, Any] | None = None,
+        role: str = "operator",
     ) -> None:
-        """The topology gives the prefix of the topics. No worker need be running."""
+        """The topology gives the prefix of the topics. No worker need be running.
+
+        `role` is its section of the client settings.
+        """
         self._topology = find_topology(topology)
         self._names = Names(self._topology.name)
-        self._cluster = Cluster(bootstrap, kafka)
+        self._cluster = Cluster(bootstrap, kafka, role=role)
 
     def names(self) -> list[str]:
         prefix = self._names.loop("")

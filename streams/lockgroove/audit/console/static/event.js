@@ -15,12 +15,11 @@ export function eventPage({ about, argument }) {
         html("span", {}, `from ${story.wiring}, owned by ${story.owner}`), moment(story.time)),
       html("p", { class: `finding ${story.verdict}` }, finding(story)),
       html("div", { class: "columns" },
-        card(`Its lineage: ${events}`, picture(story)),
+        html("div", {}, card(`Its lineage: ${events}`, picture(story)), about.payloads && payloads(story.event)),
         html("div", {},
           story.loop && comparison(story.loop),
           story.laps.length > 0 && laps(story),
-          card("Budget burn", burnPlots(story)))),
-      about.payloads ? payloads(story.event) : "");
+          card("Budget burn", burnPlots(story)))));
   }
   return { frame, draw, load: () => ask("event", { id: id() }) };
 }

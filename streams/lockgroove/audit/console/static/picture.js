@@ -7,11 +7,17 @@ const LANE = 18;
 const LEFT = 46;
 const MOST_LANES = 10;
 
+function said({ verdict, reason }) {
+  if (verdict === "attempt") return "recovery attempt";
+  return verdict === "delivered" ? `waived: ${reason}` : `refused: ${reason}`;
+}
+
 export function picture(story) {
   const rows = story.picture;
   const x = (row) => LEFT + Math.min(row.lane, MOST_LANES) * LANE;
   const y = (at) => at * ROW + ROW / 2;
-  const textX = Math.max(...rows.map(x)) + 18;
+  const widestDepth = Math.max(...rows.map((row) => number(row.depth ?? 0).length)) * 9;
+  const textX = Math.max(...rows.map(x)) + 16 + widestDepth;
   const rowOf = new Map(rows.map((row, at) => [row.event, at]));
 
   const edges = rows.map((row, at) => {
@@ -28,19 +34,19 @@ export function picture(story) {
     return svg("path", { d, class: row.event === story.event ? "loop" : "loop faint" });
   });
   const lines = rows.map((row, at) => {
-    if (row.fold) return svg("text", { x: textX, y: y(at), class: "quiet" }, `⋯ ${row.fold}`);
+    if (row.fold) return svg("text", { x: textX + 12, y: y(at), class: "quiet" }, `⋯ ${row.fold}`);
     const isFirst = row.event === story.loop?.first;
     return svg("a", { href: eventLink(row.event), class: row.event === story.event ? "row focus" : "row" },
       svg("title", {}, `${row.event}\n${row.type}\n${row.wiring}, owned by ${row.owner}`),
       svg("rect", { x: 0, y: at * ROW + 1, width: "100%", height: ROW - 2, rx: 5 }),
       svg("circle", { cx: x(row), cy: y(at), r: 5.5, class: row.verdict }),
-      svg("text", { x: textX + 30, y: y(at), class: "quiet", "text-anchor": "end" }, number(row.depth)),
-      svg("text", { x: textX + 42, y: y(at) },
+      svg("text", { x: textX, y: y(at), class: "quiet", "text-anchor": "end" }, number(row.depth)),
+      svg("text", { x: textX + 12, y: y(at) },
         svg("tspan", { class: "type" }, shortened(row.type, 34)),
         svg("tspan", { dx: 10, class: "quiet" }, shortened(row.wiring, 24)),
         row.via && svg("tspan", { dx: 10, class: "quiet" }, `joined by ${row.via}`),
         (row.reason || row.verdict === "attempt") &&
-          svg("tspan", { dx: 10, class: `said ${row.verdict}` }, row.reason ?? "recovery attempt"),
+          svg("tspan", { dx: 10, class: `said ${row.verdict}` }, said(row)),
         isFirst && svg("tspan", { dx: 10, class: "said suppressed-loop" }, "first here")));
   });
   return svg("svg", { class: "lineage", width: "100%", height: rows.length * ROW }, edges, loops, lines);

@@ -22,14 +22,12 @@ export function burnPlots({ burn, limits }) {
   const names = ["events", "depth", "tokens", "cost"].filter((name) => last[name] || limits[name]);
   return html("div", { class: "plots" }, names.map((name) => {
     const limit = limits[name] === null ? null : Number(limits[name]);
-    // A limit that is far off would flatten the line, so it is only named.
-    const isNear = limit !== null && last[name] * 10 >= limit;
-    const top = Math.max(last[name], isNear ? limit : 0) || 1;
+    const top = Math.max(last[name], limit ?? 0) || 1;
     const line = [[0, 0], ...burn.map((point) => [point.n, point[name] / top])];
     const caption = `${number(last[name])}${limit === null ? "" : ` of ${number(limit)}`}`;
     return html("figure", {},
       html("figcaption", {}, html("b", {}, name), ` ${caption}`),
-      plot([line], { from: "root", to: `event ${number(last.n)}`, limit: isNear ? limit / top : undefined, label: name }));
+      plot([line], { from: "root", to: `event ${number(last.n)}`, limit: limit === null ? undefined : limit / top, label: name }));
   }));
 }
 

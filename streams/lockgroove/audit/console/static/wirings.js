@@ -1,6 +1,6 @@
 import { ask, badge, card, html, moment, number, shortened, svg, table } from "./dom.js";
 
-const [WIDTH, HEIGHT, ACROSS, DOWN, MARGIN] = [170, 50, 300, 100, 44];
+const [WIDTH, HEIGHT, ACROSS, DOWN, MARGIN] = [170, 50, 320, 100, 44];
 
 export function wiringsPage() {
   const frame = html("div");
@@ -48,7 +48,7 @@ function route(from, to) {
   }
   if (to.x > from.x) {
     const [x1, x2] = [from.x + WIDTH, to.x - 2];
-    const d = `M${x1},${middle(from)} C${x1 + 50},${middle(from)} ${x1 + 10},${middle(to)} ${x2},${middle(to)}`;
+    const d = `M${x1},${middle(from)} h14 V${middle(to)} H${x2}`;
     return [d, x2 - 8, middle(to) - 11, "end"];
   }
   const [x1, x2, y1, y2] = [from.x + 40, to.x + WIDTH - 40, from.y + HEIGHT, to.y + HEIGHT + 2];

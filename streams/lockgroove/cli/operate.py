@@ -1,0 +1,109 @@
+"""`acls`, `doctor` and `backfill`."""
+
+from itertools import groupby
+from typing import Annotated
+
+import typer
+
+from lockgroove.cli.options import (
+    DEFAULT_TOPOLOGY,
+    Bootstrap,
+    Json,
+    TopologyFile,
+    deployment,
+    moment,
+    read_topology,
+)
+from lockgroove.cli.output import counted, say, say_indented, write_json
+from lockgroove.core.errors import LockgrooveError
+from lockgroove.core.names import DEFAULT_BOOTSTRAP
+
+_LEVELS = {"ok": "green", "warning": "bold yellow", "error": "bold red"}
+
+
+def acls(
+    principal: Annotated[
+        str, typer.Option(metavar="PATTERN", help="With {role}, and {name} for the deployment's.")
+    ] = "User:{name}-{role}",
+    topology: TopologyFile = DEFAULT_TOPOLOGY,
+    bootstrap: Bootstrap = DEFAULT_BOOTSTRAP,
+    as_json: Json = False,
+) -> None:
+    """Print, as a shell script, the ACLs that let each wiring write only its own raw topic.
+
+    It changes nothing. The script passes its own arguments on to kafka-acls.sh.
+    """
+    import shlex
+
+    from lockgroove.operations.acls import acls as needed
+
+    if "{role}" not in principal:
+        raise LockgrooveError("--principal needs {role}, or every wiring could write as any other")
+    read = read_topology(topology)
+    rules = sorted(needed(read), key=lambda acl: acl.role)
+    named = {
+        acl.role: principal.replace("{name}", read.name).replace("{role}", acl.role)
+        for acl in rules
+    }
+    if as_json:
+        write_json([acl._asdict() | {"principal": named[acl.role]} for acl in rules])
+        return
+    say("set -e")
+    for role, own in groupby(rules, lambda acl: acl.role):
+        say()
+        say(f"# {role}")
+        for acl in own:
+            say(
+                f'kafka-acls.sh --bootstrap-server {shlex.quote(bootstrap)} "$@" {acl.arguments(named[role])}'
+            )
+
+
+def doctor(
+    topology: TopologyFile = DEFAULT_TOPOLOGY,
+    bootstrap: Bootstrap = DEFAULT_BOOTSTRAP,
+    as_json: Json = False,
+) -> None:
+    """Check the cluster and the deployment, and name each mend. Exits 1 on an error."""
+    from lockgroove.kafka.cluster import Cluster
+    from lockgroove.logs import configure_logging
+    from lockgroove.operations.doctor import ERROR, examine
+
+    configure_logging(quiet=True)
+    findings = list(examine(Cluster(bootstrap), read_topology(topology)))
+    healthy = all(finding.level != ERROR for finding in findings)
+    if as_json:
+        write_json({"ok": healthy, "findings": [finding._asdict() for finding in findings]})
+    for level, check, message, mend in () if as_json else findings:
+        say((f"{level:<8}", _LEVELS[level]), (check, "bold"), f": {message}" if message else "")
+        if mend:
+            say_indented(f"Mend: {mend}", " " * 8)
+    raise typer.Exit(0 if healthy else 1)
+
+
+def backfill(
+    wiring: Annotated[str, typer.Argument(metavar="WIRING", help="One that names a `topic`.")],
+    since: Annotated[str, typer.Option(metavar="WHEN", help="A time, or an age such as 7d.")],
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Count and try; it must come first.")
+    ] = False,
+    topology: TopologyFile = DEFAULT_TOPOLOGY,
+    bootstrap: Bootstrap = DEFAULT_BOOTSTRAP,
+    as_json: Json = False,
+) -> None:
+    """Judge what an existing topic held before its wiring was added. No record goes in twice."""
+    from lockgroove.operations.backfill import Backfill
+
+    with deployment(topology, bootstrap) as controls:
+        job = Backfill(controls, wiring, moment(since))
+        done = job.rehearse() if dry_run else job.run()
+    if as_json:
+        write_json(done)
+        return
+    records = f"{counted(done.records, 'record')} of {done.topic}"
+    say(
+        f"{records} would go to the judge, and handlers would act on what is delivered."
+        if dry_run
+        else f"{records} went to the judge."
+    )
+    for outcome, count in done.verdicts.items():
+        say_indented(f"{count:,} {outcome}")

@@ -1,0 +1,60 @@
+"""An HTTP request as a raw record. Whether it is readable is for the worker to say."""
+
+import re
+from collections.abc import Iterable
+from urllib.parse import unquote_to_bytes
+
+from lockgroove.core.policy import Policy
+from lockgroove.core.topology import Gateway
+from lockgroove.wire.cloudevents import Reading
+from lockgroove.wire.records import ANY_PARTITION, TRACE_HEADERS, Headers, Output, RawRecord
+
+_TYPE_HEADERS = {"github": "x-github-event"}
+_ID_HEADERS = {"github": "x-github-delivery", "standard-webhooks": "webhook-id"}
+_QUOTED = re.compile(rb'"((?:[^"\\]|\\.)*+)"')
+_FORM = b"application/x-www-form-urlencoded"
+
+
+def as_record(
+    policy: Policy, wiring: str, gateway: Gateway, sent: Iterable[tuple[bytes, bytes]], body: bytes
+) -> Output:
+    settings, topic = policy.wiring(wiring), policy.topology.raw_topic(wiring)
+    headers = _headers(gateway, settings.token_header, sent)
+    if gateway.auth == "github" and ("content-type", _FORM) in headers and body[:8] == b"payload=":
+        body = unquote_to_bytes(body[8:].replace(b"+", b" "))
+        headers[headers.index(("content-type", _FORM))] = ("content-type", b"application/json")
+
+    raw = RawRecord(topic, 0, 0, 0, None, body or None, headers)
+    read = Reading(raw, policy.attributes(wiring), settings.type, too_large=False).attributes
+    key = dict(headers).get("ce_partitionkey") or read.get("subject", "").encode() or None
+    # Records with no key all take one partition, or an edit could overtake the one before it.
+    return Output(topic, raw.value, key, ANY_PARTITION if key else 0, headers)
+
+
+def _headers(
+    gateway: Gateway, token_header: str | None, sent: Iterable[tuple[bytes, bytes]]
+) -> Headers:
+    """Only what is named here goes on: never a signature, a credential or a cookie."""
+    type_header = gateway.type_header or _TYPE_HEADERS.get(gateway.auth)
+    id_header = gateway.id_header or _ID_HEADERS.get(gateway.auth)
+    # GitHub and Stripe send no CloudEvents, so such headers could only be a replayer's.
+    takes_attributes = gateway.auth in ("bearer", "standard-webhooks")
+    headers: Headers = []
+    fallbacks: Headers = []
+    for raw_name, value in sent:
+        name = raw_name.decode("latin-1").lower()
+        if name == type_header:
+            fallbacks.append(("ce_type", gateway.type_prefix.encode() + value))
+        if name == id_header:
+            fallbacks.append(("ce_id", value))
+        if name.startswith("ce-") and takes_attributes:
+            headers.append((f"ce_{name[3:]}", _attribute(value)))
+        elif name in ("content-type", token_header, *TRACE_HEADERS):
+            headers.append((name, value))
+    named = {name for name, _ in headers}
+    return headers + [(name, value) for name, value in fallbacks if name not in named]
+
+
+def _attribute(value: bytes) -> bytes:
+    unquoted = _QUOTED.sub(lambda quoted: re.sub(rb"\\(.)", rb"\1", quoted[1]), value)
+    return unquote_to_bytes(unquoted)

@@ -1,0 +1,51 @@
+"""The librdkafka settings that a user gives, by file and by environment."""
+
+import os
+import re
+from pathlib import Path
+
+from lockgroove.core.errors import LockgrooveError
+from lockgroove.text import read_text
+
+FILE_VARIABLE = "LOCKGROOVE_CLIENT_CONFIG"
+
+_SECTION = re.compile(r"\[\s*([\w.-]+)\s*\]")
+_SETTING = re.compile(r"([a-z][\w.]*)\s*[=:]\s*(.*)")
+
+
+def wiring_role(wiring: str) -> str:
+    return f"wiring-{wiring}"
+
+
+def given_settings(role: str) -> dict[str, str]:
+    """The file's common settings, then its section for the role, then the environment's."""
+    file = os.environ.get(FILE_VARIABLE)
+    sections = parse_settings(read_text(Path(file)), file) if file else {}
+    return sections.get("", {}) | sections.get(role, {}) | from_environment("LOCKGROOVE_KAFKA_")
+
+
+def from_environment(prefix: str) -> dict[str, str]:
+    return {
+        name.removeprefix(prefix).lower().replace("_", "."): value
+        for name, value in os.environ.items()
+        if name.startswith(prefix)
+    }
+
+
+def parse_settings(text: str, name: str) -> dict[str, dict[str, str]]:
+    sections: dict[str, dict[str, str]] = {"": {}}
+    current = sections[""]
+    for number, line in enumerate(map(str.strip, text.split("\n")), 1):
+        if section := _SECTION.fullmatch(line):
+            current = sections.setdefault(section[1], {})
+        elif setting := _SETTING.fullmatch(line):
+            if setting[1] == "sasl.jaas.config" or "truststore" in setting[1]:
+                raise LockgrooveError(
+                    f"{name}: line {number}: {setting[1]} is the Java client's; use librdkafka's "
+                    "sasl.username, sasl.password and ssl.ca.location"
+                )
+            current[setting[1]] = setting[2]
+        elif line and not line.startswith(("#", ";", "!")):
+            # The line may hold a password, so it is not quoted.
+            raise LockgrooveError(f"{name}: line {number}: write it as name=value")
+    return sections

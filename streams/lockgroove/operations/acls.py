@@ -1,0 +1,86 @@
+"""The least that each role needs. The topic is what names a wiring, so these are its guard."""
+
+import shlex
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from lockgroove.core.names import Names
+from lockgroove.core.topology import Topology, Wiring
+from lockgroove.core.words import Ruling
+from lockgroove.kafka.settings import wiring_role
+
+
+class Acl(NamedTuple):
+    role: str
+    operations: tuple[str, ...]
+    resource: str
+    """`topic`, `group` or `transactional-id`."""
+    name: str
+    prefixed: bool = False
+
+    def arguments(self, principal: str) -> str:
+        """For Kafka's kafka-acls.sh."""
+        words = ["--add", "--allow-principal", principal]
+        words += (word for operation in self.operations for word in ("--operation", operation))
+        words += [f"--{self.resource}", self.name]
+        return shlex.join(words + ["--resource-pattern-type", "prefixed"] * self.prefixed)
+
+
+def acls(topology: Topology) -> list[Acl]:
+    names = Names(topology.name)
+    found = [*_worker(topology, names), *_operator(topology, names)]
+    for name, wiring in topology.wirings.items():
+        found += _wiring(topology, names, name, wiring)
+    found += [
+        *(Acl("notifier", ("Read",), "topic", one) for one in (names.alarms, names.control)),
+        Acl("notifier", ("Read",), "group", names.of("notify."), prefixed=True),
+        Acl("notifier", ("Describe",), "group", names.readers),
+    ]
+    return found
+
+
+def _worker(topology: Topology, names: Names) -> Iterator[Acl]:
+    ours = names.of("")
+    yield Acl(
+        "worker", ("Read", "Write", "Create", "DescribeConfigs"), "topic", ours, prefixed=True
+    )
+    yield Acl("worker", ("Read",), "group", ours, prefixed=True)
+    yield Acl("worker", ("Write",), "transactional-id", ours, prefixed=True)
+    yield from _adopted("worker", topology)
+
+
+def _operator(topology: Topology, names: Names) -> Iterator[Acl]:
+    role, ours = "operator", names.of("")
+    yield Acl(
+        role, ("Read", "Create", "DescribeConfigs", "AlterConfigs"), "topic", ours, prefixed=True
+    )
+    for topic in (names.journal, names.control, names.positions, names.grants):
+        yield Acl(role, ("Write",), "topic", topic)
+    for stem in ("backfill.", "loop.", "loop-"):
+        yield Acl(role, ("Write",), "topic", names.of(stem), prefixed=True)
+    yield Acl(role, ("Describe",), "group", ours, prefixed=True)
+    yield Acl(role, ("Read",), "group", names.of("release."), prefixed=True)
+    yield Acl(role, ("Write",), "transactional-id", names.control)
+    for stem in ("release.", "backfill."):
+        yield Acl(role, ("Write",), "transactional-id", names.of(stem), prefixed=True)
+    yield from _adopted(role, topology)
+
+
+def _adopted(role: str, topology: Topology) -> Iterator[Acl]:
+    for topic in filter(None, (wiring.topic for wiring in topology.wirings.values())):
+        yield Acl(role, ("Read", "DescribeConfigs"), "topic", topic)
+
+
+def _wiring(topology: Topology, names: Names, name: str, wiring: Wiring) -> Iterator[Acl]:
+    role = wiring_role(name)
+    for writer in (role, "gateway") if wiring.gateway else (role,):
+        yield Acl(writer, ("Write",), "topic", topology.raw_topic(name))
+    if wiring.kind == "source":
+        return
+    for topic in (names.of(Ruling.DELIVERED), names.control, names.recovery):
+        yield Acl(role, ("Read",), "topic", topic)
+    yield Acl(role, ("Read",), "group", names.handler_group(name))
+    yield Acl(role, ("Describe",), "group", names.readers)
+    if wiring.cooldown or wiring.max_attempts:
+        for topic in (names.loop(name), names.loop_keys, names.loop_log):
+            yield Acl(role, ("Read", "Write", "Create"), "topic", topic)

@@ -1,0 +1,130 @@
+"""Brings in what an adopted topic held before its wiring was added, once, after a dry run.
+
+The records are copied to a topic that speaks as the wiring. Three marks of the positions topic,
+written in the same transactions, make sure that no record is copied twice:
+
+    covered    every record from here on has been stamped or copied
+    rehearsed  where the last dry run started
+    from, next a copy that is under way, up to `covered`
+"""
+
+from collections import Counter
+from collections.abc import Iterator
+from itertools import islice
+
+from confluent_kafka import Message, Producer
+from msgspec import Struct
+
+from lockgroove.core.errors import LockgrooveError
+from lockgroove.kafka.cluster import TIMEOUT, Partition
+from lockgroove.kafka.control import Controls
+from lockgroove.kafka.messages import offset_of, partition_of, produce, raw_headers_of, wall_clock
+from lockgroove.kafka.policies import position_output, read_positions
+from lockgroove.kafka.reader import Reader
+from lockgroove.kafka.registry import Registry
+from lockgroove.simulation.deployment import Deployment
+from lockgroove.text import suggestion
+from lockgroove.wire.envelopes import Position
+from lockgroove.wire.outgoing import Outgoing
+from lockgroove.wire.records import Output
+from lockgroove.wire.stamp import Stamper
+
+_PER_TRANSACTION = 1000
+_JUDGED_IN_A_DRY_RUN = 50_000
+
+
+class Backfilled(Struct):
+    topic: str
+    dry_run: bool
+    records: int
+    verdicts: dict[str, int]
+    """In a dry run, what the first records would get if they were all that there was."""
+
+
+class Backfill:
+    def __init__(self, controls: Controls, wiring: str, since: int) -> None:
+        self._cluster, self._names = controls.cluster, controls.names
+        self._topology = topology = controls.policy.topology
+        if wiring not in topology.wirings:
+            raise LockgrooveError(
+                f"the policy has no wiring {wiring}; {suggestion(wiring, topology.wirings)}"
+            )
+        if topology.wirings[wiring].topic is None:
+            raise LockgrooveError(f"{wiring} names no `topic`, so it was read from its start")
+        self._wiring, self._topic = wiring, topology.raw_topic(wiring)
+        # This fences any other backfill of the wiring, before the marks are read.
+        self._producer: Producer = self._cluster.producer(topology.backfill_topic(wiring))
+        self._covered = self._marks("covered")
+        starts = self._cluster.offsets_since(list(self._covered), since)
+        self._starts = {at: min(start, self._covered[at]) for at, start in starts.items()}
+
+    def rehearse(self) -> Backfilled:
+        deployment, url = Deployment(self._topology, wall_clock()), self._topology.schema_registry
+        if url:
+            deployment.stamper = Stamper(
+                deployment.policy, 1, deployment.keyring, schemas=Registry(url).decoder
+            )
+        verdicts, records, copied = Counter[str](), 0, self._copied()
+        for message in self._read(self._starts, self._covered):
+            if offset_of(message) in copied.get(partition_of(message), ()):
+                continue
+            records += 1
+            event = Outgoing(message.key(), message.value(), raw_headers_of(message) or [])
+            if records <= _JUDGED_IN_A_DRY_RUN and (judged := deployment.send(self._wiring, event)):
+                verdicts[
+                    " ".join(filter(None, (judged.verdict.verdict, judged.verdict.reason)))
+                ] += 1
+        self._commit([], [(at, start, "rehearsed") for at, start in self._starts.items()])
+        return Backfilled(self._topic, True, records, dict(verdicts))
+
+    def run(self) -> Backfilled:
+        rehearsed = self._marks("rehearsed")
+        if any(at not in rehearsed or start < rehearsed[at] for at, start in self._starts.items()):
+            raise LockgrooveError(
+                "a backfill needs a dry run that covers its range first; add --dry-run"
+            )
+        records = 0
+        for at, copied in self._copied().items():  # What a crash cut short.
+            records += self._copy(at, copied.start, copied.stop)
+        for at, start in self._starts.items():
+            records += self._copy(at, start, start) if start < self._covered[at] else 0
+        return Backfilled(self._topic, False, records, {})
+
+    def _copied(self) -> dict[Partition, range]:
+        nexts = self._marks("next")
+        return {
+            at: range(start, nexts[at])
+            for at, start in self._marks("from").items()
+            if start < self._covered[at]
+        }
+
+    def _copy(self, at: Partition, first: int, start: int) -> int:
+        topic, total = self._topology.backfill_topic(self._wiring), 0
+        messages = self._read({at: start}, self._covered)
+        while chunk := list(islice(messages, _PER_TRANSACTION)):
+            copies = [
+                Output(topic, one.value(), one.key(), 0, raw_headers_of(one)) for one in chunk
+            ]
+            self._commit(copies, [(at, first, "from"), (at, offset_of(chunk[-1]) + 1, "next")])
+            total += len(chunk)
+        self._commit([], [(at, first, "covered")])
+        self._covered[at] = first
+        return total
+
+    def _read(self, starts: dict[Partition, int], ends: dict[Partition, int]) -> Iterator[Message]:
+        with Reader(self._cluster, self._names.readers) as reader:
+            yield from reader.read(starts, {at: ends[at] for at in starts})
+
+    def _marks(self, mark: str) -> dict[Partition, int]:
+        found = read_positions(self._cluster, self._names, mark)
+        return {at: offset for at, offset in found.items() if at[0] == self._topic}
+
+    def _commit(self, outputs: list[Output], marks: list[tuple[Partition, int, str]]) -> None:
+        self._producer.begin_transaction()
+        for output in outputs:
+            produce(self._producer, output)
+        for at, offset, mark in marks:
+            produce(
+                self._producer, position_output(self._names.positions, Position(*at, offset, mark))
+            )
+        self._producer.commit_transaction(2 * TIMEOUT)

@@ -1,0 +1,199 @@
+"""Looks a cluster over for a topology, and names the mend of each thing that is amiss."""
+
+import os
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from confluent_kafka import KafkaException
+from confluent_kafka.admin import ConfigResource, ResourceType
+
+from lockgroove.core.errors import LockgrooveError
+from lockgroove.core.names import Names
+from lockgroove.core.tokens import Keyring, SigningKey
+from lockgroove.core.topology import Topology
+from lockgroove.kafka.cluster import TIMEOUT, Cluster
+from lockgroove.kafka.control import Controls, NoDeploymentError
+from lockgroove.kafka.policies import read_positions
+from lockgroove.kafka.registry import Registry
+from lockgroove.kafka.topics import check_topics, plan, require_adopted_topics, topic_settings
+from lockgroove.worker.keys import read_secrets, require_keys_in_use, unwrap_hash_key
+
+OK, WARNING, ERROR = "ok", "warning", "error"
+_FAR_BEHIND = 100_000
+
+
+Troubles = Iterator[tuple[str, str, str]]
+"""A level, what is amiss, and its mend."""
+
+
+class Finding(NamedTuple):
+    level: str
+    check: str
+    message: str
+    mend: str = ""
+
+
+def examine(cluster: Cluster, topology: Topology) -> Iterator[Finding]:
+    try:
+        metadata = cluster.metadata()
+    except LockgrooveError as error:
+        yield _failed("connection", error)
+        return
+    yield Finding(OK, "connection", f"{len(metadata.brokers)} broker(s) at {cluster.bootstrap}")
+    yield from _guarded("security", _security(cluster, metadata))
+    yield from _guarded("registry", _registry(topology))
+    try:
+        require_adopted_topics(topology, metadata.topics)
+    except LockgrooveError as error:
+        yield _failed("topics", error)
+    try:
+        controls = Controls.of_deployment(cluster, Names(topology.name))
+    except NoDeploymentError:
+        yield Finding(WARNING, "deployment", "it does not exist yet", "start `lockgroove worker`")
+        return
+    except LockgrooveError as error:
+        yield _failed("deployment", error)
+        return
+    with controls:
+        yield from _guarded("policy", _policy(controls, topology))
+        yield from (
+            _guarded("secret", _secret(controls)) if "LOCKGROOVE_SECRET" in os.environ else ()
+        )
+        yield from _guarded("topics", _topics(cluster, controls.policy.topology, metadata))
+        yield from _guarded(
+            "replication", _replication(cluster, controls.policy.topology, metadata)
+        )
+        yield from _guarded("workers", _workers(controls))
+
+
+def _guarded(check: str, troubles: Troubles) -> Iterator[Finding]:
+    """One check that cannot be made must not hide the others."""
+    try:
+        found = [Finding(level, check, said, mend) for level, said, mend in troubles]
+    except LockgrooveError as error:
+        found = [_failed(check, error)]
+    except KafkaException as error:
+        said = f"it cannot be checked: {error.args[0].str()}"
+        found = [Finding(WARNING, check, said, "run this as an operator; see `lockgroove acls`")]
+    yield from found or [Finding(OK, check, "")]
+
+
+def _failed(check: str, error: LockgrooveError) -> Finding:
+    return Finding(ERROR, check, str(error))  # Its message has the mend.
+
+
+def _security(cluster: Cluster, metadata: Any) -> Troubles:
+    if "ssl" not in cluster.protocol:
+        yield WARNING, "payloads and tokens travel in the clear", "set security.protocol=SASL_SSL"
+    broker = ConfigResource(ResourceType.BROKER, str(min(metadata.brokers)))
+    answer = cluster.admin.describe_configs([broker], request_timeout=TIMEOUT)[broker]
+    if answer.exception():  # Only an authorizer would refuse.
+        return
+    if not answer.result()["authorizer.class.name"].value:
+        said = "the brokers have no authorizer, so anyone can write as any wiring"
+        yield WARNING, said, "set authorizer.class.name, and add what `lockgroove acls` prints"
+
+
+def _registry(topology: Topology) -> Troubles:
+    try:
+        if topology.schema_registry:
+            Registry(topology.schema_registry).check()
+    except LockgrooveError as error:
+        yield ERROR, str(error), "check `schema_registry` and LOCKGROOVE_REGISTRY_*"
+
+
+def _policy(controls: Controls, topology: Topology) -> Troubles:
+    if controls.policy.topology.document() != topology.document():
+        yield WARNING, "the file is not the policy in force", "see `lockgroove apply --dry-run`"
+    for wiring in filter(controls.is_stopped, controls.policy.topology.wirings):
+        yield WARNING, f"{wiring} is stopped", f"lockgroove wiring resume {wiring} --release"
+
+
+def _secret(controls: Controls) -> Troubles:
+    secrets = read_secrets()
+    keys = [SigningKey(secret, controls.latest.deployment) for secret in secrets]
+    require_keys_in_use(controls, Keyring(keys, unwrap_hash_key(controls, keys)))
+    if len(secrets[0]) < 16:
+        yield WARNING, "it is short enough to be guessed", "rotate to one of 32 random characters"
+
+
+def _topics(cluster: Cluster, topology: Topology, metadata: Any) -> Troubles:
+    plans = plan(topology)
+    if missing := [one for one in plans if one.name not in metadata.topics]:
+        for one in missing:
+            mend = (
+                "restore it, or start afresh under a new `name`"
+                if one.holds_state
+                else "restart a worker"
+            )
+            yield ERROR, f"{one.name} is missing", mend
+        return
+    check_topics(cluster, topology)
+    settings = topic_settings(cluster, list({*topology.inputs(), *(one.name for one in plans)}))
+    for one in plans:
+        actual, wanted = settings[one.name]["retention.ms"], one.config.get("retention.ms")
+        if wanted and 0 <= int(actual) < int(wanted):
+            yield (
+                WARNING,
+                f"{one.name} keeps less than `journal_retention`",
+                f"set retention.ms={wanted}",
+            )
+    for topic, wiring in topology.inputs().items():
+        is_windowed = topology.wirings[wiring].subject_limit or topology.budget.rate
+        if is_windowed and settings[topic]["message.timestamp.type"] != "LogAppendTime":
+            said = f"a backlog in {topic} will look like a burst"
+            yield WARNING, said, "set message.timestamp.type=LogAppendTime"
+
+
+def _replication(cluster: Cluster, topology: Topology, metadata: Any) -> Troubles:
+    topics = [one.name for one in plan(topology) if one.name in metadata.topics]
+    troubles: dict[tuple[str, str, str], list[str]] = {}
+    for topic, settings in topic_settings(cluster, topics).items():
+        partitions = metadata.topics[topic].partitions.values()
+        copies, needed = (
+            min(len(one.replicas) for one in partitions),
+            int(settings["min.insync.replicas"]),
+        )
+        in_sync = min(len(one.isrs) for one in partitions)
+        table = {
+            (
+                WARNING,
+                "fewer than three replicas",
+                "set topics.replication_factor = 3, and reassign those that exist",
+            ): copies < 3,
+            (WARNING, "writes are acknowledged by one replica", "set min.insync.replicas=2"): copies
+            >= 3
+            and needed < 2,
+            (ERROR, "too few replicas are in sync to write", "bring the brokers back"): in_sync
+            < min(needed, copies),
+            (
+                ERROR,
+                "a stale replica may become the leader",
+                "set unclean.leader.election.enable=false",
+            ): settings["unclean.leader.election.enable"] == "true",
+        }
+        for trouble in filter(table.get, table):
+            troubles.setdefault(trouble, []).append(topic)
+    for (level, said, mend), which in troubles.items():
+        yield level, f"{said}: {which[0]}" + f" and {len(which) - 1} more" * (len(which) > 1), mend
+
+
+def _workers(controls: Controls) -> Troubles:
+    cluster, names = controls.cluster, controls.names
+    group = cluster.admin.describe_consumer_groups([names.judge], request_timeout=TIMEOUT)[
+        names.judge
+    ]
+    if group.exception() or not group.result().members:
+        yield ERROR, "no worker is running", "start `lockgroove worker`"
+    stamped = read_positions(cluster, names, "stamped")
+    raw = cluster.partitions(*controls.policy.topology.inputs())
+    stamped |= {
+        at: max(one, stamped.get(at, 0)) for at, one in cluster.committed(names.stamp, raw).items()
+    }
+    for at, start in cluster.start_offsets(raw).items():
+        if start > stamped.get(at, start):
+            said = f"{at[0]} partition {at[1]} has lost records that were never stamped"
+            yield ERROR, said, f"to accept the loss, reset the offset of the group {names.stamp}"
+    behind = sum(end - stamped.get(at, 0) for at, end in cluster.end_offsets(raw).items())
+    if behind > _FAR_BEHIND:
+        yield WARNING, f"about {behind:,} records are waiting", "add workers, up to `partitions`"

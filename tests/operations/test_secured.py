@@ -1,0 +1,48 @@
+from contextlib import ExitStack
+
+import pytest
+
+from examples import demo
+from examples.rig import Rig
+from lockgroove import LockgrooveError
+from lockgroove.devbroker.java import find_java
+from lockgroove.kafka.cluster import Cluster
+from lockgroove.kafka.sender import Sender
+from lockgroove.kafka.settings import parse_settings
+from lockgroove.wire.records import Output
+from tests.support.programs import ROOT, lacking, lockgroove
+from tests.support.secured import SecuredBroker
+
+
+@pytest.mark.broker
+def test_the_demo_runs_under_tls_scram_and_the_printed_acls(tmp_path, monkeypatch):
+    find_java() or lacking("Java 17")
+    with SecuredBroker(tmp_path / "kafka") as broker, ExitStack() as stack:
+        script = lockgroove("acls", "--topology", ROOT / "examples/topology.toml").stdout
+        monkeypatch.setenv("LOCKGROOVE_CLIENT_CONFIG", str(broker.admit(script, "demo")))
+        monkeypatch.setenv("LOCKGROOVE_BOOTSTRAP", broker.secured)
+        rig = Rig(stack, print, "demo")
+        demo.play(rig)
+
+        for command in ("wiring stop to-crm", "wiring resume to-crm --release", "replay"):
+            rig.lockgroove(*command.split())
+        assert "security" not in "".join(
+            line for line in rig.lockgroove("doctor").splitlines() if "warning" in line
+        )
+
+        sender = Sender(Cluster(broker.secured, role="wiring-to-crm"))
+        sender.write([Output("demo.raw.to-crm", b"{}")])
+        for topic in ("raw.to-billing", "journal", "delivered", "control", "grants", "joins"):
+            with pytest.raises(LockgrooveError, match="uthoriz"):
+                sender.write([Output(f"demo.{topic}", b"{}")])
+        wrong = rig.environment | {"LOCKGROOVE_KAFKA_SASL_PASSWORD": "a-wrong-password"}
+        said = lockgroove("doctor", env=wrong, status=1).stdout
+        assert "uthentication failed" in said
+        assert "a-wrong-password" not in said
+
+
+def test_a_settings_file_keeps_odd_passwords_and_never_quotes_a_bad_line():
+    text = "# c\n a.b = x=#y \n[worker]\nsasl.password: p\n"
+    assert parse_settings(text, "f") == {"": {"a.b": "x=#y"}, "worker": {"sasl.password": "p"}}
+    with pytest.raises(LockgrooveError, match=r"^f: line 2: write it as name=value$"):
+        parse_settings("\nhunter2", "f")
