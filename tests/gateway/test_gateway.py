@@ -28,9 +28,9 @@ TOPOLOGY = 'name = "test"\npartitions = 2\ndelivered_format = "passthrough"\n' +
 kind = "source"
 owner = "platform"
 type = "plain"
-gateway = {{ auth = "{auth}", secret_env = "SECRET_{number}", type_prefix = "gh.", max_bytes = 5000 }}
+gateway = {{ auth = "{auth}", secret_env = "SECRET_{n}", type_prefix = "gh.", max_bytes = 5000 }}
 """
-    for number, auth in enumerate(SECRETS)
+    for n, auth in enumerate(SECRETS)
 )
 BEARER = {"Authorization": f"Bearer {SECRETS['bearer']}"}
 

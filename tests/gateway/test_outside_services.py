@@ -87,15 +87,15 @@ def test_the_echo_is_cut_and_a_persons_on_off_on_is_not(deploy, way):
         crm = stack.enter_context(service(f"{door}/crm", []))
         billing = stack.enter_context(service(f"{door}/billing", billing_writes))
         site.handlers(HANDLERS, WAY=way, crm=crm, billing=billing).ready()
-        for round, on in enumerate((True, False, True), 1):
+        for edit, on in enumerate((True, False, True), 1):
             for id in range(4):
                 requests.post(crm, json={"id": id, "on": on}).raise_for_status()
-            if round == 2:  # While those edits wait to be joined, every disk is lost.
+            if edit == 2:  # While those edits wait to be joined, every disk is lost.
                 for worker in workers:
                     worker.popen.send_signal(signal.SIGTERM)
                 assert [worker.ended() for worker in workers] == [0, 0]
                 site.worker("empty")
-            site.verdicts(12 * round)
+            site.verdicts(12 * edit)
         eventually(lambda: site.alarms("loop"))
 
     verdicts = site.final_verdicts()

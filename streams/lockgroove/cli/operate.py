@@ -48,14 +48,13 @@ def acls(
     if as_json:
         write_json([acl._asdict() | {"principal": named[acl.role]} for acl in rules])
         return
+    program = f'kafka-acls.sh --bootstrap-server {shlex.quote(bootstrap)} "$@"'
     say("set -e")
     for role, own in groupby(rules, lambda acl: acl.role):
         say()
         say(f"# {role}")
         for acl in own:
-            say(
-                f'kafka-acls.sh --bootstrap-server {shlex.quote(bootstrap)} "$@" {acl.arguments(named[role])}'
-            )
+            say(f"{program} {acl.arguments(named[role])}")
 
 
 def doctor(

@@ -86,7 +86,8 @@ class Cluster:
 
     @cached_property
     def admin(self) -> AdminClient:
-        return AdminClient(self._settings | {"error_cb": self._troubles.append})
+        settings: dict[str, Any] = self._settings | {"error_cb": self._troubles.append}
+        return AdminClient(settings)
 
     @cached_property
     def is_mock(self) -> bool:
