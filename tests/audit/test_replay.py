@@ -114,7 +114,7 @@ def test_a_hard_life_replays_clean_on_kafka_and_from_its_export(deploy):
     eventually(lambda: b"\x08" in {one.value()[10:11] for one in site.read("journal")}, "a tick")
     worker.stop()
 
-    del site.environment["LOCKGROOVE_SECRET"]
+    secret = site.environment.pop("LOCKGROOVE_SECRET")
     everything = site.cluster.partitions(*map(site.names.of, ("journal", *Ruling)))
 
     def traces():
@@ -155,7 +155,7 @@ def test_a_hard_life_replays_clean_on_kafka_and_from_its_export(deploy):
     spent = site.names.of("budget-exhausted")
     site.cluster.admin.delete_topics([spent])[spent].result()
     eventually(lambda: spent not in site.cluster.partition_counts())
-    site.worker().ready().stop()
+    site.worker(LOCKGROOVE_SECRET=secret).ready().stop()
     assert {one["kind"] for one in site.json("replay", status=1)[0]["findings"]} == {
         "doubled",
         "missing",

@@ -8,10 +8,13 @@ from msgspec import Struct
 from lockgroove.core.alarm import Alarm
 from lockgroove.core.durations import format_time
 from lockgroove.core.joins import JoinEntry
-from lockgroove.core.journal import Entry, Tick
+from lockgroove.core.journal import Entry, Stamp
 from lockgroove.core.verdict import Notice, Signal, Verdict
-from lockgroove.wire.avro import Codec, Family, plain
+from lockgroove.wire import shortcuts
+from lockgroove.wire.avro import HEADER_SIZE, Codec, Family, plain
 from lockgroove.wire.records import TOKEN_HEADER, TRACE_HEADERS, Headers, Record
+
+ATTRIBUTE_HEADERS = ("ce_id", "ce_source", "ce_type", "ce_subject")
 
 _TRACE_HEADER_LIMIT = 8192
 _ENTRY_NAMES = {kind: f"lockgroove.{kind.__name__}" for kind in get_args(Entry | JoinEntry)}
@@ -57,14 +60,20 @@ SIGNALS = Codec("signal", Signal)
 KEYS = Codec("key", KeyRecord)
 POSITIONS = Codec("position", Position)
 
+encode_record = shortcuts.write_record
+
 
 def encode_entry(entry: Entry, record: Record | None = None) -> bytes:
-    return JOURNAL.write(
-        {
-            "entry": (_ENTRY_NAMES[type(entry)], plain(entry)),
-            "record": record and ("lockgroove.Record", plain(record)),
-        }
-    )
+    return splice_entry(entry, encode_record(record) if record else b"")
+
+
+def splice_entry(entry: Entry, encoded_record: bytes) -> bytes:
+    """The reverse of `split_entry`."""
+    branch = b"\x02" if encoded_record else b"\x00"  # of the union of null and Record
+    if type(entry) is Stamp and (stamp := shortcuts.write_stamp(entry)):
+        return b"".join((JOURNAL.current.header, stamp, branch, encoded_record))
+    datum = {"entry": (_ENTRY_NAMES[type(entry)], plain(entry))}
+    return JOURNAL.write(datum, last_field=branch + encoded_record)
 
 
 def decode_entry(value: bytes | None) -> tuple[Entry, Record | None]:
@@ -74,20 +83,17 @@ def decode_entry(value: bytes | None) -> tuple[Entry, Record | None]:
 
 def split_entry(value: bytes | None) -> tuple[Entry, bytes]:
     """An entry, and its record still encoded: the judge passes it on without reading it."""
+    value = value and JOURNAL.single_object(value)
+    if (
+        value
+        and value.startswith(JOURNAL.current.header)
+        and (found := shortcuts.read_stamp(value, HEADER_SIZE))
+    ):
+        return found[0], value[found[1] + 1 :]
     datum, rest = JOURNAL.read(
         value, split=True, return_record_name=True, return_record_name_override=True
     )
     return _entry(datum), rest[1:]  # The first byte is the union's branch.
-
-
-def encode_record(record: Record) -> bytes:
-    return split_entry(encode_entry(Tick(0), record))[1]
-
-
-def splice_entry(entry: Entry, encoded_record: bytes) -> bytes:
-    """The reverse of `split_entry`."""
-    datum = {"entry": (_ENTRY_NAMES[type(entry)], plain(entry))}
-    return JOURNAL.write(datum, last_field=b"\x02" + encoded_record)
 
 
 def encode_join(entry: JoinEntry, journal_value: bytes = b"") -> bytes:
@@ -107,6 +113,8 @@ def _entry(datum: dict[str, Any]) -> Any:
 
 
 def encode_verdict(verdict: Verdict, token: str | None, encoded_record: bytes) -> bytes:
+    if delivery := shortcuts.write_delivery(verdict, token):
+        return b"".join((VERDICTS.current.header, delivery, encoded_record))
     datum = plain(verdict)
     datum["token"] = token
     # Naming the branch of a union saves fastavro from validating the datum to find it.
@@ -139,13 +147,14 @@ def decode_notice(value: bytes | None) -> Posted:
 
 def producer_headers(record: Record) -> Headers:
     """The headers that ride on the journal record and then on the verdict."""
-    attributes = zip(
-        ("ce_id", "ce_source", "ce_type", "ce_subject"),
-        (record.id, record.source, record.type, record.subject),
-        strict=True,
-    )
-    headers: Headers = [(name, text.encode()) for name, text in attributes if text]
-    return headers + trace_headers(record)
+    texts = record.id, record.source, record.type, record.subject
+    headers: Headers = [
+        (name, text.encode()) for name, text in zip(ATTRIBUTE_HEADERS, texts, strict=True) if text
+    ]
+    for header in record.headers:
+        if header.name in TRACE_HEADERS:
+            return headers + trace_headers(record)
+    return headers
 
 
 def trace_headers(record: Record) -> Headers:

@@ -1,5 +1,6 @@
 """From what the judge said to the records that say it, and back."""
 
+from base64 import b64decode, b64encode
 from collections.abc import Mapping
 
 from msgspec.structs import replace
@@ -10,8 +11,9 @@ from lockgroove.core.recovery.words import Phase
 from lockgroove.core.state import State
 from lockgroove.core.verdict import Outcome, Verdict
 from lockgroove.core.words import Ruling
-from lockgroove.wire.avro import confluent_framed
+from lockgroove.wire.avro import FormatError, confluent_framed
 from lockgroove.wire.envelopes import (
+    ATTRIBUTE_HEADERS,
     Judged,
     decode_verdict,
     encode_join,
@@ -23,9 +25,8 @@ from lockgroove.wire.envelopes import (
 from lockgroove.wire.records import ANY_PARTITION, Headers, Output
 
 VERDICT_HEADER = "lockgroove-verdict"
-"""On a passthrough record: the Avro verdict, less the value."""
-
-_ATTRIBUTES = ("ce_id", "ce_source", "ce_type", "ce_subject")
+"""On a passthrough record: the Avro verdict, less the value. In Base64, as some consumers read
+every header as UTF-8."""
 
 
 class Router:
@@ -81,7 +82,10 @@ def read_verdict(value: bytes | None, headers: Headers) -> Judged:
     envelope = next((one for name, one in headers if name == VERDICT_HEADER), None)
     if envelope is None:
         return decode_verdict(value)
-    verdict, token, record = decode_verdict(envelope)
+    try:
+        verdict, token, record = decode_verdict(b64decode(envelope))
+    except ValueError:
+        raise FormatError(f"the header {VERDICT_HEADER} is damaged") from None
     return Judged(verdict, token, replace(record, value=value))
 
 
@@ -89,11 +93,12 @@ def _passed_through(
     verdict: Verdict, encoded: bytes | None, headers: Headers
 ) -> tuple[bytes | None, Headers]:
     _, token, record = decode_verdict(encoded)
-    attributes = [(name, value) for name, value in headers if name in _ATTRIBUTES]
+    attributes = [(name, value) for name, value in headers if name in ATTRIBUTE_HEADERS]
     theirs = [
         (one.name, one.value)
         for one in record.headers
-        if not one.name.startswith(("ce_lineage", VERDICT_HEADER)) and one.name not in _ATTRIBUTES
+        if not one.name.startswith(("ce_lineage", VERDICT_HEADER))
+        and one.name not in ATTRIBUTE_HEADERS
     ]
     envelope = encode_verdict(verdict, token, encode_record(replace(record, value=None)))
-    return record.value, [*theirs, *attributes, (VERDICT_HEADER, envelope)]
+    return record.value, [*theirs, *attributes, (VERDICT_HEADER, b64encode(envelope))]

@@ -163,10 +163,10 @@ class Stamper:
 
 
 def _size(raw: RawRecord) -> int:
-    # The key and headers may travel twice: in the envelope, and on the verdict.
-    size = len(raw.value or b"") + 2 * len(raw.key or b"")
+    # The key and headers may travel twice: on the verdict, and in its envelope in Base64.
+    size = len(raw.value or b"") + 3 * len(raw.key or b"")
     for name, value in raw.headers or ():
-        size += 8 * len(name) + 2 * len(value or b"") + 16
+        size += 10 * len(name) + 3 * len(value or b"") + 24
     return size
 
 
@@ -185,7 +185,7 @@ def _record(raw: RawRecord, reading: Reading, room: int) -> Record:
         subject=attributes.get("subject"),
         structured=reading.structured,
         digest=sha256(raw.value or b"").hexdigest() if too_large else None,
-        decoded=reading.decoded if len(reading.decoded or b"") <= room else None,
+        decoded=reading.decoded if len(reading.decoded or b"") <= room // 2 else None,
     )
 
 
