@@ -28,6 +28,7 @@ from lockgroove.worker.joining import JoinStage
 from lockgroove.worker.judging import JudgeStage
 from lockgroove.worker.keys import read_secrets
 from lockgroove.worker.metrics import Metrics
+from lockgroove.worker.replica import DamagedStateError
 from lockgroove.worker.stage import Context, Stage
 from lockgroove.worker.stamping import StampStage
 from lockgroove.worker.table import StagedTable
@@ -138,11 +139,7 @@ class Worker:
         async def agent(batches: AsyncIterator[Batch]) -> None:
             try:
                 async for batch in batches:
-                    if stage.waits_on_io:
-                        outputs = await stage.on_thread(stage.process, batch)
-                    else:
-                        outputs = stage.process(batch)
-                    await stage.on_thread(stage.commit, batch, outputs)
+                    await _take(stage, batch)
             except Exception as error:
                 # A bad record is a verdict, so this is a fault of ours or of the cluster's.
                 # Skipping the batch would lose it: the process ends instead.
@@ -153,6 +150,17 @@ class Worker:
 
         self.app.agent(Batches(self.app, stage=stage), name=stage.name)(agent)  # type: ignore[arg-type]
         return finished
+
+
+async def _take(stage: Stage, batch: Batch) -> None:
+    try:
+        if stage.waits_on_io:
+            outputs = await stage.on_thread(stage.process, batch)
+        else:
+            outputs = stage.process(batch)
+        await stage.on_thread(stage.commit, batch, outputs)
+    except DamagedStateError as damage:
+        await stage.on_thread(stage.rebuild, damage)
 
 
 def _without_payload(error: Exception, stage: Stage) -> Exception:

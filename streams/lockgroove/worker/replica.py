@@ -4,9 +4,9 @@ import shutil
 from collections.abc import Iterable, Iterator
 from functools import cache
 from heapq import merge
-from itertools import islice, takewhile
+from itertools import islice
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 import structlog
 from msgspec import Struct, msgpack
@@ -22,10 +22,21 @@ from rocksdict import (
 )
 from sortedcontainers import SortedSet
 
+from lockgroove.core.errors import LockgrooveError
+
 _CHECKPOINT = b"\x00checkpoint"
 _UNSTAGED: Any = object()
+_OUT_OF_ROOM = ("No space left on device", "File too large", "quota exceeded")
 
 log = structlog.get_logger()
+
+
+class DamagedStateError(LockgrooveError):
+    """This copy cannot be trusted. It is emptied when it is closed, and restored when reopened."""
+
+    def __init__(self, folder: Path, said: str) -> None:
+        super().__init__(f"the state in {folder} is damaged: {said}")
+        self.folder = folder
 
 
 class Checkpoint(Struct, array_like=True, frozen=True):
@@ -63,16 +74,20 @@ class Replica:
         # The changelog is the write-ahead log: what a crash loses here is read back from there.
         self._no_log = WriteOptions()
         self._no_log.disable_wal = True  # type: ignore[method-assign,assignment]
+        self._damaged = self._is_open = False
+        self.checkpoint: Checkpoint | None = None
         try:
-            self._db = self._open()
-        except Exception as error:  # rocksdict raises nothing more specific.
-            log.warning("rebuilding damaged state", folder=str(folder), said=str(error))
-            shutil.rmtree(folder)
-            self._db = self._open()
+            self._open()
+        except DamagedStateError as damage:
+            log.warning("rebuilding damaged state", said=str(damage))
+            self.wipe()
 
     def get(self, key: bytes) -> bytes | None:
         value = self.staged.get(key, _UNSTAGED)
-        return self._db.get(key) if value is _UNSTAGED else value
+        try:
+            return self._db.get(key) if value is _UNSTAGED else value
+        except Exception as error:
+            raise self._diagnose(error) from None
 
     def stage(self, key: bytes, value: bytes | None) -> None:
         self.staged[key] = value
@@ -88,11 +103,6 @@ class Replica:
         stored = (key for key in self._stored_keys(start, end) if key not in staged)
         return list(islice(merge(added, stored), limit))
 
-    @property
-    def checkpoint(self) -> Checkpoint | None:
-        stored = self._db.get(_CHECKPOINT)
-        return msgpack.decode(stored, type=Checkpoint) if stored else None
-
     def apply(self, changes: Iterable[tuple[bytes, bytes | None]], checkpoint: Checkpoint) -> None:
         """Store committed changes and their checkpoint, all or none."""
         batch = WriteBatch(raw_mode=True)
@@ -102,7 +112,11 @@ class Replica:
             else:
                 batch.put(key, value)
         batch.put(_CHECKPOINT, msgpack.encode(checkpoint))
-        self._db.write(batch, self._no_log)
+        try:
+            self._db.write(batch, self._no_log)
+        except Exception as error:  # A failed flush or compaction shows here too.
+            raise self._diagnose(error) from None
+        self.checkpoint = checkpoint
 
     def unstage(self) -> None:
         self.staged = {}
@@ -113,19 +127,52 @@ class Replica:
         return sum(self._db.property_int_value(part) or 0 for part in parts)
 
     def wipe(self) -> None:
+        self._damaged = True
         self.close()
-        shutil.rmtree(self._folder)
-        self._db = self._open()
+        self._open()
 
     def close(self) -> None:
-        self._db.close()
+        if self._is_open:
+            self._is_open = False
+            try:
+                self._db.close()
+            except Exception as error:  # What it could not flush is in the changelog.
+                log.warning("closing state", said=str(self._diagnose(error)))
+        if self._damaged:
+            shutil.rmtree(self._folder)
+            self._damaged = False
 
-    def _open(self) -> Rdict:
+    def _open(self) -> None:
         self._folder.mkdir(parents=True, exist_ok=True)
-        return Rdict(str(self._folder), _options())
+        try:
+            self._db, self._is_open = Rdict(str(self._folder), _options()), True
+            stored = self._db.get(_CHECKPOINT)
+        except Exception as error:
+            raise self._diagnose(error) from None
+        self.checkpoint = msgpack.decode(stored, type=Checkpoint) if stored else None
 
     def _stored_keys(self, start: bytes, end: bytes) -> Iterator[bytes]:
         bounded = ReadOptions()
         bounded.set_iterate_upper_bound(end)
-        keys = cast("Iterator[bytes]", self._db.keys(from_key=start, read_opt=bounded))
-        return takewhile(lambda key: key < end, keys)
+        cursor = self._db.iter(bounded)
+        try:
+            cursor.seek(start)
+            while cursor.valid() and (key := cursor.key()) < end:
+                yield key
+                cursor.next()
+            # At a damaged block a scan just ends, as if there were no more keys.
+            cursor.status()
+        except Exception as error:
+            raise self._diagnose(error) from None
+        finally:
+            del cursor  # In a traceback, it would keep the database open.
+
+    def _diagnose(self, error: Exception) -> LockgrooveError:
+        """rocksdict raises a bare Exception, whose message is RocksDB's own."""
+        if any(words in str(error) for words in _OUT_OF_ROOM):
+            return LockgrooveError(
+                f"cannot write state to {self._folder}: {error}. Nothing is lost; make room, or "
+                "give another --data-dir"
+            )
+        self._damaged = True
+        return DamagedStateError(self._folder, str(error))

@@ -25,6 +25,7 @@ from lockgroove.kafka.inbox import Batch, Inbox
 from lockgroove.kafka.messages import produce
 from lockgroove.wire.records import Output
 from lockgroove.worker.metrics import Metrics
+from lockgroove.worker.replica import DamagedStateError
 
 OUR_COMMIT = "lockgroove"
 """The metadata of our offset commits, which tells them from an operator's reset."""
@@ -135,6 +136,10 @@ class Stage(ABC):
 
     def let_go(self, partitions: set[Partition]) -> None:
         self._uncommitted -= partitions
+
+    def rebuild(self, damage: DamagedStateError) -> None:
+        """Drop the batch in hand, and restore. No transaction is open."""
+        raise damage
 
     def after_commit(self, batch: Batch) -> None: ...  # noqa: B027
 

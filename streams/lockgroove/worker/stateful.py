@@ -1,13 +1,19 @@
 """A stage with a table, whose partitions follow those of its input."""
 
+from collections import Counter
+from pathlib import Path
+
 import structlog
 
 from lockgroove.core.errors import LockgrooveError
 from lockgroove.kafka.cluster import Partition
 from lockgroove.kafka.inbox import Batch
 from lockgroove.worker.changelog import Changelog
+from lockgroove.worker.replica import DamagedStateError
 from lockgroove.worker.stage import OUR_COMMIT, Context, Stage
 from lockgroove.worker.table import StagedTable
+
+_MOST_REBUILDS = 3  # of one partition by one process; more means a failing disk
 
 log = structlog.get_logger()
 
@@ -25,6 +31,7 @@ class StatefulStage(Stage):
             context.folder / self.name,
         )
         self._committed: dict[int, tuple[int, bool]] = {}
+        self._rebuilds: Counter[Path] = Counter()
 
     def open(self) -> None:
         super().open()
@@ -33,6 +40,26 @@ class StatefulStage(Stage):
     def close(self) -> None:
         super().close()
         self.changelog.close()
+
+    def pull(self) -> Batch | None:
+        while True:
+            try:
+                return super().pull()
+            except DamagedStateError as damage:
+                self.rebuild(damage)
+
+    def rebuild(self, damage: DamagedStateError) -> None:
+        # A batch may be half staged or half stored, so every partition starts again as if newly
+        # assigned. The sound ones have only that batch to catch up on.
+        self._rebuilds[damage.folder] += 1
+        if self._rebuilds[damage.folder] > _MOST_REBUILDS:
+            raise LockgrooveError(f"{damage}. Rebuilding has not helped; check the disk")
+        log.warning("rebuilding damaged state", said=str(damage))
+        inbox = self.inbox
+        for at in list(inbox.positions):
+            inbox.hold(at)
+            inbox.waiting.add(at)
+        self.let_go(set(inbox.waiting))
 
     def prepare(self, waiting: set[Partition]) -> dict[Partition, int]:
         if new := {at for at in waiting if at[1] not in self.changelog.restoring}:
