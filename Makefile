@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
 
-.PHONY: demo test lint bench install lock
+.PHONY: demo test lint bench chaos install lock
 
 demo: $(INSTALLED)  ## a broker, a worker and real handlers, with a loop, two spirals and a page
 	@$(BIN)/python -m examples.demo
@@ -21,6 +21,9 @@ bench: $(INSTALLED)  ## one worker's throughput, and how the judge's cost grows
 	@$(BIN)/python -m benchmarks.worker $(ARGS)
 	@$(BIN)/python -m benchmarks.growth
 	@$(BIN)/python -m benchmarks.loops
+
+chaos: $(INSTALLED)  ## three brokers and three workers under faults, and an audit
+	@$(BIN)/python -u -m chaos $(ARGS)
 
 install: $(INSTALLED)
 
