@@ -2,11 +2,11 @@
 
 import time
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import structlog
 from confluent_kafka import (
-    OFFSET_END,
     Consumer,
     KafkaError,
     KafkaException,
@@ -34,6 +34,7 @@ class Inbox:
     ) -> None:
         """`on_revoke` is called from within `pull` and `close`, before the partitions move on."""
         self.group = group
+        self._cluster = cluster
         self._let_go = on_revoke
         self.consumer = cluster.consumer(
             group, enable_partition_eof=True, auto_offset_reset="error"
@@ -104,10 +105,16 @@ class Inbox:
         self.consumer.close()
 
     def _on_assign(self, consumer: Consumer, partitions: list[Any]) -> None:
-        paused = [TopicPartition(one.topic, one.partition, OFFSET_END) for one in partitions]
+        # Never park a partition at a logical offset such as the end. If the broker's answer comes
+        # after our seek, librdkafka asks again and moves there, past records that were not read.
+        # The number should be in range, as the client may fetch once before the pause.
+        starts = {(one.topic, one.partition): 0 for one in partitions}
+        with suppress(KafkaException, LockgrooveError):
+            starts |= self._cluster.start_offsets(starts)
+        paused = [TopicPartition(*at, offset) for at, offset in starts.items()]
         consumer.incremental_assign(paused)
         consumer.pause(paused)
-        self.waiting.update((one.topic, one.partition) for one in partitions)
+        self.waiting.update(starts)
         self.joined = self._rebalanced = True
 
     def _on_revoke(self, _: Consumer, partitions: list[Any]) -> None:
