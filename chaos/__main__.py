@@ -61,6 +61,7 @@ def _run(options: argparse.Namespace, folder: Path) -> bool:
                 )
             except GaveUpError as error:
                 print(f"FAILED {error}; auditing what there is")
+                deployment.dump_stacks()
                 finished = False
         print(
             f"{clock.elapsed:6.0f} s, {faults.healed.total()} faults healed: {dict(faults.healed)}"

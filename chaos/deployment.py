@@ -1,6 +1,7 @@
 """The deployment under test: its topology, workers, handlers and traffic."""
 
 import secrets
+import signal
 import sys
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -59,6 +60,7 @@ class Deployment:
         self.topology = load_topology(self.file)
         self._environment = {
             "PYTHONPATH": str(_HERE.parent),
+            "PYTHONFAULTHANDLER": "1",
             "CHAOS_CALLS": str(self.calls),
             "LOCKGROOVE_BOOTSTRAP": bootstrap,
             "LOCKGROOVE_TOPOLOGY": str(self.file),
@@ -124,6 +126,11 @@ class Deployment:
             service.ask_to_stop(clean_status)
         names = ", ".join(service.name for service in services)
         self.clock.wait_for(f"{names} to stop", lambda: not any(one.alive for one in services))
+
+    def dump_stacks(self) -> None:
+        """End every worker and handler, with its threads' stacks in its log."""
+        for service in self.supervisor.services:
+            service.kill(signal.SIGABRT)
 
     def _worker(self, number: int, disk: Disk) -> Worker:
         command = [sys.executable, "-m", self._worker_module, "worker"]

@@ -126,20 +126,25 @@ class Faults:
             truncate = blow.random.random() < 0.5 if truncate is None else truncate
             # A clean stop writes the memtables out, so that there are tables to damage.
             self._deployment.stop(worker.service)
-            if not worker.disk.damage(pattern, blow.random, truncate=truncate):
-                print(f"{worker.service.name} had no {pattern} to damage")
+            while not worker.disk.damage(pattern, blow.random, truncate=truncate):
+                self._run_a_while(worker.service)  # It had yet to be given a partition.
+                self._deployment.stop(worker.service)
 
     def _fill_disk(self, blow: Blow) -> None:
         with self._a_worker(blow) as (service, disk), disk.full(service):
             self._clock.sleep(1)
             # It may have had no need of its disk yet, but stopping and starting both write.
             self._deployment.stop(service)
-            exits = len(service.exits)
-            service.start()
-            self._clock.wait_for(
-                f"{service.name} to meet its full disk",
-                lambda: service.ready or len(service.exits) > exits,
-            )
+            self._run_a_while(service)
+
+    def _run_a_while(self, worker: Service) -> None:
+        """A worker may be ready a rebalance or two before it gets any partition."""
+        exits = len(worker.exits)
+        worker.start()
+        self._clock.wait_for(
+            f"{worker.name} to start", lambda: worker.ready or len(worker.exits) > exits
+        )
+        self._clock.sleep(3)
 
     def _restart_broker(self, blow: Blow, *, cleanly: bool) -> None:
         with self._one_broker:  # With two away there is no quorum, and all just waits.

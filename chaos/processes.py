@@ -64,9 +64,10 @@ class Service:
         """The supervisor keeps it running from now on."""
         self._wanted = True
 
-    def kill(self) -> None:
+    def kill(self, number: signal.Signals = signal.SIGKILL) -> None:
         """It stays down until `start`."""
-        self._end(signal.SIGKILL, -signal.SIGKILL)
+        self._end(number, -number)
+        self.send(signal.SIGCONT)
         if self._life:
             self._life.over.wait()
 
