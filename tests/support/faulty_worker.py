@@ -1,4 +1,4 @@
-"""A worker that kills or freezes itself at one point of one stage's commit.
+"""A worker that kills, freezes or hangs itself at one point of one stage's commit.
 
     python -m tests.support.faulty_worker STAGE POINT BATCH worker ...
 
@@ -9,6 +9,7 @@ import os
 import signal
 import sys
 from pathlib import Path
+from threading import Event
 
 from lockgroove.cli import main
 from lockgroove.worker.stage import Stage
@@ -43,6 +44,8 @@ class Sabotaged:
         self._producer.flush()
         strike("inside")
         strike("frozen-inside")
+        if POINT == "stuck":
+            Event().wait()
         self._producer.send_offsets_to_transaction(*arguments)
 
     def commit_transaction(self, *arguments):

@@ -110,6 +110,17 @@ def test_a_restart_on_an_empty_disk_waits_out_the_open_transaction(deploy):
     load.audit()
 
 
+def test_a_client_call_that_never_returns_ends_the_worker(deploy):
+    site = deploy(TOPOLOGY)
+    victim = site.worker("disk", *SMALL_BATCHES, fault=("judge", "stuck", 12)).ready()
+    load = Load(site)
+    load.send(200)
+    assert victim.ended() == 1
+    assert "stuck in send_offsets_to_transaction" in victim.log
+    site.worker().ready()
+    load.audit()
+
+
 def test_workers_join_and_leave_under_load(deploy):
     site = deploy(TOPOLOGY)
     first = site.worker("first", *SMALL_BATCHES).ready()

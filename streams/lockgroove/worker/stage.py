@@ -1,6 +1,6 @@
 """A stage reads a batch, and commits all that follows from it in one Kafka transaction.
 
-Its Kafka calls run on one thread, and only when its agent asks, so no transaction is ever open
+Its Kafka calls run one at a time, and only when its agent asks, so no transaction is ever open
 during a rebalance callback.
 """
 
@@ -8,10 +8,10 @@ import asyncio
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
-from threading import Event
+from threading import Event, Thread
 from typing import Any, TypeVar
 
 import structlog
@@ -20,7 +20,7 @@ from confluent_kafka import KafkaError, KafkaException, TopicPartition
 from lockgroove.core.errors import LockgrooveError
 from lockgroove.core.names import Names
 from lockgroove.core.tokens import Keyring
-from lockgroove.kafka.cluster import TIMEOUT, Cluster, Partition
+from lockgroove.kafka.cluster import Cluster, Partition
 from lockgroove.kafka.inbox import Batch, Inbox
 from lockgroove.kafka.messages import produce
 from lockgroove.wire.records import Output
@@ -32,7 +32,8 @@ OUR_COMMIT = "lockgroove"
 
 _IDLE_COMMIT_EVERY = 5.0
 _MOST_ABORTS_IN_A_ROW = 30
-_MOST_RETRIES = 10
+_MOST_RETRIES = 30
+_CALL_TIMEOUT, _OVERDUE_AFTER = 10, 15  # seconds, for one try of a transaction's call
 
 T = TypeVar("T")
 log = structlog.get_logger()
@@ -111,9 +112,9 @@ class Stage(ABC):
             self.write_state(batch)
             # 3. The input's offsets. The group's generation in them is what fences a zombie.
             membership = self.inbox.consumer.consumer_group_metadata()
-            _retrying(lambda: producer.send_offsets_to_transaction(offsets, membership, TIMEOUT))
+            _retrying(producer.send_offsets_to_transaction, offsets, membership)
             # 4. Commit.
-            _retrying(lambda: producer.commit_transaction(TIMEOUT))
+            _retrying(producer.commit_transaction)
         except KafkaException as failure:
             self._abort(failure.args[0])
             return
@@ -180,7 +181,7 @@ class Stage(ABC):
         try:
             if error.fatal() or self._aborts > _MOST_ABORTS_IN_A_ROW:
                 raise KafkaException(error)
-            _retrying(lambda: self.producer.abort_transaction(TIMEOUT))
+            _retrying(self.producer.abort_transaction)
         except KafkaException as failure:
             raise LockgrooveError(
                 f"the {self.name} stage cannot commit: {failure.args[0].str()}. Nothing is lost; "
@@ -191,12 +192,37 @@ class Stage(ABC):
         self.context.stopping.wait(min(0.02 * 2**self._aborts, 2))
 
 
-def _retrying(call: Callable[[], object]) -> None:
+def _retrying(call: Callable[..., object], *arguments: object) -> None:
     for attempt in range(1, _MOST_RETRIES + 1):
         try:
-            call()
+            _within_its_timeout(call, *arguments, _CALL_TIMEOUT)
         except KafkaException as failure:
             if not failure.args[0].retriable() or attempt == _MOST_RETRIES:
                 raise
         else:
             return
+
+
+def _within_its_timeout(call: Callable[..., object], *arguments: object) -> None:
+    """When a broker goes away, librdkafka may never return from sending offsets, whatever the
+    timeout. The stage would sit on its partitions, and SIGTERM would wait for it.
+    """
+    outcome: Future[object] = Future()
+
+    def run() -> None:
+        try:
+            outcome.set_result(call(*arguments))
+        except BaseException as error:
+            outcome.set_exception(error)
+
+    thread = Thread(target=run, daemon=True)
+    thread.start()
+    for _ in range(_OVERDUE_AFTER):  # Counted in steps, so that a frozen process is not overdue.
+        thread.join(1)
+        if outcome.done():
+            outcome.result()
+            return
+    raise LockgrooveError(
+        f"the Kafka client is stuck in {call.__name__}. Nothing is lost; a restart goes on from "
+        "the last commit"
+    )
