@@ -36,7 +36,7 @@ _SETTINGS = {
     "transaction.state.log.num.partitions": 3,
     # Failures are noticed sooner than by default, so that a run has time for many.
     "broker.heartbeat.interval.ms": 500,
-    "broker.session.timeout.ms": 4000,
+    "broker.session.timeout.ms": 6000,
     "leader.imbalance.check.interval.seconds": 10,
     "transaction.abort.timed.out.transaction.cleanup.interval.ms": 1000,
     "group.initial.rebalance.delay.ms": 0,
