@@ -11,7 +11,6 @@ from typing import Any
 import structlog
 from confluent_kafka import (
     Consumer,
-    ConsumerGroupTopicPartitions,
     IsolationLevel,
     KafkaError,
     KafkaException,
@@ -83,6 +82,7 @@ class Cluster:
             "allow.auto.create.topics": False,
             "logger": logger,
         }
+        self._onlookers: dict[str, Consumer] = {}
 
     @cached_property
     def admin(self) -> AdminClient:
@@ -123,9 +123,11 @@ class Cluster:
         wanted = [TopicPartition(*partition) for partition in partitions]
         if not wanted:
             return {}
-        request = [ConsumerGroupTopicPartitions(group, wanted)]
-        answer = self.admin.list_consumer_group_offsets(request, request_timeout=TIMEOUT)[group]
-        found = answer.result().topic_partitions
+        # The admin client's call for this crashes the process if the group's coordinator has
+        # moved. This consumer never joins, and does not wait for offsets that are still pending.
+        if group not in self._onlookers:
+            self._onlookers[group] = self.consumer(group, isolation_level="read_uncommitted")
+        found = self._onlookers[group].committed(wanted, timeout=TIMEOUT)
         return {(one.topic, one.partition): one.offset for one in found if one.offset >= 0}
 
     def consumer(self, group: str, **fixed: Any) -> Consumer:
