@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
 
-.PHONY: demo test lint bench install lock
+.PHONY: demo test lint bench bench-scale bench-lock install lock
 
 demo: $(INSTALLED)  ## a broker, a worker and real handlers, with a loop, two spirals and a page
 	@$(BIN)/python -m examples.demo
@@ -17,10 +17,20 @@ lint: $(INSTALLED)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: $(INSTALLED)  ## one worker's throughput, and how the judge's cost grows
-	@$(BIN)/python -m benchmarks.worker $(ARGS)
+bench: $(INSTALLED)  ## the worker beside its peers, and how costs grow in memory
+	@$(BIN)/python -m benchmarks.speed $(ARGS)
 	@$(BIN)/python -m benchmarks.growth
 	@$(BIN)/python -m benchmarks.loops
+
+bench-scale: $(INSTALLED)  ## a million lineages, expiry, a runaway lineage and several workers
+	@$(BIN)/python -m benchmarks.scale $(ARGS)
+
+bench-lock: $(INSTALLED)  ## after a change to benchmarks/peers/*.in
+	for peer in faust quix; do \
+		$(BIN)/uv pip compile benchmarks/peers/$$peer.in --universal --python-version 3.11 \
+			--generate-hashes --no-header --no-annotate --quiet \
+			--output-file benchmarks/peers/$$peer.lock || exit; \
+	done
 
 install: $(INSTALLED)
 

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable
 
+from benchmarks import report
 from lockgroove.simulation.deployment import Deployment
 from lockgroove.topology import parse_topology
 from lockgroove.wire.outgoing import binary_event, encode_data
@@ -54,17 +55,17 @@ def microseconds_each(shape: Callable[[Send, int], None], size: int) -> float:
 
 
 def main() -> None:
-    print("Cost at ten times the size, as a ratio (1.0 is linear)")
+    print("The cost of an event at ten times the size, as a ratio (1.0 is linear)")
     for name, shape, size in [
         ("a chain 1,000 deep", chain, 1000),
         ("10,000 equal siblings", siblings, 10_000),
         ("an equal leaf at each of 1,000 depths", comb, 1000),
-        ("payloads of 100 KB", payloads, 100_000),
+        ("payloads of 100 KB, for each byte", payloads, 100_000),
     ]:
         small, large = (
             min(microseconds_each(shape, n) for _ in range(2)) for n in (size, size * 10)
         )
-        print(f"  {large / small:5.2f}  {name}")
+        report.at_most(large / small, 2, name)
 
 
 if __name__ == "__main__":
