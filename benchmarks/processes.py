@@ -4,7 +4,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import psutil
@@ -80,3 +80,11 @@ def peak_memory(process: psutil.Process) -> int:
         return process.memory_info().rss
     status = Path(f"/proc/{process.pid}/status").read_text()
     return int(status.partition("VmHWM:")[2].split()[0]) * 1024
+
+
+def disk_use(folder: Path) -> int:
+    used = 0
+    for file in folder.rglob("*"):
+        with suppress(FileNotFoundError):  # Compaction deletes files as we look.
+            used += file.stat().st_size
+    return used

@@ -1,0 +1,37 @@
+"""How the real worker grows. Each size is the usual one, and is also run at ten times that."""
+
+import argparse
+
+from benchmarks.load import broker
+from benchmarks.scale import expiry, lineages, runaway, sharing
+
+
+def main() -> None:
+    parts = {
+        "lineages": lambda: lineages.measure(bootstrap, sizes.lineages, sizes.sample),
+        "expiry": lambda: expiry.measure(bootstrap, sizes.seconds, sizes.rate, sizes.lifetime),
+        "runaway": lambda: runaway.measure(bootstrap, sizes.flood, sizes.quiet_rate),
+        "sharing": lambda: sharing.measure(bootstrap, sizes.workers, sizes.shared),
+    }
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.ArgumentDefaultsHelpFormatter
+    )
+    add = parser.add_argument
+    add("--only", nargs="+", choices=list(parts), default=list(parts), help="the parts to run")
+    add("--lineages", type=int, default=100_000, help="live lineages")
+    add("--sample", type=int, default=20_000, help="of them, whose events are timed")
+    add("--seconds", type=int, default=40, help="of steady traffic under expiry")
+    add("--rate", type=int, default=1500, help="events a second of that traffic")
+    add("--lifetime", type=int, default=20, help="`token_lifetime` in seconds; `retention` is half")
+    add("--flood", type=int, default=20_000, help="events of the runaway lineage")
+    add("--quiet-rate", type=int, default=300, help="events a second of the lineages beside it")
+    add("--workers", type=int, nargs="+", default=[1, 2, 4], help="how many share the work")
+    add("--shared", type=int, default=3000, help="lineages that they share")
+    sizes = parser.parse_args()
+    with broker() as bootstrap:
+        for name in sizes.only:
+            parts[name]()
+
+
+if __name__ == "__main__":
+    main()
