@@ -22,7 +22,7 @@ def main() -> None:
     add("--sample", type=int, default=20_000, help="of them, whose events are timed")
     add("--seconds", type=int, default=40, help="of steady traffic under expiry")
     add("--rate", type=int, default=1500, help="events a second of that traffic")
-    add("--lifetime", type=int, default=20, help="`token_lifetime` in seconds; `retention` is half")
+    add("--lifetime", type=int, default=30, help="`token_lifetime` in seconds; `retention` is half")
     add("--flood", type=int, default=20_000, help="events of the runaway lineage")
     add("--quiet-rate", type=int, default=300, help="events a second of the lineages beside it")
     add("--workers", type=int, nargs="+", default=[1, 2, 4], help="how many share the work")

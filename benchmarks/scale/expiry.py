@@ -1,6 +1,9 @@
 """Whether the state's disk use levels off under steady traffic, once lineages begin to expire."""
 
+import sys
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from benchmarks import report
 from benchmarks.load import deployment
@@ -17,10 +20,23 @@ _LAPS = 3
 _SPANS = 10
 
 
+@contextmanager
+def hinting_if_slower_than(retention: int) -> Iterator[None]:
+    """A lineage that stood idle for `retention` has rightly forgotten the root that it repeats."""
+    started = time.monotonic()
+    try:
+        yield
+    except SystemExit as failure:
+        if time.monotonic() - started < retention:
+            raise
+        sys.exit(f"{failure}\nThe laps outlasted `retention`; lower --rate or raise --lifetime.")
+
+
 def measure(bootstrap: str, span: int, rate: int, lifetime: int) -> None:
     print(f"Disk use under expiry: up to {rate:,} events a second, and tokens of {lifetime} s")
     print("    seconds     events  peak MB on disk")
-    settings = _SETTINGS.format(retention=lifetime // 2, lifetime=lifetime)
+    retention = lifetime // 2
+    settings = _SETTINGS.format(retention=retention, lifetime=lifetime)
     peaks, events = [], 0
     with deployment(bootstrap, settings) as load, load.worker() as worker:
         folder, started = load.state_folder(), time.monotonic()
@@ -28,9 +44,10 @@ def measure(bootstrap: str, span: int, rate: int, lifetime: int) -> None:
         for number in range(1, _SPANS + 1):
             peak = 0
             while events < number * span * rate:
-                for arrivals in load.run_paced([worker], rate, _LAPS, rate):
-                    events += len(arrivals)
-                    peak = max(peak, disk_use(folder))
+                with hinting_if_slower_than(retention):
+                    for arrivals in load.run_paced([worker], rate, _LAPS, rate):
+                        events += len(arrivals)
+                        peak = max(peak, disk_use(folder))
             peaks.append(peak)
             print(f"  {time.monotonic() - started:9.0f}{events:11,}{peak / 1e6:17.1f}", flush=True)
             if number == _SPANS // 2:
