@@ -8,12 +8,15 @@ import asyncio
 
 import faust
 import uvloop
+from aiokafka import TopicPartition
 
 from benchmarks.peers.hops import Hops
 from benchmarks.peers.job import Job, read_job
 from lockgroove.wire.records import ANY_PARTITION, Output, RawRecord
 
-COMMIT_INTERVAL = 1.0
+COMMIT_INTERVAL = 2.8
+"""Faust's default. It commits a transaction for each partition in turn, so less costs it CPU."""
+STUCK_AFTER = 0.5
 
 
 class TableStore:
@@ -36,6 +39,27 @@ class TableStore:
 
     def keys(self, start: bytes, end: bytes, limit: int) -> list[bytes]:
         raise NotImplementedError("only ticks list keys, and a peer gets none")
+
+
+class Stragglers:
+    """Commits the journal records that Faust would leave in an open transaction.
+
+    Faust has a transaction for each partition number, and commits one only when input of that
+    number was read. So the last records of a backlog can wait for ever.
+    """
+
+    def __init__(self, app: faust.App, job: Job) -> None:
+        self._app = app
+        homes = range(job.policy.topology.partitions)
+        self.positions = {TopicPartition(job.names.journal, home): 0 for home in homes}
+        self.stamped = self.judged = 0
+        self._last_seen = (0, 0)
+
+    async def commit_if_stuck(self) -> None:
+        seen = self.stamped, self.judged
+        if seen == self._last_seen and self.stamped > self.judged:
+            await self._app.consumer.transactions.commit(dict(self.positions))
+        self._last_seen = seen
 
 
 def tuned_app(job: Job) -> faust.App:
@@ -65,6 +89,7 @@ def tuned_app(job: Job) -> faust.App:
 def add_agents(app: faust.App, job: Job) -> None:
     store = TableStore(app.Table("lineages", key_type=bytes, value_type=bytes))
     hops = Hops(job, lambda _: store)
+    stragglers = Stragglers(app, job)
 
     async def send(output: Output) -> None:
         topic, value, key, partition, headers = output
@@ -78,6 +103,7 @@ def add_agents(app: faust.App, job: Job) -> None:
             raw = stream.current_event.message
             place, time = (raw.topic, raw.partition, raw.offset), int(raw.timestamp * 1000)
             await send(hops.stamp(RawRecord(*place, time, raw.key, value, list(raw.headers))))
+            stragglers.stamped += 1
 
     @app.agent(app.topic(job.names.journal, value_type=bytes))
     async def judge(stream: faust.Stream) -> None:
@@ -85,6 +111,12 @@ def add_agents(app: faust.App, job: Job) -> None:
             at = stream.current_event.message
             for output in hops.judge(at.partition, at.offset, at.key, value, list(at.headers)):
                 await send(output)
+            stragglers.positions[at.tp] = at.offset + 1
+            stragglers.judged += 1
+
+    @app.timer(STUCK_AFTER)
+    async def commit_stragglers() -> None:
+        await stragglers.commit_if_stuck()
 
     @app.task
     async def drop_monitor() -> None:
