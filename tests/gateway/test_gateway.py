@@ -127,11 +127,8 @@ def test_the_official_sdk_writes_by_http_and_kafka_and_reads_passthrough(site):
             attributes["subject"],
             {"n": number},
         )
-        (out,) = [
-            one
-            for one in site.read("delivered")
-            if ("ce_id", f"sdk-{number}".encode()) in one.headers()
-        ]
+        own = ("ce_lineageevent", judged.verdict.event.encode())
+        (out,) = [one for one in site.read("delivered") if own in one.headers()]
         back = kafka_binding.from_kafka_event(
             kafka_binding.KafkaMessage(dict(out.headers()), out.key(), out.value())
         )

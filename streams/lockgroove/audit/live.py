@@ -13,7 +13,7 @@ from lockgroove.kafka.control import Controls
 from lockgroove.kafka.messages import offset_of, partition_of, raw_headers_of, wall_clock
 from lockgroove.kafka.reader import Reader
 from lockgroove.wire.avro import FormatError
-from lockgroove.wire.envelopes import encode_record, encode_verdict
+from lockgroove.wire.envelopes import encode_record, encode_verdict, producer_headers
 from lockgroove.wire.routing import VERDICT_HEADER, read_verdict
 
 
@@ -86,7 +86,9 @@ def _stored(topic: str, message: Message) -> Stored:
         with suppress(FormatError):
             verdict, token, record = read_verdict(value, headers)
             value = encode_verdict(verdict, token, encode_record(record))
-        headers = [(name, one) for name, one in headers if name != VERDICT_HEADER]
+            headers = producer_headers(record) + [
+                one for one in headers if one[0].startswith("ce_lineage")
+            ]
     place = Place(topic, partition_of(message)[1], offset_of(message))
     value = FAMILIES[topic].single_object(value or b"")
     return Stored(place, message.timestamp()[1], message.key(), headers, value)

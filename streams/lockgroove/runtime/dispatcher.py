@@ -21,6 +21,7 @@ from lockgroove.runtime.handler import Handler
 from lockgroove.runtime.lanes import Lanes
 from lockgroove.runtime.progress import Progress
 from lockgroove.wire.envelopes import Judged
+from lockgroove.wire.routing import VERDICT_HEADER
 
 _COMMIT_EVERY = 0.25
 _MOST_PENDING, _MOST_PENDING_BYTES = 10_000, 16 << 20  # for each partition
@@ -116,7 +117,11 @@ class Dispatcher:
 
     def _admit(self, message: Message) -> None:
         progress, offset = self._progress[partition_of(message)], offset_of(message)
-        type = (dict(headers_of(message)).get("ce_type") or b"").decode()
+        headers = dict(headers_of(message))
+        if VERDICT_HEADER in headers:  # The other headers are the producer's own.
+            type = verdict_of(message).record.type or ""
+        else:
+            type = (headers.get("ce_type") or b"").decode()
         if progress.is_finished(offset) or not self._handler.takes(type, self._policy):
             return
         job = Job(progress, offset, verdict_of(message))

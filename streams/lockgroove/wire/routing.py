@@ -93,12 +93,13 @@ def _passed_through(
     verdict: Verdict, encoded: bytes | None, headers: Headers
 ) -> tuple[bytes | None, Headers]:
     _, token, record = decode_verdict(encoded)
-    attributes = [(name, value) for name, value in headers if name in ATTRIBUTE_HEADERS]
+    # With a `ce_type`, a reader would take a structured event's envelope for its data.
+    added = () if record.structured else ATTRIBUTE_HEADERS
+    attributes = [(name, value) for name, value in headers if name in added]
     theirs = [
         (one.name, one.value)
         for one in record.headers
-        if not one.name.startswith(("ce_lineage", VERDICT_HEADER))
-        and one.name not in ATTRIBUTE_HEADERS
+        if not one.name.startswith(("ce_lineage", VERDICT_HEADER)) and one.name not in added
     ]
     envelope = encode_verdict(verdict, token, encode_record(replace(record, value=None)))
     return record.value, [*theirs, *attributes, (VERDICT_HEADER, b64encode(envelope))]
