@@ -22,10 +22,9 @@ bench: $(INSTALLED)  ## the worker beside its peers, and how costs grow in memor
 	@$(BIN)/python -m benchmarks.growth
 	@$(BIN)/python -m benchmarks.loops
 
-<<<<<<< HEAD
 chaos: $(INSTALLED)  ## three brokers and three workers under faults, and an audit
 	@$(BIN)/python -u -m chaos $(ARGS)
-=======
+
 bench-scale: $(INSTALLED)  ## a million lineages, expiry, a runaway lineage and several workers
 	@$(BIN)/python -m benchmarks.scale $(ARGS)
 
@@ -35,7 +34,6 @@ bench-lock: $(INSTALLED)  ## after a change to benchmarks/peers/*.in
 			--generate-hashes --no-header --no-annotate --quiet \
 			--output-file benchmarks/peers/$$peer.lock || exit; \
 	done
->>>>>>> 6a8ba11d9a72fbb6460acc9cc33f100cc1856f47
 
 install: $(INSTALLED)
 
