@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
 
-.PHONY: demo test lint chaos bench bench-scale bench-lock install lock
+.PHONY: demo test lint chaos fuzz bench bench-scale bench-audit bench-lock install lock
 
 demo: $(INSTALLED)  ## a broker, a worker and real handlers, with a loop, two spirals and a page
 	@$(BIN)/python -m examples.demo
@@ -25,8 +25,14 @@ bench: $(INSTALLED)  ## the worker beside its peers, and how costs grow in memor
 chaos: $(INSTALLED)  ## three brokers and three workers under faults, and an audit
 	@$(BIN)/python -u -m chaos $(ARGS)
 
+fuzz: $(INSTALLED)  ## each parser, on seeded mutations
+	@$(BIN)/python -m tests.support.fuzzing $(ARGS)
+
 bench-scale: $(INSTALLED)  ## a million lineages, expiry, a runaway lineage and several workers
 	@$(BIN)/python -m benchmarks.scale $(ARGS)
+
+bench-audit: $(INSTALLED)  ## why and replay on a million events
+	@$(BIN)/python -m benchmarks.audit $(ARGS)
 
 bench-lock: $(INSTALLED)  ## after a change to benchmarks/peers/*.in
 	for peer in faust quix; do \

@@ -20,7 +20,7 @@ def parse_time(text: str) -> int:
     mend = "write it as 2026-07-01T09:00:00Z"
     try:
         readings = {_read_time(text, other=other) for other in (False, True)}
-    except (ValueError, OverflowError):
+    except (ValueError, ArithmeticError):
         raise ValueError(f"{text[:60]!r} is not a time; {mend}") from None
     if len(readings) > 1:
         raise ValueError(f"{text!r} could be more than one day; {mend}")

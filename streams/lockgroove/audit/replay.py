@@ -6,7 +6,6 @@ from contextlib import closing
 from itertools import chain
 from typing import NamedTuple
 
-import msgspec
 from msgspec import Struct, field
 
 from lockgroove.audit.recorded import Copy, Recorded, digest, our_headers
@@ -302,7 +301,7 @@ def _differences(suspect: _Suspect, stored: Stored) -> Iterator[str]:
     """The names of the fields, and the values of those that can hold no payload."""
     try:
         theirs, ours = decode_verdict(stored.value), decode_verdict(suspect.value)
-    except (FormatError, msgspec.ValidationError):
+    except FormatError:
         yield "its value, which cannot be read"
         return
     for name in Verdict.__struct_fields__:

@@ -4,6 +4,7 @@ No function here, or anywhere, lowers a counter or removes an overrun.
 """
 
 from decimal import Decimal
+from functools import lru_cache
 
 from lockgroove.core.amounts import ZERO, add, format_amount, subtract
 from lockgroove.core.case import Case
@@ -84,12 +85,12 @@ class Reckoning:
     def left(self) -> BudgetLeft:
         case, budget, spent = self._case, self._limits, self.overruns
         total = case.ledger.total
-        events = 0 if Reason.EVENTS in spent else max(budget.events - total.events, 0)
+        events = 0 if spent and Reason.EVENTS in spent else max(budget.events - total.events, 0)
         return BudgetLeft(
             events if case.attempt else max(self._budget.depth - case.depth, 0),
             events,
-            "0" if Reason.TOKENS in spent else _remainder(budget.tokens, total.tokens),
-            "0" if Reason.COST in spent else _remainder(budget.cost, total.cost),
+            "0" if spent and Reason.TOKENS in spent else _remainder(budget.tokens, total.tokens),
+            "0" if spent and Reason.COST in spent else _remainder(budget.cost, total.cost),
         )
 
     def _readings(self) -> tuple[_Reading, ...]:
@@ -115,6 +116,8 @@ class Reckoning:
 
     def _recorded(self) -> dict[Reason, Overrun]:
         case = self._case
+        if not (case.ledger.spent or case.lineage.has_closed_branch):
+            return {}
         recorded: list[Overrun | None] = [*case.ledger.spent]
         if case.lineage.has_closed_branch and not case.attempt:
             for budget in (Reason.DEPTH, Reason.REPEATS):
@@ -164,5 +167,6 @@ def _own_share(case: Case) -> Share:
     return shares[case.stamp.wiring]
 
 
+@lru_cache(maxsize=1024)
 def _remainder(limit: Decimal | None, used: Decimal) -> str | None:
     return None if limit is None else format_amount(max(subtract(limit, used), ZERO))

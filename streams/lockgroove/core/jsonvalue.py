@@ -74,7 +74,7 @@ def parse(document: bytes, *, max_nesting: int = MAX_NESTING) -> Any:
         raise _too_deep() from None
     if document.count(b"{") + document.count(b"[") > max_nesting:
         _check_nesting(value, max_nesting)
-    if document.isascii() and b"\\u" not in document:
+    if document.isascii() and (b"\\" not in document or b"\\u" not in document):
         return value
     return _composed(value)
 

@@ -34,7 +34,9 @@ _CONSUMER_DEFAULTS = {
     "heartbeat.interval.ms": 500,
     "fetch.wait.max.ms": 100,
     "fetch.queue.backoff.ms": 10,
-    "queued.max.messages.kbytes": 16_384,
+    # All partitions share one queue, so what is fetched of a flood stands before the others.
+    "queued.max.messages.kbytes": 4096,
+    "max.partition.fetch.bytes": 256 << 10,
     "topic.metadata.refresh.interval.ms": 30_000,
 }
 _PRODUCER_DEFAULTS = {

@@ -79,15 +79,18 @@ class Inbox:
             # Some of what was fetched may be from before a partition changed hands.
             self.rewind()
             return batch
+        reading, (messages, positions) = self.positions, batch
         for message in fetched:
             at, error = partition_of(message), message.error()
-            if error and error.code() != KafkaError._PARTITION_EOF:
+            if error is None:
+                if at in reading:
+                    positions[at] = offset_of(message) + 1
+                    messages.append(message)
+            elif error.code() != KafkaError._PARTITION_EOF:
                 self._on_error(error, at)
-            elif at in self.positions:
+            elif at in reading:
                 # The end of a partition lies past its last transaction marker.
-                batch.positions[at] = offset_of(message) + (not error)
-                if not error:
-                    batch.messages.append(message)
+                positions[at] = offset_of(message)
         return batch
 
     def rewind(self) -> None:

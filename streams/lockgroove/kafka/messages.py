@@ -1,14 +1,18 @@
-"""Typed access to confluent-kafka's messages, whose every field is optional to its type stubs."""
+"""Typed access to confluent-kafka's messages, whose every field is optional to its type stubs.
+
+These run several times for each event, so they silence the checker rather than call `cast`.
+"""
 
 import operator
 import time
-from typing import cast
+from collections.abc import Iterable
+from typing import Any
 
 from confluent_kafka import TIMESTAMP_LOG_APPEND_TIME, Message, Producer
 
 from lockgroove.kafka.cluster import Partition
 from lockgroove.wire.envelopes import Judged
-from lockgroove.wire.records import Headers, Output
+from lockgroove.wire.records import Headers, Output, RawRecord
 from lockgroove.wire.routing import read_verdict
 
 
@@ -17,15 +21,15 @@ def wall_clock() -> int:
 
 
 def partition_of(message: Message) -> Partition:
-    return cast("Partition", (message.topic(), message.partition()))
+    return message.topic(), message.partition()  # type: ignore[return-value]
 
 
 def offset_of(message: Message) -> int:
-    return cast("int", message.offset())
+    return message.offset()  # type: ignore[return-value]
 
 
 def headers_of(message: Message) -> Headers:
-    return cast("Headers", message.headers() or [])
+    return message.headers() or []  # type: ignore[return-value]
 
 
 def verdict_of(message: Message) -> Judged:
@@ -39,7 +43,7 @@ def raw_headers_of(message: Message) -> Headers | None:
     be optimised past Python's check for that, and a call through `operator` is not.
     """
     try:
-        return cast("Headers", operator.call(message.headers) or [])
+        return operator.call(message.headers) or []  # type: ignore[return-value]
     except (UnicodeDecodeError, SystemError):
         return None
 
@@ -48,6 +52,14 @@ def arrival_of(message: Message, now: int) -> int:
     """The broker's time where the topic keeps it. The producer's is never believed."""
     kind, timestamp = message.timestamp()
     return timestamp if kind == TIMESTAMP_LOG_APPEND_TIME else now
+
+
+def raw_record(message: Message, now: int) -> RawRecord:
+    (topic, partition), headers = partition_of(message), raw_headers_of(message)
+    arrival = arrival_of(message, now)
+    return RawRecord(
+        topic, partition, offset_of(message), arrival, message.key(), message.value(), headers
+    )
 
 
 def produce(producer: Producer, output: Output, on_delivery: object = None) -> None:
@@ -60,3 +72,13 @@ def produce(producer: Producer, output: Output, on_delivery: object = None) -> N
             producer.poll(0.05)
         else:
             return
+
+
+def produce_all(producer: Producer, outputs: Iterable[Output]) -> None:
+    queue: Any = producer.produce
+    for output in outputs:
+        topic, value, key, partition, headers = output
+        try:
+            queue(topic, value, key, partition, None, None, 0, headers)
+        except BufferError:
+            produce(producer, output)

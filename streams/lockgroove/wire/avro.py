@@ -102,13 +102,21 @@ class Family:
         try:
             parsed = schema.without_last_field if split else schema.parsed
             return schemaless_reader(buffer, parsed, **options), buffer.read()
-        except (EOFError, IndexError, ValueError) as error:
+        except (EOFError, IndexError, OverflowError, ValueError) as error:
             raise FormatError(f"a {self.name} record is damaged") from error
 
 
 def plain(value: object) -> Any:
     """A struct as the dicts and lists that fastavro writes."""
     return msgspec.to_builtins(value, builtin_types=(bytes,))
+
+
+def typed(datum: Any, kind: Any) -> Any:
+    """What fastavro read, as a struct."""
+    try:
+        return msgspec.convert(datum, kind)
+    except msgspec.ValidationError:  # Its message would quote the value.
+        raise FormatError("a record is damaged, or has a word of a newer release") from None
 
 
 class Codec(Generic[T]):
@@ -122,4 +130,5 @@ class Codec(Generic[T]):
         return self.family.write(plain(value))
 
     def decode(self, value: bytes | None) -> T:
-        return msgspec.convert(self.family.read(value)[0], self._kind)
+        decoded: T = typed(self.family.read(value)[0], self._kind)
+        return decoded

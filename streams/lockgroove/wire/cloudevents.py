@@ -58,7 +58,7 @@ class Reading:
             except UnreadableError as error:
                 self.fault = self.fault or error
                 self.payload = raw.value or NOTHING
-        for name, path in zip(paths._fields, paths, strict=True):
+        for name, path in zip(paths._fields, paths, strict=True) if any(paths) else ():
             if path and name not in self.attributes:
                 self._set(name, jsonvalue.scalar_text(path.first(self.payload)))
         if "type" not in self.attributes:
@@ -82,6 +82,8 @@ class Reading:
                 continue
             if seen.setdefault(name, value) != value:
                 self._note(Reason.REPEATED_HEADER, f"{header} is there twice, with two values")
+            elif name != "type" and len(value) <= MAX_ATTRIBUTE_LENGTH and value.isascii():
+                self.attributes[name] = value.decode()
             elif name in _LENIENT:
                 self.attributes[name] = value.decode(errors="replace")
             else:

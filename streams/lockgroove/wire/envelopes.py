@@ -2,7 +2,6 @@
 
 from typing import Any, NamedTuple, get_args
 
-import msgspec
 from msgspec import Struct
 
 from lockgroove.core.alarm import Alarm
@@ -11,7 +10,7 @@ from lockgroove.core.joins import JoinEntry
 from lockgroove.core.journal import Entry, Stamp
 from lockgroove.core.verdict import Notice, Signal, Verdict
 from lockgroove.wire import shortcuts
-from lockgroove.wire.avro import HEADER_SIZE, Codec, Family, plain
+from lockgroove.wire.avro import HEADER_SIZE, Codec, Family, plain, typed
 from lockgroove.wire.records import TOKEN_HEADER, TRACE_HEADERS, Headers, Record
 
 ATTRIBUTE_HEADERS = ("ce_id", "ce_source", "ce_type", "ce_subject")
@@ -78,7 +77,7 @@ def splice_entry(entry: Entry, encoded_record: bytes) -> bytes:
 
 def decode_entry(value: bytes | None) -> tuple[Entry, Record | None]:
     datum, _ = JOURNAL.read(value, return_record_name=True, return_record_name_override=True)
-    return _entry(datum), msgspec.convert(datum["record"], Record | None)
+    return _entry(datum), typed(datum["record"], Record | None)
 
 
 def split_entry(value: bytes | None) -> tuple[Entry, bytes]:
@@ -109,7 +108,7 @@ def decode_join(value: bytes | None) -> tuple[JoinEntry, bytes]:
 
 def _entry(datum: dict[str, Any]) -> Any:
     name, fields = datum["entry"]
-    return msgspec.convert(fields, _ENTRY_KINDS[name])
+    return typed(fields, _ENTRY_KINDS[name])
 
 
 def encode_verdict(verdict: Verdict, token: str | None, encoded_record: bytes) -> bytes:
@@ -129,9 +128,7 @@ def encode_verdict(verdict: Verdict, token: str | None, encoded_record: bytes) -
 
 def decode_verdict(value: bytes | None) -> Judged:
     datum, _ = VERDICTS.read(value)
-    return Judged(
-        msgspec.convert(datum, Verdict), datum["token"], msgspec.convert(datum["record"], Record)
-    )
+    return Judged(typed(datum, Verdict), datum["token"], typed(datum["record"], Record))
 
 
 def encode_notice(notice: Notice, token: str | None, encoded_record: bytes) -> bytes:
@@ -141,8 +138,8 @@ def encode_notice(notice: Notice, token: str | None, encoded_record: bytes) -> b
 
 def decode_notice(value: bytes | None) -> Posted:
     datum, _ = NOTICES.read(value)
-    record = msgspec.convert(datum["record"], Record | None)
-    return Posted(msgspec.convert(datum, Notice), datum["token"], record)
+    record = typed(datum["record"], Record | None)
+    return Posted(typed(datum, Notice), datum["token"], record)
 
 
 def producer_headers(record: Record) -> Headers:

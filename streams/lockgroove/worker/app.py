@@ -1,6 +1,7 @@
 """The Faust app: four agents, three tables and a timer."""
 
 import asyncio
+import gc
 import logging
 import signal
 import time
@@ -207,10 +208,17 @@ def run_worker(
             for number in (signal.SIGTERM, signal.SIGINT):
                 asyncio.get_running_loop().add_signal_handler(number, stopping.set)
             workers.append(Worker(context))
+            _spare_the_collector()
             await workers[0].run(url)
 
         asyncio.run(main())
     log.info("stopped")
+
+
+def _spare_the_collector() -> None:
+    """A batch's objects form no cycles and die together, so searching them is wasted."""
+    gc.freeze()
+    gc.set_threshold(200_000, 10, 10)
 
 
 def _exit_cleanly(*_: object) -> None:

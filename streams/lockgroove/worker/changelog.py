@@ -77,8 +77,12 @@ class Changelog:
     def write(self, producer: Producer, partition: int, position: int) -> None:
         """Send the staged writes. The position goes last, and its offset is the next checkpoint."""
         replica = self._replicas[partition]
+        topic, queue = self.topic, producer.produce
         for key, value in replica.staged.items():
-            produce(producer, Output(self.topic, value, key, partition))
+            try:
+                queue(topic, value, key, partition)
+            except BufferError:
+                produce(producer, Output(topic, value, key, partition))
         value = position.to_bytes(8)
         replica.stage(_POSITION, value)
         produce(producer, Output(self.topic, value, _POSITION, partition), self._noter(partition))

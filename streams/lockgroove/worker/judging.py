@@ -1,7 +1,11 @@
 """The judge stage: journal in; verdicts, signals and the lineage table's changelog out."""
 
+from itertools import groupby
+
+from confluent_kafka import Message
+
 from lockgroove.core import expiry, watch
-from lockgroove.core.journal import Stamp
+from lockgroove.core.journal import Entry, PolicyChange, Stamp
 from lockgroove.core.judge import judge
 from lockgroove.core.state import State
 from lockgroove.core.verdict import Signal, Verdict
@@ -32,26 +36,40 @@ class JudgeStage(StatefulStage):
 
     def process(self, batch: Batch) -> list[Output]:
         states = {home: self._state(home) for _, home in batch.positions}
-        sign, route = self.context.keyring.sign, self._router.route
         self._verdicts, self._arrivals = [], []
         outputs: list[Output] = []
         signals: list[Signal] = []
-        for message in batch.messages:
-            home = partition_of(message)[1]
-            entry, record = split_entry(message.value())
-            outcome = judge(entry, offset_of(message), states[home])
-            token = sign(outcome.ticket) if outcome.ticket else None
-            signals += outcome.signals
-            outputs += route(
-                outcome, token, states[home], message.key(), headers_of(message), record
-            )
-            if outcome.verdict:
-                self._verdicts.append(outcome.verdict)
-                if isinstance(entry, Stamp):
-                    self._arrivals.append(entry.time)
+        read = [(message, *split_entry(message.value())) for message in batch.messages]
+        # Events are routed under the policy that judged them, so a change of it ends a run.
+        for _, run in groupby(read, lambda one: type(one[1]) is PolicyChange):
+            outputs += self._take(list(run), states, signals)
         self._signals = watch.merge(signals)
         topic = self.names.signals
         return outputs + [Output(topic, SIGNALS.encode(one), None, 0) for one in self._signals]
+
+    def _take(
+        self,
+        run: list[tuple[Message, Entry, bytes]],
+        states: dict[int, State],
+        signals: list[Signal],
+    ) -> list[Output]:
+        """Each step goes over all the records, which keeps its code in the processor's caches."""
+        sign, route = self.context.keyring.sign, self._router.route
+        outputs: list[Output] = []
+        homes = [states[partition_of(message)[1]] for message, _, _ in run]
+        outcomes = [
+            judge(entry, offset_of(message), state)
+            for (message, entry, _), state in zip(run, homes, strict=True)
+        ]
+        for (message, entry, record), state, outcome in zip(run, homes, outcomes, strict=True):
+            token = sign(outcome.ticket) if outcome.ticket else None
+            outputs += route(outcome, token, state, message.key(), headers_of(message), record)
+            signals += outcome.signals
+            if outcome.verdict:
+                self._verdicts.append(outcome.verdict)
+                if type(entry) is Stamp:
+                    self._arrivals.append(entry.time)
+        return outputs
 
     def after_commit(self, batch: Batch) -> None:
         super().after_commit(batch)

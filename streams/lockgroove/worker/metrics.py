@@ -1,16 +1,44 @@
 """Prometheus metrics. Every label comes from the policy or from a fixed list of words."""
 
+from bisect import bisect_right
 from collections import Counter as Tally
+from collections.abc import Iterator
+from math import inf
 
-from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
+from prometheus_client import CollectorRegistry, Counter, Gauge, ProcessCollector
+from prometheus_client.metrics_core import HistogramMetricFamily
+from prometheus_client.registry import Collector
+from prometheus_client.utils import floatToGoString
 
 from lockgroove.core import wording
 from lockgroove.core.verdict import Signal, Verdict
 from lockgroove.kafka.control import Controls
 from lockgroove.kafka.messages import wall_clock
 
-_LATENCIES = (0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10, 60, 600)
+_LATENCIES = (0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10, 60, 600, inf)
 _SIGNAL_LABELS = ("kind", "severity", "wiring", "owner")
+
+
+class _Latencies(Collector):
+    """A histogram that takes a whole batch at once."""
+
+    def __init__(self) -> None:
+        self._totals = [0] * len(_LATENCIES), 0
+
+    def observe(self, milliseconds: list[int]) -> None:
+        """They are in order."""
+        counts, total = self._totals
+        new = (bisect_right(milliseconds, bound * 1000) for bound in _LATENCIES)
+        self._totals = [a + b for a, b in zip(counts, new, strict=True)], total + sum(milliseconds)
+
+    def collect(self) -> Iterator[HistogramMetricFamily]:
+        counts, total = self._totals
+        yield HistogramMetricFamily(
+            "lockgroove_latency_seconds",
+            "From a raw record's arrival to its committed verdict.",
+            buckets=list(zip(map(floatToGoString, _LATENCIES), counts, strict=True)),
+            sum_value=total / 1000,
+        )
 
 
 class Metrics:
@@ -32,12 +60,8 @@ class Metrics:
             ["wiring", "verdict", "reason"],
             registry=registry,
         )
-        self._latency = Histogram(
-            "lockgroove_latency_seconds",
-            "From a raw record's arrival to its committed verdict.",
-            buckets=_LATENCIES,
-            registry=registry,
-        )
+        self._latency = _Latencies()
+        registry.register(self._latency)
         self._signals = Counter(
             "lockgroove_signals", "Events that alarms count.", _SIGNAL_LABELS, registry=registry
         )
@@ -60,8 +84,7 @@ class Metrics:
         tally = Tally((one.wiring, one.verdict, one.reason or "") for one in verdicts)
         for labels, count in tally.items():
             self._verdicts.labels(*labels).inc(count)
-        for arrival in arrivals:
-            self._latency.observe(max(now - arrival, 0) / 1000)
+        self._latency.observe(sorted(max(now - arrival, 0) for arrival in arrivals))
         for one in signals:
             about = one.kind, wording.severity(one), one.wiring, one.owner
             self._signals.labels(*about).inc(one.count)

@@ -22,7 +22,7 @@ from lockgroove.core.names import Names
 from lockgroove.core.tokens import Keyring
 from lockgroove.kafka.cluster import Cluster, Partition
 from lockgroove.kafka.inbox import Batch, Inbox
-from lockgroove.kafka.messages import produce
+from lockgroove.kafka.messages import produce_all
 from lockgroove.wire.records import Output
 from lockgroove.worker.metrics import Metrics
 from lockgroove.worker.replica import DamagedStateError
@@ -107,8 +107,7 @@ class Stage(ABC):
             # 1. Open the transaction.
             producer.begin_transaction()
             # 2. The outputs, and the changes of state that go with them.
-            for output in outputs:
-                produce(producer, output)
+            produce_all(producer, outputs)
             self.write_state(batch)
             # 3. The input's offsets. The group's generation in them is what fences a zombie.
             membership = self.inbox.consumer.consumer_group_metadata()

@@ -11,11 +11,8 @@ from lockgroove.kafka.cluster import Partition
 from lockgroove.kafka.control import Controls
 from lockgroove.kafka.inbox import Batch
 from lockgroove.kafka.messages import (
-    arrival_of,
-    offset_of,
-    partition_of,
     produce,
-    raw_headers_of,
+    raw_record,
     wall_clock,
 )
 from lockgroove.kafka.policies import position_output, read_positions
@@ -27,9 +24,9 @@ from lockgroove.wire.envelopes import (
     producer_headers,
 )
 from lockgroove.wire.grants import stamp_request
-from lockgroove.wire.records import Output, RawRecord, Record
+from lockgroove.wire.records import Output, Record
 from lockgroove.wire.routing import framed
-from lockgroove.wire.stamp import Stamper
+from lockgroove.wire.stamp import Stamped, Stamper
 from lockgroove.worker.keys import require_keys_in_use
 from lockgroove.worker.stage import OUR_COMMIT, Context, Stage
 
@@ -43,6 +40,7 @@ class StampStage(Stage):
         super().__init__(context)
         self._controls = Controls(context.cluster, self.names)
         self._wirings: dict[str, str] = {}
+        self._journal = self.names.journal
         self._policy_number = 0
         self._saw_bad_token = False
         # A partition whose next record needs the registry waits, and the others go on.
@@ -82,34 +80,29 @@ class StampStage(Stage):
         return starts
 
     def process(self, batch: Batch) -> list[Output]:
-        now, outputs = wall_clock(), []
-        for message in batch.messages:
-            at, offset = partition_of(message), offset_of(message)
+        """Each step goes over all the records, which keeps its code in the processor's caches."""
+        now, outputs, stamped = wall_clock(), [], []
+        for raw in [raw_record(message, now) for message in batch.messages]:
+            at = raw[:2]
             if at in self._stalled:
                 continue
-            raw = RawRecord(
-                *at,
-                offset,
-                arrival_of(message, now),
-                message.key(),
-                message.value(),
-                raw_headers_of(message),
-            )
             try:
                 if raw.topic in self._wirings:
-                    outputs.append(self._stamp(raw))
+                    stamped.append(self._stamper.stamp(raw, self._wirings[raw.topic]))
                 elif raw.topic == self.names.grants:
                     outputs.append(self._journal_record(*stamp_request(self._stamper, raw)))
                 else:  # Its wiring was removed a moment ago.
                     batch.positions.pop(at, None)
             except RegistryDownError:
-                batch.positions[at] = offset
+                batch.positions[at] = raw.offset
                 self._stalled[at] = time.monotonic() + RETRY_AFTER
+        outputs += map(self._output, stamped)
         return framed(outputs, self._controls.latest.schema_ids)
 
-    def _stamp(self, raw: RawRecord) -> Output:
-        home, stamp, record, arrival = self._stamper.stamp(raw, self._wirings[raw.topic])
-        self._saw_bad_token |= stamp.token_fault is Reason.BAD_TOKEN
+    def _output(self, stamped: Stamped) -> Output:
+        home, stamp, record, arrival = stamped
+        if stamp.token_fault:
+            self._saw_bad_token |= stamp.token_fault is Reason.BAD_TOKEN
         output = self._journal_record(home, stamp, record)
         if arrival is None:
             return output
@@ -120,7 +113,7 @@ class StampStage(Stage):
     def _journal_record(self, home: int, entry: Entry, record: Record | None) -> Output:
         """The key and headers are those of the verdict, so that the judge need not decode."""
         key, headers = (record.key, producer_headers(record)) if record else (None, None)
-        return Output(self.names.journal, encode_entry(entry, record), key, home, headers)
+        return Output(self._journal, encode_entry(entry, record), key, home, headers)
 
     def commit(self, batch: Batch, outputs: list[Output]) -> None:
         # The token may be sound, and signed with a key that this worker has yet to hear it lacks.

@@ -6,6 +6,7 @@ its transaction, and stores them only once that has committed.
 """
 
 from collections.abc import Iterator
+from functools import cached_property
 from typing import Any, cast
 
 import faust
@@ -62,18 +63,21 @@ class StagingStore(Store[Key, bytes]):
 
 
 class StagedTable(faust.Table[Key, bytes]):
-    @property
+    """Faust's own accessors would read twice, and send each write outside our transaction."""
+
+    @cached_property
     def replicas(self) -> dict[int, Replica]:
         return cast("StagingStore", self.data).replicas
 
     def get(self, key: Key, default: Any = None) -> Any:
-        return self.data.get(key, default)  # Faust's would read twice.
+        value = self.replicas[key[0]].get(key[1])
+        return default if value is None else value
 
-    def on_key_set(self, key: Key, value: bytes) -> None:
-        """Faust would send to the changelog here, outside our transaction."""
+    def __setitem__(self, key: Key, value: bytes) -> None:
+        self.replicas[key[0]].stage(key[1], value)
 
-    def on_key_del(self, key: Key) -> None:
-        """Faust would send to the changelog here, outside our transaction."""
+    def __delitem__(self, key: Key) -> None:
+        self.replicas[key[0]].stage(key[1], None)
 
 
 class PartitionStore:

@@ -133,6 +133,7 @@ def _read(text: str) -> Document:
         Part.RUNS: own.runs,
     }
     unknown = {key: value for key, value in found.items() if key not in _SHARED}
+    msgspec.json.encode(unknown)  # What could not be written back must fail before any action.
     return Document(parts, unknown, own.key or None)
 
 
