@@ -48,7 +48,7 @@ class Progress:
 def _decode(offset: int, metadata: str) -> list[tuple[int, int]]:
     version, _, runs = metadata.partition(":")
     lengths = runs.split(",")[:-1]
-    if version != "1" or not all(length.isdecimal() for length in lengths):
+    if version != "1" or not all(length.isdecimal() and len(length) < 20 for length in lengths):
         return []
     edges = list(accumulate(map(int, lengths), initial=offset))[1:]
     return list(zip(edges[::2], edges[1::2], strict=False))

@@ -80,5 +80,5 @@ function graph(wirings, edges) {
       svg("path", { d: "M0,0 L8,4 L0,8 z" })));
   const reach = (axis) => Math.max(...[...places.values()].map((box) => box[axis]));
   const size = { width: reach("x") + WIDTH + 90, height: reach("y") + HEIGHT + 36 };
-  return svg("svg", { class: "graph", ...size }, svg("defs", {}, heads), arrows, boxes);
+  return svg("svg", { class: "graph", ...size, viewBox: `0 0 ${size.width} ${size.height}` }, svg("defs", {}, heads), arrows, boxes);
 }
