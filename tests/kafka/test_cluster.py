@@ -3,7 +3,7 @@
 from contextlib import suppress
 
 import pytest
-from confluent_kafka import ElectionType, KafkaException, TopicPartition
+from confluent_kafka import KafkaException, TopicPartition
 from confluent_kafka.admin import NewTopic
 
 from chaos.clock import Clock
@@ -39,19 +39,22 @@ def test_offsets_are_read_after_the_coordinator_has_moved(tmp_path):
             offsets = setup.metadata().topics["__consumer_offsets"]
             return {partition.leader for partition in offsets.partitions.values()}
 
-        def has_offsets(cluster):
-            with suppress(KafkaException):
-                return all(cluster.committed(one, [("t", 0)]) == {("t", 0): 7} for one in GROUPS)
-
-        brokers.wait_until_whole()
-        brokers.nodes[0].ask_to_stop()
-        eventually(lambda: not brokers.nodes[0].alive and 0 not in leaders())
         asker = Cluster(brokers.bootstrap)
-        eventually(lambda: has_offsets(asker))
 
-        # The broker that stood in is still there, and now says that it is not the coordinator.
-        brokers.nodes[0].start()
+        def has_offsets():
+            with suppress(KafkaException):
+                return all(asker.committed(one, [("t", 0)]) == {("t", 0): 7} for one in GROUPS)
+
+        def keep_asking_until(condition):
+            """Without a pause, so that some question reaches a broker that has just handed over."""
+            while not condition():
+                for _ in range(20):
+                    has_offsets()
+            assert eventually(has_offsets)
+
         brokers.wait_until_whole()
-        setup.admin.elect_leaders(ElectionType.PREFERRED).result()
-        eventually(lambda: 0 in leaders())
-        assert eventually(lambda: has_offsets(asker))
+        keep_asking_until(lambda: 0 in leaders())
+        brokers.nodes[0].ask_to_stop()
+        keep_asking_until(lambda: not brokers.nodes[0].alive and 0 not in leaders())
+        brokers.nodes[0].start()
+        keep_asking_until(lambda: 0 in leaders())
