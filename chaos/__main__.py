@@ -87,7 +87,9 @@ def _run(options: argparse.Namespace, folder: Path) -> bool:
 def _report_exits(exits: list[Exit]) -> bool:
     """Returns whether each process that ended by itself said why."""
     unexplained = [one for one in exits if one.status != 1 or not _EXPLAINED.match(one.last_words)]
-    alike = Counter(re.sub(r"\b\d+", "N", one.last_words) for one in exits if one not in unexplained)
+    alike = Counter(
+        re.sub(r"\b\d+", "N", one.last_words) for one in exits if one not in unexplained
+    )
     for words, count in alike.most_common():
         print(f"restarted {count} times after: {words}")
     for one in unexplained:
