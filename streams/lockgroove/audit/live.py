@@ -81,8 +81,9 @@ class LiveRecording:
 
 
 def _stored(topic: str, message: Message) -> Stored:
-    headers, value = raw_headers_of(message) or [], message.value()
-    if topic == "delivered" and any(name == VERDICT_HEADER for name, _ in headers):
+    # A journal record's headers only repeat what its value holds.
+    headers, value = [] if topic == "journal" else raw_headers_of(message) or [], message.value()
+    if topic == "delivered" and VERDICT_HEADER in dict(headers):
         with suppress(FormatError):
             verdict, token, record = read_verdict(value, headers)
             value = encode_verdict(verdict, token, encode_record(record))

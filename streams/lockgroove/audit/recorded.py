@@ -98,4 +98,6 @@ def _named(record: Stored, headers: dict[str, bytes | None]) -> tuple[EventId, i
     if not (event and root):
         verdict = decode_verdict(record.value).verdict
         event, root = verdict.event, verdict.root
-    return EventId.parse(event), int(root.rpartition("-")[2])
+    deployment, home, offset = event.split("-")
+    # SQLite's integers have 18 digits.
+    return EventId(deployment, int(home[:18]), int(offset[:18])), int(root.rpartition("-")[2][:18])

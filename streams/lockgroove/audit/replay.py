@@ -148,7 +148,8 @@ class _Replay:
     def _take(self, stored: Stored) -> None:
         _, number, offset, _ = stored.place
         home = self._homes[number]
-        self._pass_over(home, offset)
+        if home.upcoming and home.upcoming[0].offset < offset:
+            self._pass_over(home, offset)
         state = home.state or self._begin(home, stored)
         self._scratch.step()
         self._result.records += 1
@@ -165,7 +166,8 @@ class _Replay:
             self._result.incomplete += self._within.holds(stamp.time, root)
             return
         outcome = judge(entry, offset, state)
-        (self._notices if offset < home.judged else self._pending_notices).update(outcome.notices)
+        for notice in outcome.notices:
+            (self._notices if offset < home.judged else self._pending_notices)[notice] += 1
         if outcome.verdict:
             self._compare(home, state, stored, outcome, record, copies)
         else:

@@ -93,10 +93,11 @@ class Reader:
         self.add({at: start for at, start in starts.items() if start < ends[at]})
         try:
             for message in self.catch_up(ends):
-                at, offset = partition_of(message), offset_of(message)
-                if offset < ends[at]:
+                at = partition_of(message)
+                left = ends[at] - offset_of(message)
+                if left > 0:
                     yield message
-                if offset + 1 >= ends[at]:
+                if left <= 1:
                     self.remove([at])
         finally:
             self.remove(starts)

@@ -1,7 +1,6 @@
 """The Faust app: four agents, three tables and a timer."""
 
 import asyncio
-import gc
 import logging
 import signal
 import time
@@ -20,6 +19,7 @@ from faust.app.base import BootStrategy as FaustBootStrategy
 from lockgroove.core.errors import LockgrooveError
 from lockgroove.core.names import Names
 from lockgroove.core.topology import Topology
+from lockgroove.garbage import spare_the_collector
 from lockgroove.kafka.cluster import Cluster
 from lockgroove.kafka.inbox import Batch
 from lockgroove.logs import where_raised
@@ -208,17 +208,11 @@ def run_worker(
             for number in (signal.SIGTERM, signal.SIGINT):
                 asyncio.get_running_loop().add_signal_handler(number, stopping.set)
             workers.append(Worker(context))
-            _spare_the_collector()
+            spare_the_collector()
             await workers[0].run(url)
 
         asyncio.run(main())
     log.info("stopped")
-
-
-def _spare_the_collector() -> None:
-    """A batch's objects form no cycles and die together, so searching them is wasted."""
-    gc.freeze()
-    gc.set_threshold(200_000, 10, 10)
 
 
 def _exit_cleanly(*_: object) -> None:
