@@ -1,5 +1,6 @@
 import json
 from collections import Counter
+from uuid import UUID
 
 from lockgroove.audit.history import History
 from lockgroove.audit.replay import Range
@@ -57,6 +58,9 @@ def test_it_tells_a_caught_loop_from_a_broken_spiral():
 def test_suggest_gives_the_line_that_catches_a_loop_and_spares_the_pagination(tmp_path):
     folder = exported(disguised_loop_beside_pagination(), tmp_path / "out")
     (tmp_path / "topology.toml").write_text("# ours" + topology_text(BUDGET))
+    (tmp_path / "stale.toml").write_text(topology_text())
+    stale = ("--topology", "stale.toml", "--out", "new.toml")
+    lockgroove("suggest", "--from", folder, *stale, cwd=tmp_path, status=1)
     said = lockgroove("suggest", "--from", folder, "--out", "new.toml", cwd=tmp_path).stdout
     assert '[types.t]\nignore = ["synced_at"]' in said
     assert parse_topology(topology_text(said)).types["t"].ignore == ("synced_at",)
@@ -67,11 +71,16 @@ def test_suggest_gives_the_line_that_catches_a_loop_and_spares_the_pagination(tm
 
 def test_an_offset_a_retry_count_or_an_id_that_pages_is_never_proposed():
     memory = Memory(BUDGET)
-    for field in ("offset", "retry", "attempt", "item_id"):
+    steps = dict.fromkeys(("offset", "retry", "attempt", "item_id"), int) | {
+        "order_id": lambda n: str(UUID(int=n)),
+        "day": lambda n: f"2026-01-{n % 28 + 1:02}T09:{n:02}:00Z",
+        "start_time": lambda n: f"{2000 + n}-01-01T00:00:00Z",
+    }
+    for field, step in steps.items():
         for length in (32, 6):
             cause = None
             for n in range(length):
-                cause = memory.emit("a" if n else "start", cause, {field: n}, type=field)
+                cause = memory.emit("a" if n else "start", cause, {field: step(n)}, type=field)
     assert suggestions(memory) == []
 
 
@@ -86,3 +95,17 @@ def test_it_proposes_polls_and_stall_and_leaves_a_true_loop_alone():
         '[types."job.poll"]\nrepeats = 100\n',
         '[wirings.b]\nrule = "stall"\n',
     }
+
+
+def test_pagination_that_met_its_budget_is_still_a_spiral():
+    memory = Memory(BUDGET)
+    memory.chain(*({"offset": n} for n in range(32)))
+    assert effects(memory, BUDGET + '[types.t]\nignore = ["offset"]') == [("breaks-spiral", 1, 30)]
+
+
+def test_a_timestamped_poll_that_can_end_gets_repeats_and_not_a_cut():
+    memory = Memory(BUDGET)
+    memory.chain(*({"checked_at": at(n + 1)} for n in range(32)))
+    memory.emit("a", memory.chain(*({"checked_at": at(n + 1)} for n in range(5)))[-1], type="done")
+    (proposal,) = suggestions(memory)
+    assert (proposal.kind, proposal.settings) == ("poll", {"ignore": ["checked_at"], "repeats": 10})

@@ -42,7 +42,10 @@ def test_the_demo_runs_under_tls_scram_and_the_printed_acls(tmp_path, monkeypatc
 
 
 def test_a_settings_file_keeps_odd_passwords_and_never_quotes_a_bad_line():
-    text = "# c\n a.b = x=#y \n[worker]\nsasl.password: p\n"
-    assert parse_settings(text, "f") == {"": {"a.b": "x=#y"}, "worker": {"sasl.password": "p"}}
+    text = "# c\n A.b = 'x=#y' # d\n[worker]\nsasl.password: 'p' #\n"
+    assert parse_settings(text, "f") == {"": {"a.b": "x=#y"}, "worker": {"sasl.password": "'p' #"}}
+    for slip in ("[workers]", "isolation.level=read_uncommitted"):
+        with pytest.raises(LockgrooveError, match="line 1"):
+            parse_settings(slip, "f")
     with pytest.raises(LockgrooveError, match=r"^f: line 2: write it as name=value$"):
         parse_settings("\nhunter2", "f")

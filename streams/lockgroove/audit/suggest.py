@@ -13,7 +13,7 @@ from lockgroove.audit.recording import Progress
 from lockgroove.audit.replay import Range
 from lockgroove.audit.whatif import Effect, WhatIf, what_if
 from lockgroove.audit.why import tell
-from lockgroove.core.convergence import Lap, compare, names_a_time
+from lockgroove.core.convergence import Lap, compare
 from lockgroove.core.policy import Policy
 from lockgroove.core.topology import Topology
 from lockgroove.core.words import Reason, Ruling
@@ -78,7 +78,7 @@ def suggest(history: History, progress: Progress | None = None) -> list[Suggesti
     ]
     tried = _try(history, proposals[:_MOST_PROPOSALS], progress)
     # Where lineages like the runaway one do come to an end, the type is a poll.
-    polls = [_as_poll(one) for one in tried if not one.is_safe and _ignores_a_time(one.proposal)]
+    polls = [_as_poll(one) for one in tried if not one.is_safe and _looks_like_a_poll(one)]
     return [one for one in tried + _try(history, polls, progress) if one.result.changes]
 
 
@@ -146,8 +146,10 @@ def _for_loop(history: History, row: Row) -> Iterator[Proposal]:
         yield Proposal("poll", "types", row.type, table, reason, example)
 
 
-def _ignores_a_time(proposal: Proposal) -> bool:
-    return proposal.kind == "ignore" and names_a_time(proposal.settings["ignore"][-1])
+def _looks_like_a_poll(unsafe: Suggestion) -> bool:
+    """Only a clock moved, and the lineages that it would break went on to something else."""
+    broken = (one for one in unsafe.result.changes if one.effect is Effect.BREAKS_SPIRAL)
+    return unsafe.proposal.kind == "ignore" and all(one.left_out == "noise" for one in broken)
 
 
 def _as_poll(unsafe: Suggestion) -> Proposal:

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from lockgroove.audit.recording import Meter, Progress, Recording, Stored
 from lockgroove.audit.replay import Range
 from lockgroove.audit.scratch import Scratch, in_force_at
-from lockgroove.core.convergence import loses_only_noise
+from lockgroove.core.convergence import left_out
 from lockgroove.core.journal import Control, Entry, PolicyChange, Stamp, stamp_of
 from lockgroove.core.judge import judge
 from lockgroove.core.paths import Paths
@@ -52,6 +52,10 @@ class Change(Struct):
     verdict: Ruling
     reason: Reason | None
     effect: Effect = Effect.OTHER
+    left_out: str = "nothing"
+    """What of its payload would no longer count: `noise`, `progress` or `data`."""
+    ran_away: bool = False
+    """Whether the record shows it, or something that descends from it, to have been stopped."""
     unreached: int = 0
     """The recorded events that descend from it, and would never have happened."""
 
@@ -69,10 +73,10 @@ class WhatIf(Struct):
 class _Cut:
     """An event that would be refused, and what the record shows to have followed from it."""
 
-    def __init__(self, change: Change, keys: set[bytes], types: set[str], *, is_echo: bool) -> None:
+    def __init__(self, change: Change, keys: set[bytes], types: set[str], dropped: str) -> None:
         self.change = change
         self._keys, self._types = keys, types
-        self._is_echo = is_echo
+        change.left_out = dropped
         self._ran_away = change.was in (Ruling.EXHAUSTED, Ruling.SUPPRESSED)
         self._brought_new_data = self._reached_another_type = False
 
@@ -84,12 +88,15 @@ class _Cut:
 
     def effect(self) -> Effect:
         change = self.change
+        change.ran_away = self._ran_away
         if change.verdict is Ruling.EXHAUSTED:
             return Effect.STOPS_SOONER if self._ran_away else Effect.BREAKS_SPIRAL
         if change.reason is not Reason.LOOP:
             return Effect.OTHER
-        went_nowhere = self._ran_away or (self._is_echo and not self._reached_another_type)
-        is_loop = went_nowhere and not self._brought_new_data
+        went_nowhere = self._ran_away or (
+            change.left_out == "noise" and not self._reached_another_type
+        )
+        is_loop = went_nowhere and not self._brought_new_data and change.left_out != "progress"
         return Effect.CATCHES_LOOP if is_loop else Effect.BREAKS_SPIRAL
 
 
@@ -173,7 +180,7 @@ class _World:
             change,
             {stamp.key, *(node.key.digest for node in recalled)},
             {stamp.type, *(node.type for node in recalled)},
-            is_echo=was.reason is Reason.LOOP or loses_only_noise(*counted),
+            "noise" if was.reason is Reason.LOOP else left_out(*counted),
         )
 
     def _restamp(self, stamp: Stamp, record: Record) -> Stamp:

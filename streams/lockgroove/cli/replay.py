@@ -1,5 +1,6 @@
 """`replay`, `suggest` and `journal export`."""
 
+from math import inf
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -16,6 +17,7 @@ from lockgroove.cli.options import (
 )
 from lockgroove.cli.output import counted, say, say_indented, write_json
 from lockgroove.cli.recordings import Export, open_history, open_recording, progress_bar
+from lockgroove.core.errors import LockgrooveError
 from lockgroove.core.journal import EventId
 from lockgroove.core.names import DEFAULT_BOOTSTRAP
 from lockgroove.text import read_text, write_new
@@ -63,6 +65,8 @@ def replay(
     from lockgroove.audit.whatif import what_if
 
     within = Range(moment(since) if since else None, moment(until) if until else None)
+    if (within.since or 0) > (within.until or inf):
+        raise typer.BadParameter("--since is later than --until")
     wanted = read_topology(other) if other else None
     with open_recording(export, topology, bootstrap) as recording, progress_bar("Replaying") as bar:
         if lineage:
@@ -93,6 +97,12 @@ def suggest(
 
     original = read_text(topology) if out else ""
     with open_history(export, topology, bootstrap) as history, progress_bar("Trying") as bar:
+        in_force = history.policy().topology.document()
+        if out and parse_topology(original, str(topology)).document() != in_force:
+            raise LockgrooveError(
+                f"{topology} is not the policy in force, which proposals are tried on, and "
+                "applying it would change more than they do; see `lockgroove apply --dry-run`"
+            )
         found = run(history, bar)
     safe, unsafe = [one for one in found if one.is_safe], [one for one in found if not one.is_safe]
     if out and safe:
@@ -110,6 +120,8 @@ def suggest(
     for proposal, result in safe:
         say((f"# {proposal.name}: {proposal.reason} (lockgroove why {proposal.example}).", "dim"))
         say((f"# What if: {_in_brief(result)}.", "dim"))
+        if doubt := _ended_by_themselves(result):
+            say((f"# {doubt}", "bold yellow"))
         say_indented(proposal.toml(), "")
     for proposal, result in unsafe:
         say((f"# A change to {proposal.name} is withheld: {_in_brief(result)}.", "dim"))
@@ -150,6 +162,8 @@ def _show_replay(result: "Replayed") -> None:
         f", {result.incomplete:,} incomplete",
         f", {result.pending:,} not judged yet" if result.pending else "",
     )
+    if not (result.matched or result.mismatches or result.incomplete):
+        say("There was no verdict to check.")
     if result.incomplete:
         say("What is incomplete rests on records that have been deleted, and was not checked.")
 
@@ -175,6 +189,12 @@ def _in_brief(result: "WhatIf") -> str:
     )
 
 
+def _ended_by_themselves(result: "WhatIf") -> str | None:
+    count = sum(one.effect == "catches-loop" and not one.ran_away for one in result.changes)
+    said = f"Check first: {count:,} of those loops had ended by themselves, or were still running."
+    return said if count else None
+
+
 def _show_what_if(result: "WhatIf") -> None:
     for effect, (_, title, style) in _EFFECTS.items():
         changes = [change for change in result.changes if change.effect == effect]
@@ -195,5 +215,7 @@ def _show_what_if(result: "WhatIf") -> None:
             )
         if len(changes) > _SHOWN:
             say_indented(f"and {len(changes) - _SHOWN:,} more; --json lists all")
+    if doubt := _ended_by_themselves(result):
+        say((doubt, "bold yellow"))
     if result.incomplete:
         say(f"{counted(result.incomplete, 'event')} went untried, as their roots are deleted.")

@@ -186,7 +186,7 @@ def _tell(history: "History", story: "Story", *, unfolded: bool) -> None:
     if verdict and verdict.cycle:
         say(f"Cycle: {wording.ring(verdict.cycle)}.")
     if repeat and repeat.ignored:
-        say(f"The two differ only in what is ignored: {', '.join(repeat.ignored)}.")
+        say(f"The two differ only in what is ignored, at: {', '.join(repeat.ignored)}.")
     elif repeat and repeat.ignored is not None:
         say("The two payloads are equal; nothing had to be ignored.")
     if verdict and verdict.evidence and verdict.evidence.spending:
@@ -200,4 +200,7 @@ def _tell(history: "History", story: "Story", *, unfolded: bool) -> None:
             (f"  depth {row.depth:<5}", "dim"), ", ".join(sorted(changes)[:12]) or "nothing changed"
         )
     if story.convergence and story.convergence.ignore:
-        say("To try that on the recorded traffic: ", ("lockgroove suggest --out FILE", "bold"))
+        say(
+            "For a fix that is tried on the recorded traffic: ",
+            ("lockgroove suggest --out FILE", "bold"),
+        )

@@ -6,7 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from msgspec import Raw
 
@@ -26,6 +26,8 @@ _FIELD_NAME = re.compile(r"(?!.*\d{3})[A-Za-z_][A-Za-z0-9_-]{0,39}")
 _TIME_VALUE = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d.{0,25}|\w{3}, \d\d? \w{3} \d{4} .{8,16}")
 _EPOCH_VALUE = re.compile(r"\d{10}(\d{3}){0,3}(\.\d+)?|\d{1,12}e\d+")
 _TIME_NAME = re.compile(r"(?i:time|stamp|date|modified|updated|(^|_)(at|ts)$)|[a-z]At$")
+_CLOCK_NAME = re.compile(r"(?i:time|stamp|modified|updated|(^|_)(at|ts)$)|[a-z]At$")
+_REQUEST_NAME = re.compile(r"(?i)(request|trace|span|delivery|event)[_-]?id$|nonce$|etag$")
 _ID_VALUE = re.compile(r"(?i)[0-9a-f]{8}(-?[0-9a-f]{4}){3}-?[0-9a-f]{12}")
 _ID_NAME = re.compile(r"(?i:(^|[_-])(id|uuid|guid|etag|nonce)$)|[a-z]I[dD]$")
 # These move on every lap of honest work.
@@ -83,21 +85,34 @@ def changes_between(laps: Sequence[Lap], normaliser: Normaliser | None) -> list[
     return [_changes(before, after) for before, after in pairwise(leaves)]
 
 
-def loses_only_noise(counted: Any, still_counted: Any) -> bool:
-    """Whether the second form of a payload leaves out something, and only timestamps and UUIDs.
+def left_out(counted: Any, still_counted: Any) -> Literal["nothing", "noise", "progress", "data"]:
+    """What the second form of a payload lacks of the first.
 
-    Any other id may be all that tells one piece of work from the next.
+    It is noise only if it is unmistakably a clock's reading or a request's id. Any other time or id
+    may be all that tells one piece of work from the next.
     """
     before = dict(_leaves(counted))
-    lost = set(_changes(before, dict(_leaves(still_counted)))) & set(map(_path, before))
-    values = (
+    lost = set(_changes(before, dict(_leaves(still_counted))))
+    values = [
         (path, scalar_text(one) or "") for at, one in before.items() if (path := _path(at)) in lost
+    ]
+    names = [(_last_name(path), value) for path, value in values]
+    if any(_PROGRESS_NAME.search(name) for name, _ in names):
+        return "progress"
+    if not names:
+        return "nothing"
+    return (
+        "noise" if all(_is_clock(*one) or _REQUEST_NAME.search(one[0]) for one in names) else "data"
     )
-    return bool(lost) and all(_is_noise(path, value, by_id_name=False) for path, value in values)
 
 
-def names_a_time(path: str) -> bool:
-    return _TIME_NAME.search(path.rpartition(".")[2]) is not None
+def _is_clock(name: str, value: str) -> bool:
+    is_time = _TIME_VALUE.fullmatch(value) or _EPOCH_VALUE.fullmatch(value)
+    return bool(is_time and _CLOCK_NAME.search(name)) and "00:00:00" not in value
+
+
+def _last_name(path: str) -> str:
+    return path.replace("[*]", "").rpartition(".")[2]
 
 
 def _leaves(value: Any, location: _Location = ()) -> Iterator[tuple[_Location, Any]]:
@@ -180,15 +195,15 @@ def _noise(leaves: list[_Leaves], paths: set[str]) -> set[str]:
     return noise & {_path(location) for location in leaves[-1]}
 
 
-def _is_noise(path: str, value: str, *, by_id_name: bool = True) -> bool:
-    name = path.replace("[*]", "").rpartition(".")[2]
+def _is_noise(path: str, value: str) -> bool:
+    name = _last_name(path)
     if _PROGRESS_NAME.search(name):
         return False
     return bool(
         _TIME_VALUE.fullmatch(value)
         or _ID_VALUE.fullmatch(value)
         or (_TIME_NAME.search(name) and _EPOCH_VALUE.fullmatch(value))
-        or (by_id_name and _ID_NAME.search(name))
+        or _ID_NAME.search(name)
     )
 
 

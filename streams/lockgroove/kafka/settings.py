@@ -10,7 +10,18 @@ from lockgroove.text import read_text
 FILE_VARIABLE = "LOCKGROOVE_CLIENT_CONFIG"
 
 _SECTION = re.compile(r"\[\s*([\w.-]+)\s*\]")
-_SETTING = re.compile(r"([a-z][\w.]*)\s*[=:]\s*(.*)")
+_SETTING = re.compile(r"([A-Za-z][\w.]*)\s*[=:]\s*(.*)")
+_DRESSED = re.compile(r"""(["']?)(.*?)\1(\s+[#;].*)?""")
+_ROLE = re.compile(r"worker|operator|gateway|notifier|wiring-.+")
+_ROLES = "[worker], [operator], [gateway], [notifier] and [wiring-NAME]"
+_OURS = (
+    "isolation.level",
+    "enable.auto.commit",
+    "enable.idempotence",
+    "partitioner",
+    "group.id",
+    "transactional.id",
+)
 
 
 def wiring_role(wiring: str) -> str:
@@ -37,15 +48,25 @@ def parse_settings(text: str, name: str) -> dict[str, dict[str, str]]:
     current = sections[""]
     for number, line in enumerate(map(str.strip, text.split("\n")), 1):
         if section := _SECTION.fullmatch(line):
+            if not _ROLE.fullmatch(section[1]):
+                raise LockgrooveError(f"{name}: line {number}: a section is one of {_ROLES}")
             current = sections.setdefault(section[1], {})
         elif setting := _SETTING.fullmatch(line):
-            if setting[1] == "sasl.jaas.config" or "truststore" in setting[1]:
-                raise LockgrooveError(
-                    f"{name}: line {number}: {setting[1]} is the Java client's; use librdkafka's "
-                    "sasl.username, sasl.password and ssl.ca.location"
-                )
-            current[setting[1]] = setting[2]
+            key = setting[1].lower()
+            if objection := _objection(key):
+                raise LockgrooveError(f"{name}: line {number}: {key} {objection}")
+            # Any character may be part of a secret, so only other values lose quotes and comments.
+            bare = (
+                None if re.search("password|secret", key) else _DRESSED.fullmatch(setting[2][:500])
+            )
+            current[key] = bare[2] if bare and len(setting[2]) <= 500 else setting[2]
         elif line and not line.startswith(("#", ";", "!")):
             # The line may hold a password, so it is not quoted.
             raise LockgrooveError(f"{name}: line {number}: write it as name=value")
     return sections
+
+
+def _objection(key: str) -> str | None:
+    if key == "sasl.jaas.config" or "truststore" in key:
+        return "is the Java client's; use sasl.username, sasl.password and ssl.ca.location"
+    return "is Lockgroove's to set; remove it" if key in _OURS else None

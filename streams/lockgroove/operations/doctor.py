@@ -15,7 +15,9 @@ from lockgroove.kafka.cluster import TIMEOUT, Cluster
 from lockgroove.kafka.control import Controls, NoDeploymentError
 from lockgroove.kafka.policies import read_positions
 from lockgroove.kafka.registry import Registry
+from lockgroove.kafka.settings import FILE_VARIABLE
 from lockgroove.kafka.topics import check_topics, plan, require_adopted_topics, topic_settings
+from lockgroove.operations.acls import acls
 from lockgroove.worker.keys import read_secrets, require_keys_in_use, unwrap_hash_key
 
 OK, WARNING, ERROR = "ok", "warning", "error"
@@ -41,7 +43,12 @@ def examine(cluster: Cluster, topology: Topology) -> Iterator[Finding]:
         return
     yield Finding(OK, "connection", f"{len(metadata.brokers)} broker(s) at {cluster.bootstrap}")
     yield from _guarded("security", _security(cluster, metadata))
-    yield from _guarded("registry", _registry(topology))
+    yield from _guarded("client settings", _client_settings(cluster, topology))
+    yield from (
+        _guarded("registry", _registry(topology.schema_registry))
+        if topology.schema_registry
+        else ()
+    )
     try:
         require_adopted_topics(topology, metadata.topics)
     except LockgrooveError as error:
@@ -94,10 +101,17 @@ def _security(cluster: Cluster, metadata: Any) -> Troubles:
         yield WARNING, said, "set authorizer.class.name, and add what `lockgroove acls` prints"
 
 
-def _registry(topology: Topology) -> Troubles:
+def _client_settings(cluster: Cluster, topology: Topology) -> Troubles:
+    for role in sorted({acl.role for acl in acls(topology)}):
+        try:
+            Cluster(cluster.bootstrap, role=role).admin.poll(0)
+        except KafkaException as error:
+            yield ERROR, f"{role}: {error.args[0].str()}", f"mend its section of {FILE_VARIABLE}"
+
+
+def _registry(url: str) -> Troubles:
     try:
-        if topology.schema_registry:
-            Registry(topology.schema_registry).check()
+        Registry(url).check()
     except LockgrooveError as error:
         yield ERROR, str(error), "check `schema_registry` and LOCKGROOVE_REGISTRY_*"
 

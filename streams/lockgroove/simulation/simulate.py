@@ -53,7 +53,11 @@ def simulate(lines: list[Line], topology: Topology | None, name: str = "trace") 
             said = f"`cause` is {line.cause!r}, but no earlier line has that id"
             raise LineError(name, line.number, f"{said}; put causes before their effects")
         if line.type in (SILENT_CALL, EXPECTATION):
-            raise LineError(name, line.number, f"{line.type} is the runtime's, and no event")
+            raise LineError(
+                name,
+                line.number,
+                f"{line.type} is no event; leave it out, and give its effects a `cause`",
+            )
         clock = clock if line.time is None else line.time
         deployment.now = max(deployment.now, clock)
         deployment.publish_alarms(deployment.now)

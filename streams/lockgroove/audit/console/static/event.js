@@ -39,7 +39,7 @@ const paths = (list) => list.slice(0, 12).map((path) => html("code", {}, path));
 
 function comparison({ first, again, ignored }) {
   let said = "One of the payloads is no longer on record.";
-  if (ignored) said = ignored.length ? ["They differ only in what is ignored: ", paths(ignored)] : "The payloads are equal.";
+  if (ignored) said = ignored.length ? ["They differ only in what is ignored, at ", paths(ignored)] : "The payloads are equal.";
   return card("The two occurrences", html("p", {}, eventAnchor(first), " and ", eventAnchor(again)), html("p", {}, said));
 }
 
