@@ -10,7 +10,7 @@ from pathlib import Path
 import fastavro
 import pytest
 
-from lockgroove import Files, Loop
+from lockgroove import Files, LockgrooveError, Loop
 from lockgroove.audit.exports import ExportedRecording
 from lockgroove.audit.replay import Range, replay
 from lockgroove.audit.scratch import ScratchStore
@@ -41,7 +41,7 @@ DECODERS = {
 }
 
 
-@pytest.fixture(params=["v1"])
+@pytest.fixture(params=sorted(one.name for one in Path(__file__).parent.glob("v*")))
 def stored(request, tmp_path):
     return Path(shutil.copytree(Path(__file__).with_name(request.param), tmp_path / "stored"))
 
@@ -112,3 +112,15 @@ def test_a_loop_goes_on_from_a_crash(stored):
     assert (run.interrupted, run.skipped["cooldown"]) == ([ITEMS[2]], 1)
     assert loop.status("entity-1").key.attempts == 1
     assert [finding.kind for finding in loop.report().findings] == ["in-flight"]
+
+
+@pytest.mark.parametrize("table", ["judge", "join", "watch"])
+def test_a_table_of_a_newer_release_is_refused(stored, facts, table, monkeypatch):
+    monkeypatch.setattr("lockgroove.core.state.VERSION", 0)
+    opens = {
+        "judge": lambda store: State(store, 0),
+        "join": Joiner,
+        "watch": lambda store: Watch(store, None).publish(facts["now"] * 2, lambda _: None),
+    }
+    with closing(Replica(stored / table)) as replica, pytest.raises(LockgrooveError, match="newer"):
+        opens[table](ScratchStore(replica))

@@ -20,7 +20,7 @@ from xxhash import xxh3_64_intdigest
 
 from lockgroove.core.durations import MINUTE
 from lockgroove.core.journal import Expectation, Stamp, Tick, Ticket
-from lockgroove.core.state import u64
+from lockgroove.core.state import VERSION, require_readable, u64
 from lockgroove.core.store import Store
 from lockgroove.core.words import Via
 
@@ -71,7 +71,7 @@ class Joined(NamedTuple):
 
 
 class _Clock(Struct, array_like=True):
-    version: int = 1
+    version: int = VERSION
     ticked: int = 0
     queues: dict[str, tuple[int, int]] = field(default_factory=dict)
     """For each wiring with records waiting, the numbers of the first and of the next."""
@@ -98,6 +98,7 @@ class Joiner:
         self._store = store
         stored = store.get(b"h")
         self._clock = msgpack.decode(stored, type=_Clock) if stored else _Clock()
+        require_readable(self._clock.version)
 
     def take(self, entry: JoinEntry, offset: int) -> list[Joined]:
         """The arrivals that this entry settles, in order."""

@@ -206,6 +206,15 @@ _DECODERS: dict[type, Any] = {
 }
 
 
+def require_readable(version: int) -> None:
+    """Every table has the one version."""
+    if version > VERSION:
+        raise LockgrooveError(
+            f"the state has format version {version}, and this release reads up to {VERSION}; "
+            "run the newer release"
+        )
+
+
 class State:
     """Typed reads and writes. Make a new one whenever `store` is rolled back."""
 
@@ -213,11 +222,7 @@ class State:
         self.store = store
         self.partition = partition
         self.header = self.read(b"h", Header) or Header()
-        if self.header.version > VERSION:
-            raise LockgrooveError(
-                f"the state has format version {self.header.version}, and this release reads "
-                f"up to {VERSION}; run the newer release"
-            )
+        require_readable(self.header.version)
         self.policy_number = 0
         if change := self.read(b"p", PolicyChange):
             self._use(change)

@@ -18,7 +18,7 @@ from lockgroove.core import wording
 from lockgroove.core.alarm import Alarm, Convergence
 from lockgroove.core.durations import HOUR, MINUTE, SECOND, format_duration
 from lockgroove.core.journal import SwitchChange
-from lockgroove.core.state import u64
+from lockgroove.core.state import VERSION, require_readable, u64
 from lockgroove.core.store import Store
 from lockgroove.core.topology import Topology
 from lockgroove.core.verdict import Evidence, Signal
@@ -51,7 +51,7 @@ class Group(Struct, array_like=True):
     notified_count: int = 0
     notified: int = 0
     convergence: Convergence | None = None
-    version: int = 1
+    version: int = VERSION
 
 
 class Tally(Struct, array_like=True):
@@ -59,7 +59,7 @@ class Tally(Struct, array_like=True):
 
     switch: int = 0
     times: list[int] = field(default_factory=list)
-    version: int = 1
+    version: int = VERSION
 
 
 def group_of(signal: Signal) -> bytes:
@@ -146,6 +146,7 @@ class Watch:
         limit, key = self._topology.kill_switch, b"k" + signal.wiring.encode()
         stored = self._store.get(key)
         tally = msgpack.decode(stored, type=Tally) if stored else Tally()
+        require_readable(tally.version)
         if not limit.loops or signal.switch < tally.switch:
             return False
         times = tally.times if signal.switch == tally.switch else []
@@ -198,7 +199,9 @@ class Watch:
 
     def _group(self, key: bytes) -> Group | None:
         stored = self._store.get(b"g" + key)
-        return msgpack.decode(stored, type=Group) if stored else None
+        group = msgpack.decode(stored, type=Group) if stored else None
+        require_readable(group.version if group else VERSION)
+        return group
 
     def _save(self, key: bytes, group: Group, due: int) -> None:
         if group.due:
