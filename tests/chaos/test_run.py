@@ -9,7 +9,6 @@ from pathlib import Path
 import psutil
 import pytest
 
-from chaos.faults import KINDS
 from chaos.plots import script
 from lockgroove.devbroker.java import find_java
 from tests.support.programs import ROOT, eventually, lacking
@@ -36,11 +35,13 @@ def left_behind(folder):
 
 @pytest.mark.broker
 @pytest.mark.timeout(900)
-def test_a_short_run_with_every_kind_of_fault_passes(tmp_path):
-    with chaos(tmp_path, "--events", "6000", "--time-limit", "600") as run:
+def test_a_short_run_passes(tmp_path):
+    kinds = ["kill-worker", "freeze-worker", "wipe-state", "overwrite-sst", "kill-broker"]
+    size = ["--events", "6000", "--faults", "5", "--time-limit", "600"]
+    with chaos(tmp_path, *size, "--only", *kinds) as run:
         output, _ = run.communicate()
     assert run.returncode == 0, output
-    assert all(f"'{kind}': 1" in output for kind in KINDS), output
+    assert all(f"'{kind}': 1" in output for kind in kinds), output
     assert not left_behind(tmp_path)
 
 

@@ -129,7 +129,7 @@ def test_the_official_sdk_writes_by_http_and_kafka_and_reads_passthrough(site):
         )
         own = ("ce_lineageevent", judged.verdict.event.encode())
         (out,) = [one for one in site.read("delivered") if own in one.headers()]
-        back = kafka_binding.from_kafka_event(
+        back = getattr(kafka_binding, form.replace("to_", "from_"))(
             kafka_binding.KafkaMessage(dict(out.headers()), out.key(), out.value())
         )
         assert (back.get_id(), back.get_data()) == (attributes["id"], {"n": number})
