@@ -28,12 +28,12 @@ def parse_arguments() -> argparse.Namespace:
     )
     add, peers = parser.add_argument, [name for name in TITLES if name != "worker"]
     add("--peers", nargs="*", choices=peers, default=peers, help="none measures only the worker")
-    add("--lineages", type=int, default=25_000, help=f"each goes {LAPS} laps")
-    add("--faust-lineages", type=int, default=8000, help="for Faust, at most")
+    add("--lineages", type=int, default=15_000, help=f"each goes {LAPS} laps")
+    add("--faust-lineages", type=int, default=5000, help="for Faust, at most")
     add("--batch-size", type=int, default=BATCH_SIZE, help="records in a transaction of one hop")
     add("--rounds", type=int, default=1, help="take turns this often, and show each one's median")
     add("--rate", type=int, default=1000, help="events a second, for latency")
-    add("--seconds", type=int, default=30, help="of latency; 0 leaves it out")
+    add("--seconds", type=int, default=20, help="of latency; 0 leaves it out")
     return parser.parse_args()
 
 
