@@ -1,4 +1,5 @@
 import json
+import math
 import random
 import signal
 
@@ -145,9 +146,9 @@ def test_a_hard_life_replays_clean_on_kafka_and_from_its_export(deploy):
         site.producer.produce(site.names.of(topic), value, headers=lineage_headers(*judged[:2]))
         site.producer.flush()
 
-    def delete(topic, **ends):
+    def delete(topic, before=math.inf):
         at = site.cluster.end_offsets(site.cluster.partitions(site.names.of(topic)))
-        cuts = [TopicPartition(*one, ends.get("before", end)) for one, end in at.items()]
+        cuts = [TopicPartition(*one, min(before, end)) for one, end in at.items()]
         for done in site.cluster.admin.delete_records(cuts).values():
             done.result()
 
