@@ -168,5 +168,6 @@ def test_a_hard_life_replays_clean_on_kafka_and_from_its_export(deploy):
     delete("budget-exhausted")
     delete("journal", before=20)
     (cut,) = site.json("replay")
-    assert (cut["mismatches"], cut["matched"]) == (0, 0)
+    assert cut["mismatches"] == 0
+    assert cut["matched"] <= len(site.read("suppressed-loop")) + len(site.read("recovery"))
     assert cut["incomplete"] > 200

@@ -7,7 +7,6 @@ from decimal import Decimal
 import pytest
 
 from lockgroove import App, LockgrooveError
-from lockgroove.runtime.progress import Progress
 from lockgroove.testing import Driver
 from lockgroove.topology import parse_topology
 from tests.support.memory import topology_text
@@ -117,19 +116,6 @@ def test_mistakes_in_declaring_a_handler_are_named():
             declare()
     with pytest.raises(TypeError, match=r"call\.emit"):
         Driver(app_with(lambda event, call: {"type": "t"})).send("start", "t")
-
-
-def test_progress_remembers_what_finished_out_of_order_through_two_owners():
-    first = Progress(10)
-    for offset in range(10, 20):
-        first.begin(offset, 1)
-    first.next = 22
-    for offset in (10, 12, 13, 17):
-        first.finish(offset)
-    second = Progress(*first.checkpoint())
-    third = Progress(*second.checkpoint())
-    to_do = [offset for offset in range(third.next, 24) if not third.is_finished(offset)]
-    assert to_do == [11, 14, 15, 16, 18, 19, 22, 23]
 
 
 @pytest.mark.parametrize(

@@ -136,3 +136,33 @@ def test_replicas_share_the_work_and_a_new_wiring_gets_no_history(deploy):
     first.stop()
     eventually(lambda: len({(subject, data) for subject, data, _ in calls(site)}) == 60 * 11)
     assert len(calls(site)) == 60 * 11
+
+
+def test_a_runaway_lineage_holds_up_no_other_and_is_handled_whole_across_a_restart(deploy):
+    site = deploy(topology_text(a='consumes = ["t"]', partitions=1))
+    site.worker().ready()
+    source = """
+import json, os, time
+
+@app.handler("a")
+def slow(event, call):
+    time.sleep(float(os.environ["TAKES"]))
+    with open(os.environ["CALLS"], "a") as calls:
+        print(json.dumps([event.subject, event.data, 0]), file=calls)
+"""
+    root, flood = site.emit("start", type="root"), range(12_000)  # more than is kept in memory
+    site.ask_all("b", (event("t", n, root, subject="runaway") for n in flood))
+    site.ask_all("start", (event(data=n, subject=f"quiet/{n}") for n in range(3)))
+    (site.folder / "calls").touch()
+    handlers = site.handlers(source, CALLS=str(site.folder / "calls"), TAKES="0.02")
+
+    def data_of(prefix):
+        return [data for subject, data, _ in calls(site) if subject.startswith(prefix)]
+
+    eventually(lambda: len(data_of("quiet")) == 3)
+    handlers.stop()
+    assert len(data_of("runaway")) < 2000
+    site.handlers(source, CALLS=str(site.folder / "calls"), TAKES="0")
+    eventually(lambda: len(data_of("runaway")) >= len(flood))
+    assert data_of("runaway") == list(flood)
+    assert data_of("quiet") == [0, 1, 2]

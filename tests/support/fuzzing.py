@@ -158,7 +158,7 @@ def targets():
             lambda one: parse_settings(text(one), "f"),
             ours,
         ),
-        "progress": (b"1:3,4,5,6,", lambda one: Progress(0, text(one)).checkpoint(), ()),
+        "progress": (b"1:3,4,5,6,;a-0-1@4", lambda one: Progress(0, text(one)).checkpoint(), ()),
     }
 
 

@@ -4,7 +4,6 @@ import heapq
 import time
 from collections import deque
 from itertools import count
-from typing import NamedTuple
 
 import structlog
 from confluent_kafka import KafkaException, Message, TopicPartition
@@ -16,23 +15,17 @@ from lockgroove.kafka.cluster import Cluster, Partition
 from lockgroove.kafka.control import Controls
 from lockgroove.kafka.inbox import Inbox
 from lockgroove.kafka.messages import headers_of, offset_of, partition_of, verdict_of, wall_clock
+from lockgroove.runtime.backlog import Backlog, Job
 from lockgroove.runtime.caller import GRACE, Caller
 from lockgroove.runtime.handler import Handler
 from lockgroove.runtime.lanes import Lanes
 from lockgroove.runtime.progress import Progress
-from lockgroove.wire.envelopes import Judged
+from lockgroove.runtime.rereader import Rereader
 from lockgroove.wire.routing import VERDICT_HEADER
 
 _COMMIT_EVERY = 0.25
-_MOST_PENDING, _MOST_PENDING_BYTES = 10_000, 16 << 20  # for each partition
 
 log = structlog.get_logger()
-
-
-class Job(NamedTuple):
-    progress: Progress
-    offset: int
-    judged: Judged
 
 
 class Dispatcher:
@@ -41,6 +34,8 @@ class Dispatcher:
         self._controls = Controls.of_deployment(cluster, names)
         self._inbox = Inbox(cluster, names.handler_group(handler.wiring), self._hand_over)
         self._lanes = Lanes(handler.wiring, handler.concurrency, self._work)
+        self._backlog = Backlog()
+        self._rereader = Rereader(cluster, names.readers)
         self._progress: dict[Partition, Progress] = {}
         self._committed: dict[Partition, tuple[int, str]] = {}
         self._full: set[Partition] = set()
@@ -79,6 +74,7 @@ class Dispatcher:
         finally:
             self._hand_over(set(self._progress))
             self._lanes.close()
+            self._rereader.close()
             inbox.close()
             self._controls.close()
 
@@ -116,41 +112,39 @@ class Dispatcher:
         return cluster.offsets_since(partitions, joined.time)
 
     def _admit(self, message: Message) -> None:
-        progress, offset = self._progress[partition_of(message)], offset_of(message)
+        at, offset = partition_of(message), offset_of(message)
         headers = dict(headers_of(message))
         if VERDICT_HEADER in headers:  # The other headers are the producer's own.
             type = verdict_of(message).record.type or ""
         else:
             type = (headers.get("ce_type") or b"").decode()
-        if progress.is_finished(offset) or not self._handler.takes(type, self._policy):
+        if not self._handler.takes(type, self._policy):
             return
-        job = Job(progress, offset, verdict_of(message))
-        if self._handler.has_acted_on(job.judged.verdict):
+        judged, progress = verdict_of(message), self._progress[at]
+        verdict = judged.verdict
+        if progress.is_finished(offset, verdict.root) or self._handler.has_acted_on(verdict):
             return
-        progress.begin(offset, len(message))
-        if not_before := job.judged.verdict.not_before:
-            heapq.heappush(self._paced, (not_before, next(self._order), job))
+        job = self._backlog.add(at, offset, progress, judged, len(message))
+        if verdict.not_before:
+            heapq.heappush(self._paced, (verdict.not_before, next(self._order), job))
         else:
             self._submit(job)
 
     def _submit(self, job: Job) -> None:
-        verdict, _, record = job.judged
-        self._lanes.submit(record.key or record.subject or verdict.root, job)
+        self._lanes.submit(job.key, job.crowd, job)
 
     def _work(self, job: Job) -> None:
-        if self._caller.handle(self._handler, job.judged, self._policy):
+        judged = job.judged or self._rereader.event_of(job)
+        if self._caller.handle(self._handler, judged, self._policy):
             self._done.append(job)
 
     def _collect(self) -> None:
         while self._done:
-            job = self._done.popleft()
-            job.progress.finish(job.offset)
+            self._backlog.finish(self._done.popleft())
 
     def _apply_back_pressure(self) -> None:
         for at, progress in self._progress.items():
-            load = max(
-                len(progress.pending) / _MOST_PENDING, progress.pending_bytes / _MOST_PENDING_BYTES
-            )
+            load = self._backlog.load(progress)
             if load >= 1 and at not in self._full:
                 self._full.add(at)
                 self._inbox.hold(at)
@@ -173,7 +167,10 @@ class Dispatcher:
 
     def _hand_over(self, partitions: set[Partition]) -> None:
         leaving = {self._progress[at] for at in partitions if at in self._progress}
-        self._lanes.withdraw(lambda job: job.progress in leaving, GRACE)
+        withdrawn = self._lanes.withdraw(lambda job: job.progress in leaving, GRACE)
+        withdrawn += (job for _, _, job in self._paced if job.progress in leaving)
+        for job in withdrawn:
+            self._backlog.give_up(job)
         self._paced = sorted(entry for entry in self._paced if entry[2].progress not in leaving)
         self._collect()
         # A group refuses commits at one stage of a rebalance. Giving up costs only a rerun.
