@@ -3,14 +3,15 @@
 import argparse
 
 from benchmarks.load import broker
-from benchmarks.scale import expiry, lineages, runaway, sharing
+from benchmarks.scale import expiry, flood, forking, lineages, sharing
 
 
 def main() -> None:
     parts = {
         "lineages": lambda: lineages.measure(bootstrap, sizes.lineages, sizes.sample),
         "expiry": lambda: expiry.measure(bootstrap, sizes.seconds, sizes.rate, sizes.lifetime),
-        "runaway": lambda: runaway.measure(bootstrap, sizes.flood, sizes.quiet_rate),
+        "forking": lambda: forking.measure(bootstrap, sizes.runaway),
+        "flood": lambda: flood.measure(bootstrap, sizes.flood, sizes.quiet_rate),
         "sharing": lambda: sharing.measure(bootstrap, sizes.workers, sizes.shared),
     }
     parser = argparse.ArgumentParser(
@@ -23,7 +24,8 @@ def main() -> None:
     add("--seconds", type=int, default=40, help="of steady traffic under expiry")
     add("--rate", type=int, default=1500, help="events a second of that traffic")
     add("--lifetime", type=int, default=30, help="`token_lifetime` in seconds; `retention` is half")
-    add("--flood", type=int, default=20_000, help="events of the runaway lineage")
+    add("--runaway", type=int, default=10_000, help="the `events` budget of a forking lineage")
+    add("--flood", type=int, default=20_000, help="events of one lineage, all sent at once")
     add("--quiet-rate", type=int, default=300, help="events a second of the lineages beside it")
     add("--workers", type=int, nargs="+", default=[1, 2, 4], help="how many share the work")
     add("--shared", type=int, default=3000, help="lineages that they share")
