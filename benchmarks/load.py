@@ -25,7 +25,7 @@ from benchmarks.processes import (
 )
 from benchmarks.tap import Arrival, Tap, tokens_of
 from examples.rig import choose_broker
-from lockgroove.core.names import Names
+from lockgroove.core.model.names import Names
 from lockgroove.devbroker.java import free_port
 from lockgroove.kafka.cluster import Cluster
 from lockgroove.kafka.messages import produce

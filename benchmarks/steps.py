@@ -9,12 +9,13 @@ from typing import Any
 from benchmarks import mix
 from benchmarks.load import TOPOLOGY
 from lockgroove.core.judge import judge
-from lockgroove.core.names import Names
-from lockgroove.core.words import Ruling
-from lockgroove.garbage import spare_the_collector
+from lockgroove.core.model.enums import Ruling
+from lockgroove.core.model.names import Names
+from lockgroove.process.gc_tuning import tune_garbage_collector
 from lockgroove.simulation.deployment import Deployment
 from lockgroove.topology import parse_topology
-from lockgroove.wire.envelopes import encode_entry, producer_headers, split_entry
+from lockgroove.wire.entries import encode_entry, split_entry
+from lockgroove.wire.envelopes import producer_headers
 from lockgroove.wire.records import RawRecord
 from lockgroove.wire.routing import Router
 
@@ -68,7 +69,7 @@ class Steps:
 
 
 def main() -> None:
-    spare_the_collector()
+    tune_garbage_collector()
     steps, events, total = Steps(), mix.roots(range(LINEAGES)), 0
     for lap in range(1, LAPS + 1):
         total += len(events)

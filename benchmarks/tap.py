@@ -11,8 +11,8 @@ from confluent_kafka import Message
 
 from benchmarks.mix import Event
 from benchmarks.processes import require_running
-from lockgroove.core.names import Names
-from lockgroove.core.words import Reason, Ruling
+from lockgroove.core.model.enums import Reason, Ruling
+from lockgroove.core.model.names import Names
 from lockgroove.kafka.cluster import Cluster
 from lockgroove.kafka.reader import Reader
 from lockgroove.wire.records import TOKEN_HEADER

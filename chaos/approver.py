@@ -8,8 +8,8 @@ from confluent_kafka import KafkaException, Message
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from chaos.clock import Clock
-from lockgroove.core.errors import LockgrooveError
-from lockgroove.core.topology import Topology
+from lockgroove.core.model.errors import LockgrooveError
+from lockgroove.core.policy.topology import Topology
 from lockgroove.kafka.messages import verdict_of
 from lockgroove.recovery import Grant, Recovery, Refusal, sign
 

@@ -19,7 +19,7 @@ from chaos.disks import Disk
 from chaos.plots import script
 from chaos.processes import Service, Supervisor
 from chaos.traffic import Traffic
-from lockgroove.core.names import Names
+from lockgroove.core.model.names import Names
 from lockgroove.kafka.cluster import Cluster
 from lockgroove.kafka.reader import Reader
 from lockgroove.recovery.signing import public_key

@@ -8,8 +8,8 @@ from confluent_kafka import Consumer, KafkaError, Message, Producer, TopicPartit
 from chaos.clock import Clock, GaveUpError
 from chaos.cluster import client_settings
 from chaos.plots import Delivered, Plan, Plot, Raw
-from lockgroove.core.topology import Topology
-from lockgroove.core.words import Ruling
+from lockgroove.core.model.enums import Ruling
+from lockgroove.core.policy.topology import Topology
 
 _MOST_OPEN_PLOTS = 6000
 

@@ -7,7 +7,7 @@ import traceback
 from confluent_kafka import KafkaException, TopicPartition
 
 from benchmarks.peers.job import Job, read_job
-from lockgroove.core.words import Ruling
+from lockgroove.core.model.enums import Ruling
 from lockgroove.kafka.cluster import Cluster
 
 

@@ -7,13 +7,14 @@ import secrets
 from collections.abc import Callable
 
 from benchmarks.peers.job import Job
-from lockgroove.core.journal import PolicyChange
 from lockgroove.core.judge import judge
-from lockgroove.core.state import State
-from lockgroove.core.store import Store
-from lockgroove.core.tokens import HASH_KEY_SIZE, Keyring, SigningKey
-from lockgroove.core.words import Ruling
-from lockgroove.wire.envelopes import encode_entry, producer_headers, split_entry
+from lockgroove.core.judge.state import State
+from lockgroove.core.model.enums import Ruling
+from lockgroove.core.model.journal import PolicyChange
+from lockgroove.core.model.store import Store
+from lockgroove.core.model.tokens import HASH_KEY_SIZE, Keyring, SigningKey
+from lockgroove.wire.entries import encode_entry, split_entry
+from lockgroove.wire.envelopes import producer_headers
 from lockgroove.wire.records import Headers, Output, RawRecord
 from lockgroove.wire.routing import Router
 from lockgroove.wire.stamp import Stamper

@@ -5,8 +5,9 @@ from typing import Any
 
 from msgspec import Struct, json
 
-from lockgroove.core.names import Names
-from lockgroove.core.policy import Policy, compile_policy
+from lockgroove.core.model.names import Names
+from lockgroove.core.policy.compiled import Policy
+from lockgroove.core.policy.documents import compile_policy
 
 
 class Job(Struct, frozen=True):

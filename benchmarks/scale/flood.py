@@ -12,7 +12,7 @@ import psutil
 from benchmarks import mix, report
 from benchmarks.load import Load, deployment
 from benchmarks.tap import Arrival, tokens_of
-from lockgroove.core.journal import EventId
+from lockgroove.core.model.journal import EventId
 from lockgroove.kafka.messages import verdict_of
 
 # No budget stops the flood: delivering an event costs more than refusing it.

@@ -10,7 +10,7 @@ from confluent_kafka import ConsumerGroupState
 from benchmarks import report
 from benchmarks.load import Cost, Load, deployment
 from benchmarks.processes import cpu_seconds
-from lockgroove.core.names import Names
+from lockgroove.core.model.names import Names
 
 _LAPS = 3
 _SETTLE_WITHIN = 120.0

@@ -3,12 +3,14 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from lockgroove import _compat
+
 if TYPE_CHECKING:
-    from lockgroove.core.errors import LockgrooveError
+    from lockgroove.core.model.errors import LockgrooveError
+    from lockgroove.jobs import Files, Kafka, Loop, LoopBusyError, Run
     from lockgroove.runtime.app import App
     from lockgroove.runtime.call import Budget, Call
     from lockgroove.runtime.event import Event
-    from lockgroove.runtime.loops import Files, Kafka, Loop, LoopBusyError, Run
     from lockgroove.runtime.source import Source
 
 __all__ = [
@@ -25,19 +27,21 @@ __all__ = [
     "Source",
 ]
 
-_HOMES = {
+_MODULES = {
     "App": "runtime.app",
     "Budget": "runtime.call",
     "Call": "runtime.call",
     "Event": "runtime.event",
-    "LockgrooveError": "core.errors",
+    "LockgrooveError": "core.model.errors",
     "Source": "runtime.source",
-    **dict.fromkeys(("Files", "Kafka", "Loop", "LoopBusyError", "Run"), "runtime.loops"),
+    **dict.fromkeys(("Files", "Kafka", "Loop", "LoopBusyError", "Run"), "jobs"),
 }
+
+_compat.install()
 
 
 def __getattr__(name: str) -> Any:
     # Loaded on first use, so that importing the core does not import a Kafka client.
-    if name not in _HOMES:
+    if name not in _MODULES:
         raise AttributeError(f"module 'lockgroove' has no attribute {name!r}")
-    return getattr(import_module(f"lockgroove.{_HOMES[name]}"), name)
+    return getattr(import_module(f"lockgroove.{_MODULES[name]}"), name)

@@ -10,8 +10,8 @@ from confluent_kafka import TopicPartition
 from msgspec.structs import replace
 
 from lockgroove.audit.replay import Range, replay
-from lockgroove.core.journal import EventId
-from lockgroove.core.words import Ruling
+from lockgroove.core.model.enums import Ruling
+from lockgroove.core.model.journal import EventId
 from lockgroove.recovery import Recovery
 from lockgroove.wire.envelopes import encode_record, encode_verdict, lineage_headers
 from tests.support.grants import APPROVERS, Exhausted, grant_for

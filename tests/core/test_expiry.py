@@ -1,7 +1,7 @@
 import pytest
 
-from lockgroove.core import expiry
-from lockgroove.core.journal import Tick
+from lockgroove.core.judge import expiry
+from lockgroove.core.model.journal import Tick
 from tests.support.memory import Memory, outcome
 
 

@@ -5,12 +5,12 @@ from decimal import Decimal
 import pytest
 import re2
 
-from lockgroove.core import patterns
-from lockgroove.core.fingerprint import Normaliser
-from lockgroove.core.jsonpath import NOTHING, parse_path
-from lockgroove.core.jsonvalue import parse
-from lockgroove.core.patterns import Mask, may_overlap, name_matches
-from lockgroove.core.topology import TypeRules
+from lockgroove.core.fingerprint import patterns
+from lockgroove.core.fingerprint.jsonpath import NOTHING, parse_path
+from lockgroove.core.fingerprint.jsonvalue import parse
+from lockgroove.core.fingerprint.normaliser import Normaliser
+from lockgroove.core.fingerprint.patterns import Mask, may_overlap, name_matches
+from lockgroove.core.policy.topology import TypeRules
 
 
 def fingerprint(document, **settings):

@@ -1,11 +1,11 @@
 import pytest
 from msgspec.structs import replace
 
-from lockgroove.core.joins import Joiner
-from lockgroove.core.journal import Expect, Expectation, Tick
-from lockgroove.core.store import MemoryStore
-from lockgroove.core.words import Via
-from lockgroove.wire import riding
+from lockgroove.core.correlation.joins import Joiner
+from lockgroove.core.model.enums import Via
+from lockgroove.core.model.journal import Expect, Expectation, Tick
+from lockgroove.storage.memory import MemoryStore
+from lockgroove.wire import embedded_tokens
 from tests.support.memory import START, Memory, event, outcome
 
 ECHO = 'echoes = [{ of = "out", type = "t", match = { "@subject" = "id", on = "state.on" } }]'
@@ -33,8 +33,10 @@ def test_a_token_in_a_field_is_removed_with_its_empty_parents_and_serves_once():
 def test_the_last_marker_in_a_text_counts_and_none_is_fingerprinted(invisible):
     memory = Memory(start='token_in_text = "body"')
     other, root = memory.emit("start"), memory.emit("start", data={"body": "é, hi"})
-    quoted = riding.marked("é", other.token, invisible=invisible)
-    body = quoted + riding.marked(", hi", root.token, invisible=invisible).replace("\n", "\r\n")
+    quoted = embedded_tokens.marked("é", other.token, invisible=invisible)
+    body = quoted + embedded_tokens.marked(", hi", root.token, invisible=invisible).replace(
+        "\n", "\r\n"
+    )
     echo = memory.emit("start", data={"body": body})
     assert (outcome(echo), echo.verdict.cause) == ("suppressed-loop:loop", root.verdict.event)
 

@@ -3,8 +3,8 @@ from decimal import Decimal
 import pytest
 from msgspec.structs import replace
 
-from lockgroove.core.journal import PolicyChange, SwitchChange
-from lockgroove.core.words import FAILED_CALL, SILENT_CALL
+from lockgroove.core.model.enums import FAILED_CALL, SILENT_CALL
+from lockgroove.core.model.journal import PolicyChange, SwitchChange
 from tests.support.memory import START, Memory, event, outcome
 
 PAGES = "[types.page]\nmust_deliver = true\n"

@@ -1,7 +1,7 @@
 import re
 
-from lockgroove.core.journal import Ticket
-from lockgroove.core.tokens import Keyring, SigningKey
+from lockgroove.core.model.journal import Ticket
+from lockgroove.core.model.tokens import Keyring, SigningKey
 
 TICKET = Ticket(home=4095, root=2**62, event=2**62 + 1, depth=10**9, issued=1_900_000_000_000)
 

@@ -1,7 +1,7 @@
-from lockgroove.core.store import MemoryStore
-from lockgroove.core.verdict import Signal
-from lockgroove.core.watch import Watch, merge
-from lockgroove.core.words import AlarmKind
+from lockgroove.core.alarms.watch import Watch, merge
+from lockgroove.core.model.enums import AlarmKind
+from lockgroove.core.model.verdict import Signal
+from lockgroove.storage.memory import MemoryStore
 from lockgroove.topology import parse_topology
 from tests.support.memory import Memory, outcome, topology_text
 

@@ -9,7 +9,7 @@ from threading import Thread
 import psutil
 import pytest
 
-from lockgroove.core.errors import LockgrooveError
+from lockgroove.core.model.errors import LockgrooveError
 from lockgroove.devbroker.jars import Jar, fetch_jars
 from lockgroove.devbroker.java import find_java, free_port
 from lockgroove.kafka.cluster import Cluster

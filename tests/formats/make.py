@@ -6,14 +6,17 @@ import sys
 from datetime import UTC, datetime
 from pathlib import Path
 
+from msgspec import msgpack
+
 from lockgroove import Files, Loop
-from lockgroove.core.joins import Joiner
-from lockgroove.core.store import MemoryStore
-from lockgroove.core.tokens import Keyring, SigningKey
+from lockgroove.core.alarms.watch import AlarmGroup
+from lockgroove.core.correlation.joins import Joiner
+from lockgroove.core.model.tokens import Keyring, SigningKey
 from lockgroove.recovery import Refusal
-from lockgroove.wire import envelopes
+from lockgroove.storage.memory import MemoryStore
+from lockgroove.storage.rocksdb import Checkpoint, Replica
+from lockgroove.wire import entries, envelopes
 from lockgroove.wire.avro import schema_folder
-from lockgroove.worker.replica import Checkpoint, Replica
 from tests.support.grants import SPENT_AT_TWO, Exhausted
 from tests.support.memory import event
 from tests.support.recordings import MemoryRecording, exported
@@ -72,7 +75,7 @@ def main(folder):
     exported(life, folder / "export")
     for name, store in {
         "judge": life.states[0].store,
-        "watch": life._watch_store,
+        "watch": life.watch_store,
         "join": joins,
     }.items():
         write_table(folder / name, store)
@@ -86,10 +89,12 @@ def main(folder):
         "journal": topics["journal"][-1].value,
         "verdict": topics["budget-exhausted"][0].value,
         "recovery": topics["recovery"][0].value,
-        "join": envelopes.encode_join(arrival),
+        "join": entries.encode_join(arrival),
         "alarm": envelopes.ALARMS.encode(life.alarms[0]),
         "signal": envelopes.SIGNALS.encode(
-            life._watch._group(life._watch_store.keys(b"g", b"h", 1)[0][1:]).first
+            msgpack.decode(
+                life.watch_store.get(life.watch_store.keys(b"g", b"h", 1)[0]), type=AlarmGroup
+            ).first
         ),
         "key": envelopes.KEYS.encode(envelopes.KeyRecord(b"id", bytes(32), 1)),
         "position": envelopes.POSITIONS.encode(envelopes.Position("t", 0, 1)),

@@ -13,27 +13,27 @@ import pytest
 from lockgroove import Files, LockgrooveError, Loop
 from lockgroove.audit.exports import ExportedRecording
 from lockgroove.audit.replay import Range, replay
-from lockgroove.audit.scratch import ScratchStore
-from lockgroove.core.joins import Joiner
-from lockgroove.core.journal import Tick
+from lockgroove.core.alarms.watch import Watch
+from lockgroove.core.correlation.joins import Joiner
 from lockgroove.core.judge import judge
-from lockgroove.core.state import State
-from lockgroove.core.watch import Watch
+from lockgroove.core.judge.state import State
+from lockgroove.core.model.journal import Tick
+from lockgroove.core.policy.versions import Version
 from lockgroove.recovery import Grant, Refusal
-from lockgroove.wire import envelopes
+from lockgroove.storage.rocksdb import Replica
+from lockgroove.wire import entries, envelopes
 from lockgroove.wire.avro import Family, schema_folder
 from lockgroove.wire.grants import stamp_request, submission_record
 from lockgroove.wire.records import RawRecord
 from lockgroove.wire.stamp import Stamper
-from lockgroove.worker.replica import Replica
 from tests.formats.make import ITEMS, KEYRING, LOOP_TIME
 from tests.support.memory import event
 
 DECODERS = {
-    "journal": envelopes.decode_entry,
+    "journal": entries.decode_entry,
     "verdict": envelopes.decode_verdict,
     "recovery": envelopes.decode_notice,
-    "join": envelopes.decode_join,
+    "join": entries.decode_join,
     "alarm": envelopes.ALARMS.decode,
     "signal": envelopes.SIGNALS.decode,
     "key": envelopes.KEYS.decode,
@@ -71,7 +71,7 @@ def test_the_journal_replays_to_the_same_verdicts(stored):
 
 def test_the_judge_goes_on_from_its_state_with_old_tokens_and_grants(stored, facts):
     with closing(Replica(stored / "judge")) as replica:
-        state, offsets = State(ScratchStore(replica), 0), count(100)
+        state, offsets = State(replica, 0), count(100)
         stamper = Stamper(state.policy, state.policy_number, KEYRING)
 
         def reason(wiring, *sent, **attributes):
@@ -95,10 +95,10 @@ def test_the_judge_goes_on_from_its_state_with_old_tokens_and_grants(stored, fac
 
 def test_the_join_and_the_watch_go_on_from_theirs(stored, facts):
     with closing(Replica(stored / "join")) as replica:
-        (joined,) = Joiner(ScratchStore(replica)).take(Tick(facts["now"] + 9999), 8)
+        (joined,) = Joiner(replica).take(Tick(facts["now"] + 9999), 8)
         assert joined.offset == 7
     with closing(Replica(stored / "watch")) as replica, closing(Replica(stored / "judge")) as other:
-        watch = Watch(ScratchStore(replica), State(ScratchStore(other), 0).policy.topology)
+        watch = Watch(replica, State(other, 0).policy.topology)
         watch.hear(envelopes.SIGNALS.decode(bytes.fromhex(facts["values"]["signal"])), facts["now"])
         (alarm,) = watch.publish(facts["now"] + 9999, lambda _: None)
         assert (alarm.revision, alarm.count) == (2, 2)
@@ -116,11 +116,11 @@ def test_a_loop_goes_on_from_a_crash(stored):
 
 @pytest.mark.parametrize("table", ["judge", "join", "watch"])
 def test_a_table_of_a_newer_release_is_refused(stored, facts, table, monkeypatch):
-    monkeypatch.setattr("lockgroove.core.state.VERSION", 0)
+    monkeypatch.setattr("lockgroove.core.policy.versions.NEWEST", Version(number=0))
     opens = {
         "judge": lambda store: State(store, 0),
         "join": Joiner,
         "watch": lambda store: Watch(store, None).publish(facts["now"] * 2, lambda _: None),
     }
     with closing(Replica(stored / table)) as replica, pytest.raises(LockgrooveError, match="newer"):
-        opens[table](ScratchStore(replica))
+        opens[table](replica)

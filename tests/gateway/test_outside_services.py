@@ -10,7 +10,7 @@ import msgspec
 import pytest
 import requests
 
-from lockgroove.serving import QuietHandler, serving
+from lockgroove.process.http_server import QuietHandler, serving
 from tests.support.memory import outcome
 from tests.support.programs import eventually
 

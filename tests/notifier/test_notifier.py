@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from lockgroove.core.errors import LockgrooveError
-from lockgroove.core.topology import Contact
+from lockgroove.core.model.errors import LockgrooveError
+from lockgroove.core.policy.topology import Contact
 from lockgroove.notifier.bodies import slack_body
 from lockgroove.notifier.webhook import Webhook
 from tests.support.endpoint import Endpoint

@@ -3,9 +3,6 @@
 import random
 from collections import Counter, defaultdict
 
-from lockgroove.core.judge import judge
-from lockgroove.core.state import State
-from lockgroove.core.store import MemoryStore
 from lockgroove.runtime.handler import claim_record
 from tests.support.grants import Exhausted
 from tests.support.memory import event, outcome
@@ -26,13 +23,19 @@ class Crashing(Exhausted):
 
     dice = random.Random(0)
 
-    def append(self, home, entry, record=None):
-        if self.states[home].policy_number and self.dice.random() < 0.2:
-            lost = MemoryStore()
-            lost.data.update(self.states[home].store.data)
-            judge(entry, len(self.journal[home]), State(lost, home))
-            self.states[home] = State(self.states[home].store, home)
-        return super().append(home, entry, record)
+    def __init__(self):
+        super().__init__()
+        process = self._judge.process
+
+        def losing_some(records):
+            if self.dice.random() < 0.2:
+                committed = {one: store.data.copy() for one, store in self.judge_stores.items()}
+                process(records)
+                for partition, data in committed.items():
+                    self.judge_stores[partition].data = data
+            return process(records)
+
+        self._judge.process = losing_some
 
 
 class World:

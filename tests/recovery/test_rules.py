@@ -2,9 +2,9 @@ import pytest
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from msgspec.structs import replace
 
-from lockgroove.core.errors import LockgrooveError
-from lockgroove.core.recovery.crash_states import CRASH_STATES
-from lockgroove.core.recovery.words import MEANINGS, Denial
+from lockgroove.core.grants.crash_states import CRASH_STATES
+from lockgroove.core.model.errors import LockgrooveError
+from lockgroove.core.model.phases import MEANINGS, Denial
 from lockgroove.recovery import Allowance, Grant, Refusal, sign
 from lockgroove.wire.outgoing import Outgoing
 from tests.support.grants import APPROVERS, KEY, TERMS, Exhausted

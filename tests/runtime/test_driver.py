@@ -62,7 +62,7 @@ def test_retries_are_bounded_and_then_the_failure_is_recorded():
         if call.tries <= event.data:
             raise ConnectionError
 
-    app = app_with(handler, options={"retries": 2, "backoff": "1s"})
+    app = app_with(handler, options={"retries": 2, "backoff": "1s", "concurrency": 2})
     with pytest.raises(ConnectionError):
         Driver(app).send("start", "t", 1)
     driver = Driver(app, raise_errors=False)

@@ -2,10 +2,10 @@ import json
 
 import pytest
 
-from lockgroove.core.errors import LockgrooveError
+from lockgroove.core.model.errors import LockgrooveError
 from lockgroove.simulation.simulate import simulate
 from lockgroove.simulation.trace import parse_trace
-from lockgroove.times import parse_time
+from lockgroove.text.times import parse_time
 from lockgroove.topology import load_topology, parse_topology
 from tests.support import traces
 from tests.support.memory import topology_text

@@ -12,11 +12,11 @@ from pathlib import Path
 from threading import Event
 
 from lockgroove.cli import main
-from lockgroove.worker.stage import Stage
+from lockgroove.worker.runner import Runner
 
 STAGE, POINT, BATCH = sys.argv[1], sys.argv[2], int(sys.argv[3])
 ARMED = Path(os.environ.get("FAULT_ARMED", "/"))
-real_commit = Stage.commit
+real_commit = Runner.commit
 batches = 0
 
 
@@ -67,6 +67,6 @@ def commit(stage, batch, outputs):
     strike("stored")
 
 
-Stage.commit = commit
+Runner.commit = commit
 del sys.argv[1:4]
 main()

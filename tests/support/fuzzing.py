@@ -10,20 +10,20 @@ import signal
 import sys
 from pathlib import Path
 
-from lockgroove.core.errors import LockgrooveError, UnreadableError
-from lockgroove.core.jsonpath import compile_paths
-from lockgroove.core.recovery.terms import read_terms
-from lockgroove.jsonlines import read_objects
+from lockgroove.core.fingerprint.jsonpath import compile_paths
+from lockgroove.core.grants.terms import read_terms
+from lockgroove.core.model.errors import LockgrooveError, UnreadableError
+from lockgroove.jobs.document import read_document, write_document
+from lockgroove.jobs.runlog import LogLine
 from lockgroove.kafka.settings import parse_settings
 from lockgroove.recovery import Grant, Refusal
-from lockgroove.runtime.loops.document import read_document, write_document
-from lockgroove.runtime.loops.runlog import Line
 from lockgroove.runtime.progress import Progress
-from lockgroove.text import decode_leniently as text
+from lockgroove.text.files import decode_leniently as text
+from lockgroove.text.jsonlines import read_objects
 from lockgroove.topology import parse_topology
-from lockgroove.wire import envelopes, riding
-from lockgroove.wire.framed import avro_decoder
+from lockgroove.wire import embedded_tokens, entries, envelopes
 from lockgroove.wire.outgoing import Outgoing
+from lockgroove.wire.registry_payloads import avro_decoder
 from lockgroove.wire.stamp import Stamper
 from tests.formats.make import KEYRING
 from tests.support.memory import Memory, topology_text
@@ -90,7 +90,7 @@ def loop_state_reads_back(content):
 
 
 def note_stays_one_line(note):
-    assert len(str(Line(0, 0, 0, text(note))).splitlines()) == 1
+    assert len(str(LogLine(0, 0, 0, text(note))).splitlines()) == 1
 
 
 def targets():
@@ -99,15 +99,14 @@ def targets():
     decode_avro = avro_decoder(verdicts, [])
     memory.stamper = Stamper(memory.policy, 1, memory.keyring, schemas=lambda _: decode_avro)
     root = memory.emit("start")
-    marked = riding.marked("x", root.token) + riding.marked("y", root.token, invisible=True)
+    marked = embedded_tokens.marked("x", root.token) + embedded_tokens.marked(
+        "y", root.token, invisible=True
+    )
     riders = json.dumps({"a": {"token": root.token, "id": 1.5}, "text": marked}, ensure_ascii=False)
     grant, ours = (STORED / "grant.json").read_bytes(), (LockgrooveError,)
 
     def record(value):
         assert memory.send("start", Outgoing(None, value, []))
-        memory.verdicts.clear()
-        for journal in memory.journal:
-            journal[-1] = journal[-1][0], None
 
     return {
         "token": (FACTS["live"].encode(), only_the_signed_token_verifies, ()),
@@ -120,8 +119,8 @@ def targets():
         "confluent frame": (b"\0\0\0\0\1" + VALUES["verdict"][10:], record, ()),
         "producer's avro": (VALUES["verdict"][10:], decode_avro, (UnreadableError,)),
         "journal value": (
-            envelopes.encode_entry(*memory.journal[int(root.verdict.event.split("-")[1])][-1]),
-            envelopes.split_entry,
+            entries.encode_entry(*memory.journal[int(root.verdict.event.split("-")[1])][-1]),
+            entries.split_entry,
             ours,
         ),
         "verdict value": (VALUES["verdict"], envelopes.decode_verdict, ours),
@@ -139,7 +138,7 @@ def targets():
         ),
         "run log": (
             b'2026-07-01T09:00Z  checked=3  acted=2  note="ok"',
-            lambda one: Line.parse(text(one)),
+            lambda one: LogLine.parse(text(one)),
             (),
         ),
         "note": (b"to a@example.com, +1 (555) 010-9999 on 2026-07-01", note_stays_one_line, ()),

@@ -2,7 +2,7 @@
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
-from lockgroove.core.durations import as_datetime
+from lockgroove.core.model.durations import as_datetime
 from lockgroove.recovery import Refusal, sign
 from lockgroove.recovery.signing import public_key
 from lockgroove.runtime.handler import claim_record

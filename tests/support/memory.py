@@ -2,9 +2,7 @@
 
 from itertools import count
 
-from lockgroove.core.durations import parse_duration
-from lockgroove.core.journal import EventId
-from lockgroove.core.state import Lineage, lineage_key
+from lockgroove.core.model.durations import parse_duration
 from lockgroove.simulation.deployment import Deployment
 from lockgroove.topology import parse_topology
 from lockgroove.wire.outgoing import binary_event, encode_data
@@ -71,8 +69,7 @@ class Memory(Deployment):
         self.advance(self.now + parse_duration(duration))
 
     def lineage(self, judged):
-        root = EventId.parse(judged.verdict.root)
-        return self.states[root.partition].read(lineage_key(root.offset), Lineage)
+        return self.lineage_of(judged.verdict.root)
 
     def stored(self):
         return {key: value for state in self.states for key, value in state.store.data.items()}

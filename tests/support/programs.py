@@ -26,7 +26,7 @@ def program(*names):
 
 def public_data(name):
     if not (SHARED_DATA / name).exists():
-        pytest.skip(f"the public data set {name} is not beside the checkout, in shared/data")
+        lacking(f"the public data set {name}, in shared/data beside the checkout")
     return SHARED_DATA / name
 
 

@@ -2,9 +2,9 @@
 
 from lockgroove.audit.exports import export
 from lockgroove.audit.recording import FAMILIES, Extent, Place, Snapshot, Stored
-from lockgroove.core.journal import Control
+from lockgroove.core.model.journal import Control
+from lockgroove.wire.entries import encode_entry
 from lockgroove.wire.envelopes import (
-    encode_entry,
     encode_notice,
     encode_record,
     encode_verdict,

@@ -13,7 +13,7 @@ import requests
 
 from lockgroove.devbroker.jars import Jar, fetch_jars
 from lockgroove.devbroker.java import find_java, free_port
-from lockgroove.serving import QuietHandler, serving
+from lockgroove.process.http_server import QuietHandler, serving
 from tests.support.programs import eventually, lacking
 
 APICURIO = Jar(

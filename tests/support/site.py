@@ -12,8 +12,8 @@ from functools import cached_property
 import requests
 from confluent_kafka.admin import ConfigResource
 
-from lockgroove.core.names import Names
-from lockgroove.core.words import Ruling
+from lockgroove.core.model.enums import Ruling
+from lockgroove.core.model.names import Names
 from lockgroove.kafka.cluster import Cluster
 from lockgroove.kafka.messages import verdict_of
 from lockgroove.kafka.reader import Reader

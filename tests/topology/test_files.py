@@ -1,7 +1,8 @@
 import pytest
 
-from lockgroove.core.errors import LockgrooveError
-from lockgroove.core.policy import Policy, compile_policy
+from lockgroove.core.model.errors import LockgrooveError
+from lockgroove.core.policy.compiled import Policy
+from lockgroove.core.policy.documents import compile_policy
 from lockgroove.topology import load_topology, parse_topology
 from lockgroove.topology.checks import warnings
 from tests.support.memory import topology_text

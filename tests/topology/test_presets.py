@@ -12,8 +12,9 @@ from itertools import combinations
 
 import pytest
 
-from lockgroove.core.jsonvalue import parse
-from lockgroove.core.policy import Policy, compile_policy
+from lockgroove.core.fingerprint.jsonvalue import parse
+from lockgroove.core.policy.compiled import Policy
+from lockgroove.core.policy.documents import compile_policy
 from lockgroove.simulation.deployment import Deployment
 from lockgroove.topology import files as topology_files
 from lockgroove.topology import load_topology, parse_topology

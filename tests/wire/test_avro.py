@@ -3,15 +3,8 @@ import json
 import pytest
 
 from lockgroove.wire.avro import FormatError, Schema
-from lockgroove.wire.envelopes import (
-    ALARMS,
-    JOURNAL,
-    VERDICTS,
-    decode_verdict,
-    encode_entry,
-    encode_verdict,
-    split_entry,
-)
+from lockgroove.wire.entries import JOURNAL, encode_entry, split_entry
+from lockgroove.wire.envelopes import ALARMS, VERDICTS, decode_verdict, encode_verdict
 from tests.support.memory import Memory
 from tests.support.programs import public_data
 

@@ -8,7 +8,7 @@ import pytest
 import yaml
 
 from lockgroove import Event
-from lockgroove.core.topology import Gateway
+from lockgroove.core.policy.topology import Gateway
 from lockgroove.gateway.requests import as_record
 from lockgroove.wire.outgoing import Outgoing
 from tests.support.memory import Memory

@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from lockgroove.wire.envelopes import decode_entry, encode_entry
+from lockgroove.wire.entries import decode_entry, encode_entry
 from lockgroove.wire.outgoing import Outgoing
 from lockgroove.wire.payloads import data_of
 from tests.support.memory import Memory, outcome

@@ -3,7 +3,7 @@
 import shutil
 from collections import Counter
 
-from lockgroove.core.journal import EventId
+from lockgroove.core.model.journal import EventId
 from lockgroove.wire.outgoing import Outgoing
 from tests.support.memory import event, outcome, topology_text
 from tests.support.programs import eventually

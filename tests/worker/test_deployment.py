@@ -2,7 +2,7 @@
 
 from confluent_kafka.admin import NewPartitions, NewTopic
 
-from lockgroove.wire.envelopes import decode_entry
+from lockgroove.wire.entries import decode_entry
 from tests.support.memory import event, outcome, topology_text
 from tests.support.programs import eventually
 

@@ -10,7 +10,7 @@ from random import Random
 import pytest
 from confluent_kafka.admin import AlterConfigOpType, ConfigEntry, ConfigResource
 
-from lockgroove.worker.replica import Checkpoint, DamagedStateError, Replica
+from lockgroove.storage.rocksdb import Checkpoint, DamagedStateError, Replica
 from tests.support.memory import event, topology_text
 
 TOPOLOGY = topology_text(a="charge.cost = 1", partitions=1)

@@ -2,17 +2,17 @@
 
 from collections.abc import Iterator
 
-from lockgroove.audit.outline import Shown, walk
-from lockgroove.text import printable
+from lockgroove.audit.outline import OutlineNode, walk
+from lockgroove.text.display import printable
 
 _FILLS = {"suppressed-loop": "#fbd5d5", "budget-exhausted": "#fdecc8", "rejected": "#ecdcf7"}
 
 
-def fold_label(fold: Shown) -> str:
+def fold_label(fold: OutlineNode) -> str:
     return f"{fold.count:,} more" + (f", {fold.refused:,} of them refused" if fold.refused else "")
 
 
-def mermaid(trees: list[Shown]) -> Iterator[str]:
+def mermaid(trees: list[OutlineNode]) -> Iterator[str]:
     def escaped(text: str) -> str:
         return "".join(c if c.isalnum() or c in " .,-()" else f"#{ord(c)};" for c in text)
 
@@ -26,7 +26,7 @@ def mermaid(trees: list[Shown]) -> Iterator[str]:
         yield f"    {start} {'-. repeats .->' if repeats else '-->'} {end}"
 
 
-def dot(trees: list[Shown]) -> Iterator[str]:
+def dot(trees: list[OutlineNode]) -> Iterator[str]:
     def escaped(text: str) -> str:
         return text.replace("\\", "\\\\").replace('"', '\\"').replace("&", "&amp;")
 
@@ -43,11 +43,11 @@ def dot(trees: list[Shown]) -> Iterator[str]:
     yield "}"
 
 
-def _names(trees: list[Shown]) -> dict[Shown, str]:
+def _names(trees: list[OutlineNode]) -> dict[OutlineNode, str]:
     return {node: f"n{number}" for number, (node, _, _) in enumerate(walk(trees))}
 
 
-def _label(node: Shown) -> list[str]:
+def _label(node: OutlineNode) -> list[str]:
     row = node.row
     if row is None:
         return [fold_label(node)]
@@ -55,7 +55,9 @@ def _label(node: Shown) -> list[str]:
     return [printable(row.type), f"{row.wiring}, depth {row.depth}", outcome]
 
 
-def _edges(trees: list[Shown], names: dict[Shown, str]) -> Iterator[tuple[str, str, bool]]:
+def _edges(
+    trees: list[OutlineNode], names: dict[OutlineNode, str]
+) -> Iterator[tuple[str, str, bool]]:
     by_offset = {node.row.offset: name for node, name in names.items() if node.row}
     for node, parent, _ in walk(trees):
         if parent:

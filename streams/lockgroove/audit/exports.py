@@ -7,7 +7,7 @@ The value's size stands before it, so that its bytes go in and out without being
 import secrets
 import zlib
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from io import BytesIO
 from itertools import groupby
 from pathlib import Path
@@ -22,16 +22,17 @@ from msgspec import Struct
 from lockgroove.audit.recording import (
     FAMILIES,
     Extent,
-    Meter,
     Place,
     Progress,
+    ProgressMeter,
     Recording,
     Snapshot,
     Stored,
 )
-from lockgroove.core.errors import LockgrooveError
-from lockgroove.core.journal import Control, PolicyChange, SwitchChange
-from lockgroove.wire.avro import HEADER_SIZE, Family
+from lockgroove.core.model.errors import LockgrooveError
+from lockgroove.core.model.journal import Control, PolicyChange, SwitchChange
+from lockgroove.core.policy.documents import compile_policy
+from lockgroove.wire.avro import HEADER_SIZE, Family, FormatError, Schema
 
 VERSION = 1
 _MANIFEST = "lockgroove.export"
@@ -80,21 +81,25 @@ def export(recording: Recording, folder: Path, progress: Progress | None = None)
         [one for one in controls if isinstance(one, PolicyChange)],
         [one for one in controls if isinstance(one, SwitchChange)],
     )
-    meter, counts = Meter(snapshot.extents.values(), progress), {}
+    version = compile_policy(manifest.policies[-1].document).version
+    meter, counts = ProgressMeter(snapshot.extents.values(), progress), {}
     try:
         folder.mkdir(parents=True, exist_ok=True, mode=0o700)  # It holds payloads and tokens.
         for topic, family in FAMILIES.items():
             note = msgspec.json.encode(manifest if topic == "journal" else manifest.id).decode()
             records = meter.over(recording.read(topic, snapshot.extents[topic]))
-            counts[f"{topic}.avro"] = _write(folder / f"{topic}.part", family, note, records)
-            (folder / f"{topic}.part").rename(folder / f"{topic}.avro")
+            part = folder / f"{topic}.part"
+            counts[f"{topic}.avro"] = _write(part, family, family.writer(version), note, records)
+            part.rename(folder / f"{topic}.avro")
     except OSError as error:
         raise LockgrooveError(f"cannot write to {folder}: {error.strerror}") from None
     return counts
 
 
-def _write(path: Path, family: Family, manifest: str, records: Iterator[Stored]) -> int:
-    current, total = family.current, 0
+def _write(
+    path: Path, family: Family, current: Schema, manifest: str, records: Iterator[Stored]
+) -> int:
+    total = 0
     value_field = {"name": "value", "type": ["null", current.definition]}
     schema = _PREFIX | {"fields": [*_PREFIX["fields"], value_field]}
     metadata = {_MANIFEST: manifest, _SCHEMA_OF_VALUES: current.header.hex()}
@@ -103,12 +108,21 @@ def _write(path: Path, family: Family, manifest: str, records: Iterator[Stored])
         while True:
             block, count = BytesIO(), 0
             while block.tell() < _BLOCK_SIZE and (record := next(records, None)):
+                record = _under(current, family, record)
                 _append(block, record, is_known=record.value[:HEADER_SIZE] == current.header)
                 count += 1
             if not count:
                 return total
             writer.write_block(SimpleNamespace(num_records=count, bytes_=block))
             total += count
+
+
+def _under(schema: Schema, family: Family, record: Stored) -> Stored:
+    """A file has one schema, so a record from before an upgrade is converted to it."""
+    if not record.value.startswith(schema.header):
+        with suppress(FormatError):
+            return record._replace(value=family.convert(record.value, schema))
+    return record
 
 
 def _append(block: BytesIO, record: Stored, *, is_known: bool) -> None:

@@ -7,16 +7,17 @@ from typing import Any, Self
 from lockgroove.audit.index import ATTEMPT, Index, Row, default_path
 from lockgroove.audit.live import LiveRecording
 from lockgroove.audit.recording import Progress, Recording
-from lockgroove.core.durations import DAY, format_time
-from lockgroove.core.errors import LockgrooveError
-from lockgroove.core.journal import EventId, PolicyChange
-from lockgroove.core.policy import Policy, compile_policy
-from lockgroove.core.verdict import Verdict
+from lockgroove.core.model.durations import DAY, format_time
+from lockgroove.core.model.errors import LockgrooveError
+from lockgroove.core.model.journal import EventId, PolicyChange
+from lockgroove.core.model.verdict import Verdict
+from lockgroove.core.policy.compiled import Policy
+from lockgroove.core.policy.documents import compile_policy
 from lockgroove.kafka.messages import wall_clock
 from lockgroove.wire.envelopes import decode_notice, decode_verdict
 from lockgroove.wire.records import Record
 
-Whole = tuple[Verdict | None, Record]
+RecordedEvent = tuple[Verdict | None, Record]
 """A recovery attempt has no verdict."""
 
 
@@ -67,10 +68,10 @@ class History:
         what = by or "event id, producer's id or subject"
         raise LockgrooveError(f"no event of this deployment has the {what} {name}")
 
-    def read(self, rows: Iterable[Row]) -> dict[Row, Whole]:
+    def read(self, rows: Iterable[Row]) -> dict[Row, RecordedEvent]:
         """Those that the topics still hold."""
         wanted = {row.at: row for row in rows}
-        whole: dict[Row, Whole] = {}
+        whole: dict[Row, RecordedEvent] = {}
         for place, stored in self.recording.fetch(wanted).items():
             if wanted[place].verdict != ATTEMPT:
                 verdict, _, record = decode_verdict(stored.value)

@@ -18,15 +18,15 @@ import platformdirs
 from lockgroove.audit.recording import (
     VERDICT_TOPICS,
     Extent,
-    Meter,
     Place,
     Progress,
+    ProgressMeter,
     Recording,
     Stored,
 )
-from lockgroove.core.durations import DAY
-from lockgroove.core.errors import LockgrooveError
-from lockgroove.core.verdict import Spent
+from lockgroove.core.model.durations import DAY
+from lockgroove.core.model.errors import LockgrooveError
+from lockgroove.core.model.verdict import Spent
 from lockgroove.wire.avro import FormatError
 from lockgroove.wire.envelopes import VERDICTS, decode_notice
 
@@ -108,7 +108,7 @@ class Index:
 
     def catch_up(self, recording: Recording, progress: Progress | None = None) -> None:
         unread = {topic: self._unread(recording, topic) for topic in (*VERDICT_TOPICS, "recovery")}
-        meter = Meter(unread.values(), progress)
+        meter = ProgressMeter(unread.values(), progress)
         for topic, extent in unread.items():
             if not extent.size:
                 continue

@@ -6,11 +6,17 @@ from contextlib import suppress
 from confluent_kafka import Message
 
 from lockgroove.audit.recording import FAMILIES, Extent, Place, Snapshot, Stored
-from lockgroove.core.journal import Control
-from lockgroove.core.names import Names
+from lockgroove.core.model.journal import Control
+from lockgroove.core.model.names import Names
 from lockgroove.kafka.cluster import Cluster
 from lockgroove.kafka.control import Controls
-from lockgroove.kafka.messages import offset_of, partition_of, raw_headers_of, wall_clock
+from lockgroove.kafka.messages import (
+    journal_value,
+    offset_of,
+    partition_of,
+    raw_headers_of,
+    wall_clock,
+)
 from lockgroove.kafka.reader import Reader
 from lockgroove.wire.avro import FormatError
 from lockgroove.wire.envelopes import encode_record, encode_verdict, producer_headers
@@ -81,8 +87,10 @@ class LiveRecording:
 
 
 def _stored(topic: str, message: Message) -> Stored:
-    # A journal record's headers only repeat what its value holds.
-    headers, value = [] if topic == "journal" else raw_headers_of(message) or [], message.value()
+    if topic == "journal":  # Its headers only repeat what its value holds.
+        headers, value = [], journal_value(message)
+    else:
+        headers, value = raw_headers_of(message) or [], message.value() or b""
     if topic == "delivered" and VERDICT_HEADER in dict(headers):
         with suppress(FormatError):
             verdict, token, record = read_verdict(value, headers)
@@ -91,5 +99,5 @@ def _stored(topic: str, message: Message) -> Stored:
                 one for one in headers if one[0].startswith("ce_lineage")
             ]
     place = Place(topic, partition_of(message)[1], offset_of(message))
-    value = FAMILIES[topic].single_object(value or b"")
+    value = FAMILIES[topic].single_object(value)
     return Stored(place, message.timestamp()[1], message.key(), headers, value)

@@ -13,32 +13,34 @@ _ROWS = 80  # Past this many, a branch with nothing marked in it is folded whole
 
 
 @dataclass(eq=False)
-class Shown:
+class OutlineNode:
     """An event, or with no `row` a fold of `count` events."""
 
     row: Row | None
     count: int = 1
     refused: int = 0
-    children: list["Shown"] = field(default_factory=list)
+    children: list["OutlineNode"] = field(default_factory=list)
     """The branch that goes on is the last."""
 
 
-def outline(rows: list[Row], focus: Row | None = None, *, folded: bool = True) -> list[Shown]:
+def outline(rows: list[Row], focus: Row | None = None, *, folded: bool = True) -> list[OutlineNode]:
     """The trees of a lineage's rows, in journal order. There are several if causes are gone."""
     known = {row.offset for row in rows}
     tops = [row for row in rows if row.cause not in known]
     if folded:
         return _Folder(rows, focus).branches(tops)
-    shown = {row.offset: Shown(row) for row in rows}
+    shown = {row.offset: OutlineNode(row) for row in rows}
     for row in rows:
         if row.cause in shown:
             shown[row.cause].children.append(shown[row.offset])
     return [shown[row.offset] for row in tops]
 
 
-def walk(trees: list[Shown]) -> Iterator[tuple[Shown, Shown | None, int]]:
+def walk(trees: list[OutlineNode]) -> Iterator[tuple[OutlineNode, OutlineNode | None, int]]:
     """Each node from the top down, with its parent and its lane."""
-    stack: list[tuple[Shown, Shown | None, int]] = [(one, None, 0) for one in reversed(trees)]
+    stack: list[tuple[OutlineNode, OutlineNode | None, int]] = [
+        (one, None, 0) for one in reversed(trees)
+    ]
     while stack:
         node, _, lane = top = stack.pop()
         yield top
@@ -64,8 +66,8 @@ class _Folder:
                 if row.offset in self._leads_to_mark:
                     self._leads_to_mark.add(row.cause)
 
-    def branches(self, tops: list[Row]) -> list[Shown]:
-        shown: list[Shown] = []
+    def branches(self, tops: list[Row]) -> list[OutlineNode]:
+        shown: list[OutlineNode] = []
         hidden: list[Row] = []
         for at, row in enumerate(tops):
             fits = self._rows < _ROWS and (at < _AT_EACH_END or len(tops) <= _AT_EACH_END + 1)
@@ -75,7 +77,7 @@ class _Folder:
                 hidden.append(row)
         return [*shown, self._fold(hidden)] if hidden else shown
 
-    def _spine(self, top: Row) -> Shown:
+    def _spine(self, top: Row) -> OutlineNode:
         """Follow the largest branch down, so that recursion goes only into ever smaller ones."""
         spine: list[tuple[Row, list[Row]]] = []
         row: Row | None = top
@@ -85,7 +87,7 @@ class _Folder:
             spine.append((row, [one for one in effects if one is not onward]))
             row = onward
 
-        nodes: list[Shown] = []
+        nodes: list[OutlineNode] = []
         for is_plain, group in groupby(spine, self._is_plain):
             run = list(group)
             folds = is_plain and len(run) > 2 * _AT_EACH_END + 1
@@ -103,13 +105,13 @@ class _Folder:
             one.offset not in self._leads_to_mark for one in sides
         )
 
-    def _show(self, step: tuple[Row, list[Row]]) -> Shown:
+    def _show(self, step: tuple[Row, list[Row]]) -> OutlineNode:
         self._rows += 1
-        return Shown(step[0], children=self.branches(step[1]))
+        return OutlineNode(step[0], children=self.branches(step[1]))
 
-    def _fold(self, tops: list[Row], less: Row | None = None) -> Shown:
+    def _fold(self, tops: list[Row], less: Row | None = None) -> OutlineNode:
         count, refused = (
             sum(totals[row.offset] for row in tops) - (totals[less.offset] if less else 0)
             for totals in (self._size, self._refused)
         )
-        return Shown(None, count, refused)
+        return OutlineNode(None, count, refused)

@@ -9,13 +9,13 @@ from typing import Any, NamedTuple
 from xxhash import xxh3_128_digest
 
 from lockgroove.audit.recording import Place, Stored
-from lockgroove.core.journal import EventId
+from lockgroove.core.model.journal import EventId
 from lockgroove.wire.avro import FormatError
 from lockgroove.wire.envelopes import decode_verdict
 from lockgroove.wire.records import TOKEN_HEADER, Headers
 
 
-class Copy(NamedTuple):
+class VerdictDigest(NamedTuple):
     """One record of a verdict topic."""
 
     offset: int
@@ -46,7 +46,7 @@ class Recorded:
         self._db = sqlite3.connect(folder / "recorded.sqlite")
         self._db.executescript(
             "PRAGMA journal_mode=OFF; PRAGMA synchronous=OFF; PRAGMA temp_store=FILE;"
-            f"CREATE TABLE copies (home, {', '.join(Copy._fields)});"
+            f"CREATE TABLE copies (home, {', '.join(VerdictDigest._fields)});"
         )
         self._deployment, self._partitions = deployment, partitions
         self.strays: list[Stored] = []
@@ -56,14 +56,16 @@ class Recorded:
         self._db.close()
 
     def load(self, records: Iterable[Stored]) -> None:
-        marks = ", ".join("?" * (len(Copy._fields) + 1))
+        marks = ", ".join("?" * (len(VerdictDigest._fields) + 1))
         self._db.executemany(f"INSERT INTO copies VALUES ({marks})", self._rows(records))
         self._db.execute("CREATE INDEX in_order ON copies (home, offset)")
 
-    def of(self, home: int) -> Iterator[list[Copy]]:
+    def of(self, home: int) -> Iterator[list[VerdictDigest]]:
         """The copies of each event's verdict, in order of the events."""
-        query = f"SELECT {', '.join(Copy._fields)} FROM copies WHERE home = ? ORDER BY offset"
-        copies = map(Copy._make, self._db.execute(query, (home,)))
+        query = (
+            f"SELECT {', '.join(VerdictDigest._fields)} FROM copies WHERE home = ? ORDER BY offset"
+        )
+        copies = map(VerdictDigest._make, self._db.execute(query, (home,)))
         return (list(alike) for _, alike in groupby(copies, lambda copy: copy.offset))
 
     def last(self, home: int, before: int) -> int:

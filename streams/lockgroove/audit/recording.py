@@ -5,9 +5,10 @@ from typing import NamedTuple, Protocol
 
 from msgspec import Struct
 
-from lockgroove.core.journal import Control
-from lockgroove.core.words import Ruling
-from lockgroove.wire.envelopes import JOURNAL, NOTICES, VERDICTS
+from lockgroove.core.model.enums import Ruling
+from lockgroove.core.model.journal import Control
+from lockgroove.wire.entries import JOURNAL
+from lockgroove.wire.envelopes import NOTICES, VERDICTS
 from lockgroove.wire.records import Headers
 
 VERDICT_TOPICS = tuple(map(str, Ruling))
@@ -70,7 +71,7 @@ class Recording(Protocol):
     def close(self) -> None: ...
 
 
-class Meter:
+class ProgressMeter:
     """Reports progress through several readings, now and then."""
 
     def __init__(self, extents: Iterable[Extent], progress: Progress | None) -> None:

@@ -8,30 +8,27 @@ from typing import NamedTuple
 
 from msgspec import Struct, field
 
-from lockgroove.audit.recorded import Copy, Recorded, digest, our_headers
+from lockgroove.audit.recorded import Recorded, VerdictDigest, digest, our_headers
 from lockgroove.audit.recording import (
     VERDICT_TOPICS,
     Extent,
-    Meter,
     Progress,
+    ProgressMeter,
     Recording,
     Snapshot,
     Stored,
 )
 from lockgroove.audit.scratch import Scratch, in_force_at
-from lockgroove.core.errors import LockgrooveError
-from lockgroove.core.journal import Entry, EventId, PolicyChange, stamp_of
 from lockgroove.core.judge import judge
-from lockgroove.core.state import State, u64
-from lockgroove.core.verdict import Notice, Outcome, Verdict
+from lockgroove.core.judge.entries import release_time
+from lockgroove.core.judge.state import State
+from lockgroove.core.model.errors import LockgrooveError
+from lockgroove.core.model.journal import Entry, EventId, PolicyChange, Release, stamp_of
+from lockgroove.core.model.store import u64
+from lockgroove.core.model.verdict import Notice, Outcome, Verdict
 from lockgroove.wire.avro import FormatError
-from lockgroove.wire.envelopes import (
-    decode_notice,
-    decode_verdict,
-    encode_verdict,
-    lineage_headers,
-    split_entry,
-)
+from lockgroove.wire.entries import split_entry
+from lockgroove.wire.envelopes import decode_notice, decode_verdict, encode_verdict, lineage_headers
 
 
 class Range(NamedTuple):
@@ -75,13 +72,15 @@ class _Suspect(NamedTuple):
     expected: Verdict
     value: bytes
     key: bytes | None
-    copy: Copy
+    copy: VerdictDigest
 
 
 class _Home:
     """One partition of the journal, and the verdicts recorded for it."""
 
-    def __init__(self, number: int, start: int, judged: int, copies: Iterator[list[Copy]]) -> None:
+    def __init__(
+        self, number: int, start: int, judged: int, copies: Iterator[list[VerdictDigest]]
+    ) -> None:
         self.number, self.start, self.judged = number, start, judged
         self.state: State | None = None
         self.unsure_since: dict[str, int] = {}
@@ -90,7 +89,7 @@ class _Home:
         self._copies = copies
         self.upcoming = next(copies, None)
 
-    def copies_before(self, offset: float) -> Iterator[list[Copy]]:
+    def copies_before(self, offset: float) -> Iterator[list[VerdictDigest]]:
         while self.upcoming and self.upcoming[0].offset < offset:
             copies, self.upcoming = self.upcoming, next(self._copies, None)
             yield copies
@@ -121,7 +120,7 @@ class _Replay:
     def run(self, progress: Progress | None) -> Replayed:
         recording, extents = self._recording, self._snapshot.extents
         journal = self._within.of(extents["journal"])
-        meter = Meter([journal, *(extents[topic] for topic in VERDICT_TOPICS)], progress)
+        meter = ProgressMeter([journal, *(extents[topic] for topic in VERDICT_TOPICS)], progress)
         partitions = len(extents["journal"].starts)
         with closing(Recorded(self._scratch.folder, self._deployment, partitions)) as recorded:
             verdicts = (recording.read(topic, extents[topic]) for topic in VERDICT_TOPICS)
@@ -160,10 +159,11 @@ class _Replay:
         copies, stamp = next(home.copies_before(offset + 1), []), stamp_of(entry)
 
         if home.start and stamp and _rests_on_the_unknown(home, entry, copies):
-            state.advance(stamp.time)
-            home.unsure_since[stamp.wiring] = stamp.time
+            time = (isinstance(entry, Release) and release_time(entry, state)) or stamp.time
+            state.advance(time)
+            home.unsure_since[stamp.wiring] = time
             root = copies[0].root if copies else stamp.cause.root if stamp.cause else None
-            self._result.incomplete += self._within.holds(stamp.time, root)
+            self._result.incomplete += self._within.holds(time, root)
             return
         outcome = judge(entry, offset, state)
         for notice in outcome.notices:
@@ -189,7 +189,7 @@ class _Replay:
         stored: Stored,
         outcome: Outcome,
         record: bytes,
-        copies: list[Copy],
+        copies: list[VerdictDigest],
     ) -> None:
         verdict, result = outcome.verdict, self._result
         assert verdict, "only events are compared"
@@ -232,7 +232,7 @@ class _Replay:
         for copies in home.copies_before(offset):
             self._account_for(home, copies)
 
-    def _account_for(self, home: _Home, copies: list[Copy]) -> None:
+    def _account_for(self, home: _Home, copies: list[VerdictDigest]) -> None:
         """These are verdicts where the journal has no event."""
         for copy in (one for one in copies if self._within.holds(one.time, one.root)):
             event = str(EventId(self._deployment, home.number, copy.offset))
@@ -293,7 +293,7 @@ class _Replay:
         self._result.findings.append(Mismatch(kind, event, detail))
 
 
-def _rests_on_the_unknown(home: _Home, entry: Entry, copies: list[Copy]) -> bool:
+def _rests_on_the_unknown(home: _Home, entry: Entry, copies: list[VerdictDigest]) -> bool:
     stamp = stamp_of(entry)
     roots = [copy.root for copy in copies] + ([stamp.cause.root] if stamp and stamp.cause else [])
     return any(map(home.is_unknown, roots))

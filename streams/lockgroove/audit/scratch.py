@@ -4,20 +4,12 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Self
 
-from lockgroove.core.journal import Control, PolicyChange
 from lockgroove.core.judge import judge
-from lockgroove.core.state import State
-from lockgroove.worker.replica import Checkpoint, Replica
+from lockgroove.core.judge.state import State
+from lockgroove.core.model.journal import Control, PolicyChange
+from lockgroove.storage.rocksdb import Checkpoint, Replica
 
 _STEPS_IN_MEMORY = 10_000
-
-
-class ScratchStore:
-    def __init__(self, replica: Replica) -> None:
-        self.get, self.put, self.keys = replica.get, replica.stage, replica.keys
-
-    def delete(self, key: bytes) -> None:
-        self.put(key, None)
 
 
 class Scratch:
@@ -35,9 +27,9 @@ class Scratch:
             replica.close()
         self._temporary.cleanup()
 
-    def store(self) -> ScratchStore:
+    def store(self) -> Replica:
         self._replicas.append(Replica(self.folder / str(len(self._replicas))))
-        return ScratchStore(self._replicas[-1])
+        return self._replicas[-1]
 
     def state(self, home: int, controls: list[Control]) -> State:
         state = State(self.store(), home)

@@ -13,10 +13,10 @@ from lockgroove.audit.recording import Progress
 from lockgroove.audit.replay import Range
 from lockgroove.audit.whatif import Effect, WhatIf, what_if
 from lockgroove.audit.why import tell
-from lockgroove.core.convergence import Lap, compare
-from lockgroove.core.policy import Policy
-from lockgroove.core.topology import Topology
-from lockgroove.core.words import Reason, Ruling
+from lockgroove.core.alarms.convergence import Lap, compare
+from lockgroove.core.model.enums import Reason, Ruling
+from lockgroove.core.policy.compiled import Policy
+from lockgroove.core.policy.topology import Topology
 from lockgroove.wire.payloads import comparable_payload
 
 _LINEAGES_SAMPLED = 3  # for each wiring and type

@@ -8,20 +8,23 @@ from typing import TypeVar
 from msgspec import Struct, field
 from msgspec.structs import replace
 
-from lockgroove.audit.recording import Meter, Progress, Recording, Stored
+from lockgroove.audit.recording import Progress, ProgressMeter, Recording, Stored
 from lockgroove.audit.replay import Range
 from lockgroove.audit.scratch import Scratch, in_force_at
-from lockgroove.core.convergence import left_out
-from lockgroove.core.journal import Control, Entry, PolicyChange, Stamp, stamp_of
+from lockgroove.core.alarms.convergence import left_out
 from lockgroove.core.judge import judge
-from lockgroove.core.paths import Paths
-from lockgroove.core.policy import Policy, compile_policy
-from lockgroove.core.state import Lineage, State, lineage_key, u64
-from lockgroove.core.tokens import HASH_KEY_SIZE, Keyring, SigningKey
-from lockgroove.core.topology import Topology
-from lockgroove.core.verdict import Outcome, Verdict
-from lockgroove.core.words import Reason, Ruling
-from lockgroove.wire.envelopes import decode_entry
+from lockgroove.core.judge.paths import Paths
+from lockgroove.core.judge.state import Lineage, State, lineage_key
+from lockgroove.core.model.enums import Reason, Ruling
+from lockgroove.core.model.journal import Control, Entry, PolicyChange, Stamp, stamp_of
+from lockgroove.core.model.store import u64
+from lockgroove.core.model.tokens import HASH_KEY_SIZE, Keyring, SigningKey
+from lockgroove.core.model.verdict import Outcome, Verdict
+from lockgroove.core.policy.compiled import Policy
+from lockgroove.core.policy.documents import compile_policy, policy_document
+from lockgroove.core.policy.topology import Topology
+from lockgroove.core.policy.versions import version_numbered
+from lockgroove.wire.entries import decode_entry
 from lockgroove.wire.payloads import comparable_payload
 from lockgroove.wire.records import RawRecord, Record
 from lockgroove.wire.stamp import Stamper
@@ -41,7 +44,7 @@ class Effect(StrEnum):
     OTHER = "other"
 
 
-class Change(Struct):
+class VerdictChange(Struct):
     event: str
     root: str
     type: str
@@ -64,7 +67,7 @@ class WhatIf(Struct):
     records: int = 0
     incomplete: int = 0
     """Events of lineages whose start has been deleted."""
-    changes: list[Change] = field(default_factory=list)
+    changes: list[VerdictChange] = field(default_factory=list)
 
     def count(self, effect: Effect) -> int:
         return sum(change.effect is effect for change in self.changes)
@@ -73,7 +76,9 @@ class WhatIf(Struct):
 class _Cut:
     """An event that would be refused, and what the record shows to have followed from it."""
 
-    def __init__(self, change: Change, keys: set[bytes], types: set[str], dropped: str) -> None:
+    def __init__(
+        self, change: VerdictChange, keys: set[bytes], types: set[str], dropped: str
+    ) -> None:
         self.change = change
         self._keys, self._types = keys, types
         change.left_out = dropped
@@ -104,15 +109,15 @@ class _World:
     """The deployment as it would have been under one topology."""
 
     def __init__(self, topology: Topology, within: Range, scratch: Scratch) -> None:
-        self._document, self._within, self._scratch = topology.document(), within, scratch
-        self._policy = compile_policy(self._document)
+        self._within, self._scratch = within, scratch
+        self._policy = Policy(topology)
         # Hashes are compared only with each other, so any key will do.
         keyring = Keyring([SigningKey("", "")], bytes(HASH_KEY_SIZE))
         self._stamper = Stamper(self._policy, 0, keyring, schemas=lambda _: self._decoder)
         self._decoder = None
         self._states: dict[int, State] = {}
         self._cuts: list[_Cut | None] = []
-        self._changes: list[Change] = []
+        self._changes: list[VerdictChange] = []
 
     def begin(self, home: int, controls: list[Control]) -> None:
         self._states[home] = self._scratch.state(home, list(map(self._under_this_policy, controls)))
@@ -140,7 +145,7 @@ class _World:
         if cut or (was.ticket and not now.ticket):
             self._cuts.append(cut)
 
-    def changes(self) -> list[Change]:
+    def changes(self) -> list[VerdictChange]:
         for cut in filter(None, self._cuts):
             cut.change.effect = cut.effect()
         return self._changes
@@ -153,7 +158,7 @@ class _World:
             was.time, root
         ):
             return None
-        change = Change(
+        change = VerdictChange(
             was.event,
             was.root,
             stamp.type,
@@ -207,7 +212,12 @@ class _World:
         )
 
     def _under_this_policy(self, entry: E) -> E:
-        return replace(entry, document=self._document) if isinstance(entry, PolicyChange) else entry
+        """Each record keeps the version of its time, unless the topology needs a later one."""
+        if not isinstance(entry, PolicyChange):
+            return entry
+        topology = self._policy.topology
+        number = max(compile_policy(entry.document).version.number, topology.version_needed)
+        return replace(entry, document=policy_document(topology, version_numbered(number)))
 
 
 def what_if(
@@ -222,7 +232,7 @@ def what_if(
     records = incomplete = 0
     with Scratch() as scratch:
         worlds = [_World(topology, within, scratch) for topology in topologies]
-        for stored in Meter([journal], progress).over(recording.read("journal", journal)):
+        for stored in ProgressMeter([journal], progress).over(recording.read("journal", journal)):
             _, home, offset, _ = stored.place
             if home not in states:
                 known = in_force_at(controls, stored.time) if journal.starts[home] else []

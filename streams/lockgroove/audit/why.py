@@ -3,14 +3,14 @@
 from collections import Counter
 from typing import NamedTuple
 
-from lockgroove.audit.history import History, Whole
+from lockgroove.audit.history import History, RecordedEvent
 from lockgroove.audit.index import ATTEMPT, Row
-from lockgroove.core.alarm import Convergence
-from lockgroove.core.convergence import Lap, changes_between, compare
-from lockgroove.core.journal import EventId
-from lockgroove.core.policy import Policy
-from lockgroove.core.verdict import Verdict
-from lockgroove.core.words import Reason
+from lockgroove.core.alarms.convergence import Lap, changes_between, compare
+from lockgroove.core.model.alarm import Convergence
+from lockgroove.core.model.enums import Reason
+from lockgroove.core.model.journal import EventId
+from lockgroove.core.model.verdict import Verdict
+from lockgroove.core.policy.compiled import Policy
 from lockgroove.wire.payloads import comparable_payload
 from lockgroove.wire.records import Record
 
@@ -25,7 +25,7 @@ class Repeat(NamedTuple):
     """What the type's table leaves out."""
 
 
-class Step(NamedTuple):
+class LapChange(NamedTuple):
     row: Row
     changes: dict[str, float]
     """How far each path that counts moved since the lap before."""
@@ -35,9 +35,9 @@ class Story(NamedTuple):
     path: list[Row]
     verdict: Verdict | None
     repeat: Repeat | None
-    laps: list[Step]
+    laps: list[LapChange]
     convergence: Convergence | None
-    read: dict[Row, Whole]
+    read: dict[Row, RecordedEvent]
 
     @property
     def event(self) -> Row:
@@ -65,7 +65,7 @@ def tell(history: History, row: Row, laps: int = LAPS) -> Story:
         path,
         verdict,
         _repeat(first, row, read, policy) if first and is_loop else None,
-        [Step(*one) for one in zip(recurring[1:], changes, strict=True)],
+        [LapChange(*one) for one in zip(recurring[1:], changes, strict=True)],
         compare(type, _laps(records), policy),
         read,
     )
@@ -78,6 +78,8 @@ def story_json(history: History, story: Story) -> dict[str, object]:
     return history.describe(event) | {
         "id": record and record.id,
         "subject": record and record.subject,
+        "version": history.policy(event.time).version.number,
+        "released_from": verdict and verdict.released_from,
         "detail": verdict and verdict.detail,
         "waived_by": verdict and verdict.waived_by,
         "grant": verdict and verdict.grant,
@@ -125,7 +127,7 @@ def _laps(records: list[Record]) -> list[Lap]:
     return [Lap(record.subject, comparable_payload(record)) for record in records]
 
 
-def _repeat(first: Row, again: Row, read: dict[Row, Whole], policy: Policy) -> Repeat:
+def _repeat(first: Row, again: Row, read: dict[Row, RecordedEvent], policy: Policy) -> Repeat:
     rules = policy.for_type(again.type).rules
     settings = [
         f"{key} {path}" for key in ("only", "ignore", "unordered") for path in getattr(rules, key)

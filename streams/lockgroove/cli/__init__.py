@@ -23,7 +23,7 @@ from lockgroove.cli import (
     wiring,
 )
 from lockgroove.cli.output import fail
-from lockgroove.core.errors import LockgrooveError
+from lockgroove.core.model.errors import LockgrooveError
 
 app = typer.Typer(
     no_args_is_help=True,

@@ -1,8 +1,9 @@
 """`apply`."""
 
 import json
+import sys
 from collections.abc import Iterator
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -18,7 +19,11 @@ from lockgroove.cli.options import (
 )
 from lockgroove.cli.output import say, write_json
 from lockgroove.cli.topology import FileArgument
-from lockgroove.core.names import DEFAULT_BOOTSTRAP
+from lockgroove.core.model.names import DEFAULT_BOOTSTRAP
+from lockgroove.core.policy.versions import NEWEST
+
+if TYPE_CHECKING:
+    from lockgroove.operations.upgrade import UpgradePlan
 
 
 def apply(
@@ -28,6 +33,11 @@ def apply(
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Only show what would change.")
     ] = False,
+    upgrade: Annotated[
+        bool,
+        typer.Option("--upgrade", help="Also move the deployment to the newest version, for good."),
+    ] = False,
+    yes: Annotated[bool, typer.Option("--yes", help="Do not ask before an upgrade.")] = False,
     why: Why = "",
     by: By = None,
     as_json: Json = False,
@@ -35,30 +45,72 @@ def apply(
     """Make a topology the policy of the running deployment, through the journal.
 
     No worker needs a restart. A raised limit reopens no budget that is already spent.
+
+    `--upgrade` first says what will change and what must run this release. At a terminal it then
+    asks before it goes on.
     """
     from lockgroove.kafka import policies
     from lockgroove.kafka.control import current_user
-    from lockgroove.logs import configure_logging
+    from lockgroove.operations.upgrade import plan_upgrade
+    from lockgroove.process.logs import configure_logging
 
     configure_logging()
     wanted = read_topology(file or topology)
     with deployment(file or topology, bootstrap) as controls:
         before = json.loads(controls.policy.topology.document())
         changes = list(_differences(before, json.loads(wanted.document())))
-        if dry_run:
-            policies.check_change(controls, wanted)
-        applied = not dry_run and policies.apply(controls, wanted, by=by or current_user(), why=why)
-        number = controls.latest.number
+        plan = plan_upgrade(controls) if upgrade else None
+        if dry_run or plan:
+            policies.check_change(controls, wanted, upgrade=upgrade)
+        if not as_json:
+            _show(plan, changes)
+        if plan and not (dry_run or yes or as_json) and sys.stdin.isatty():
+            typer.confirm("Is all of that upgraded?", abort=True)
+        applied = not dry_run and policies.apply(
+            controls, wanted, by=by or current_user(), why=why, upgrade=upgrade
+        )
+        number, version = controls.latest.number, controls.policy.version.number
     if as_json:
-        write_json({"applied": applied, "policy": number, "changes": changes})
+        result = {"applied": applied, "policy": number, "changes": changes}
+        write_json(result | {"version": version, "upgrade": plan})
         return
-    for change in changes:
-        old, new = (json.dumps(change[side], ensure_ascii=False) for side in ("from", "to"))
-        say((change["key"], "bold"), f": {old} -> {new}")
     if applied:
         say((f"Policy {number} is in force.", "green"))
     else:
         say(f"Policy {number} stays in force{'' if changes else ', and is the same as the file'}.")
+    if version < NEWEST.number:
+        hint = "" if upgrade else "; see `lockgroove apply --upgrade --dry-run`"
+        say(f"The deployment stays at version {version}, and {NEWEST.number} is the newest{hint}.")
+    elif upgrade:
+        say(f"The deployment is at version {version}, which is the newest.")
+
+
+def _show(plan: "UpgradePlan | None", changes: list[dict[str, Any]]) -> None:
+    if plan:
+        say((f"An upgrade from version {plan.current} to {plan.newest} cannot be undone.", "bold"))
+        say("What changes:")
+        for one in plan.changes:
+            say("  - ", one)
+        say("What must run this release first (an older one stops, and loses nothing):")
+        for program in plan.must_upgrade:
+            owner = f" (owner: {program.owner})" if program.owner else ""
+            say("  - ", program.name, owner, _running(program.hosts))
+        say("Producers, the gateway and other consumers of the verdict topics need no change.")
+        say()
+    for change in changes:
+        old, new = (json.dumps(change[side], ensure_ascii=False) for side in ("from", "to"))
+        say((change["key"], "bold"), f": {old} -> {new}")
+    sys.stdout.flush()
+
+
+def _running(hosts: list[str] | None) -> str:
+    if hosts is None:
+        return ""
+    return (
+        f": {len(hosts)} running, at {', '.join(dict.fromkeys(hosts))}"
+        if hosts
+        else ": none running"
+    )
 
 
 def _differences(old: Any, new: Any, key: str = "") -> Iterator[dict[str, Any]]:

@@ -1,10 +1,10 @@
 """Verdicts and alarms in words."""
 
 from lockgroove.cli.output import STYLES, Part, say, say_indented
-from lockgroove.core import wording
-from lockgroove.core.alarm import Alarm
-from lockgroove.core.durations import format_time
-from lockgroove.core.verdict import Verdict
+from lockgroove.core.alarms import messages
+from lockgroove.core.model.alarm import Alarm
+from lockgroove.core.model.durations import format_time
+from lockgroove.core.model.verdict import Verdict
 
 
 def ruling(verdict: Verdict) -> list[Part]:
@@ -35,5 +35,5 @@ def ruling(verdict: Verdict) -> list[Part]:
 def show_alarm(alarm: Alarm, *, live: bool = True) -> None:
     when: list[Part] = [(f"{format_time(alarm.last_time)} ", "dim")] if live else []
     say(*when, (alarm.kind, STYLES[alarm.severity]), " ", alarm.summary)
-    for paragraph in wording.details(alarm) if live else wording.findings(alarm):
+    for paragraph in messages.details(alarm) if live else messages.findings(alarm):
         say_indented(paragraph)

@@ -16,10 +16,10 @@ from lockgroove.cli.options import (
     open_recovery,
 )
 from lockgroove.cli.output import say, write_json
-from lockgroove.core.durations import format_time
-from lockgroove.core.errors import LockgrooveError
-from lockgroove.core.names import DEFAULT_BOOTSTRAP
-from lockgroove.text import read_bytes, read_text, write_new
+from lockgroove.core.model.durations import format_time
+from lockgroove.core.model.errors import LockgrooveError
+from lockgroove.core.model.names import DEFAULT_BOOTSTRAP
+from lockgroove.text.files import read_bytes, read_text, write_new
 
 
 def grant(

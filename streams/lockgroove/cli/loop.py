@@ -9,12 +9,12 @@ import typer
 
 from lockgroove.cli.options import DEFAULT_TOPOLOGY, Bootstrap, Json, TopologyFile, read_topology
 from lockgroove.cli.output import counted, fail, say, warn, write_json
-from lockgroove.core.errors import LockgrooveError
-from lockgroove.core.names import DEFAULT_BOOTSTRAP
-from lockgroove.text import decode_text, read_text
+from lockgroove.core.model.errors import LockgrooveError
+from lockgroove.core.model.names import DEFAULT_BOOTSTRAP
+from lockgroove.text.files import decode_text, read_text
 
 if TYPE_CHECKING:
-    from lockgroove.runtime.loops import Files, Kafka, Loop, Run
+    from lockgroove.jobs import Files, Kafka, Loop, Run
 
 app = typer.Typer(no_args_is_help=True, help="Scheduled jobs that remember what they did.")
 
@@ -34,13 +34,13 @@ def _duration(meaning: str) -> Any:
 
 
 def _store(folder: Path, in_kafka: bool, topology: Path, bootstrap: str) -> "Files | Kafka":
-    from lockgroove.runtime.loops import Files, Kafka
+    from lockgroove.jobs import Files, Kafka
 
     return Kafka(read_topology(topology), bootstrap=bootstrap) if in_kafka else Files(folder)
 
 
 def _loop(name: str, *where: Any, **options: Any) -> "Loop":
-    from lockgroove.runtime.loops import Loop
+    from lockgroove.jobs import Loop
 
     return Loop(name, store=_store(*where), **options)
 
@@ -86,8 +86,8 @@ def run(
 
     Exits 1 if an item failed or one is left in flight, and 75 if another run is still going.
     """
+    from lockgroove.jobs import LoopBusyError, commands
     from lockgroove.runtime.app import App
-    from lockgroove.runtime.loops import LoopBusyError, commands
 
     if bool(command) == bool(emit) and (emit or not dry_run):
         raise LockgrooveError("say what to do with each item: either -- COMMAND, or --emit")

@@ -15,8 +15,8 @@ from lockgroove.cli.options import (
     read_topology,
 )
 from lockgroove.cli.output import counted, say, say_indented, write_json
-from lockgroove.core.errors import LockgrooveError
-from lockgroove.core.names import DEFAULT_BOOTSTRAP
+from lockgroove.core.model.errors import LockgrooveError
+from lockgroove.core.model.names import DEFAULT_BOOTSTRAP
 
 _LEVELS = {"ok": "green", "warning": "bold yellow", "error": "bold red"}
 
@@ -64,8 +64,8 @@ def doctor(
 ) -> None:
     """Check the cluster and the deployment, and name each mend. Exits 1 on an error."""
     from lockgroove.kafka.cluster import Cluster
-    from lockgroove.logs import configure_logging
     from lockgroove.operations.doctor import ERROR, examine
+    from lockgroove.process.logs import configure_logging
 
     configure_logging(quiet=True)
     findings = list(examine(Cluster(bootstrap), read_topology(topology)))

@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from lockgroove.core.durations import parse_duration
-from lockgroove.core.errors import LockgrooveError
-from lockgroove.core.names import Names
-from lockgroove.core.topology import Topology
-from lockgroove.times import parse_time
+from lockgroove.core.model.durations import parse_duration
+from lockgroove.core.model.errors import LockgrooveError
+from lockgroove.core.model.names import Names
+from lockgroove.core.policy.topology import Topology
+from lockgroove.text.times import parse_time
 from lockgroove.topology import load_topology
 
 if TYPE_CHECKING:

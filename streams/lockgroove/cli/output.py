@@ -8,7 +8,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from lockgroove.text import printable
+from lockgroove.text.display import printable
 
 STYLES = {
     "delivered": "green",

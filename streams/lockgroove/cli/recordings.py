@@ -9,8 +9,8 @@ import typer
 from rich.console import Console
 
 from lockgroove.cli.options import read_topology
-from lockgroove.core.names import Names
-from lockgroove.garbage import spare_the_collector
+from lockgroove.core.model.names import Names
+from lockgroove.process.gc_tuning import tune_garbage_collector
 
 if TYPE_CHECKING:
     from lockgroove.audit.history import History
@@ -27,7 +27,7 @@ def open_recording(export: Path | None, topology: Path, bootstrap: str) -> "clos
     from lockgroove.audit.live import LiveRecording
     from lockgroove.kafka.cluster import Cluster
 
-    spare_the_collector()
+    tune_garbage_collector()
     if export:
         return closing(ExportedRecording(export))
     return closing(LiveRecording(Cluster(bootstrap), Names(read_topology(topology).name)))

@@ -19,10 +19,10 @@ from lockgroove.cli.options import (
     open_recovery,
 )
 from lockgroove.cli.output import STYLES, fail, say, say_indented, table, write_json
-from lockgroove.core import wording
-from lockgroove.core.durations import format_time
-from lockgroove.core.names import DEFAULT_BOOTSTRAP
-from lockgroove.text import read_text, write_new
+from lockgroove.core.alarms import messages
+from lockgroove.core.model.durations import format_time
+from lockgroove.core.model.names import DEFAULT_BOOTSTRAP
+from lockgroove.text.files import read_text, write_new
 
 if TYPE_CHECKING:
     from lockgroove.recovery import Answer, Status
@@ -103,7 +103,7 @@ def show(
         f": {found.reason}{figures}, at {format_time(refusal.time)}",
     )
     if found.spending:
-        say(wording.describe_spending(found.spending))
+        say(messages.describe_spending(found.spending))
     for depth, hop in enumerate(found.path, found.depth - len(found.path)):
         say((f"{depth:>5} {hop.event} ", "dim"), f"{hop.type} [{hop.wiring}]")
     say((f"Evidence digest: {found.digest}", "dim"))

@@ -17,10 +17,10 @@ from lockgroove.cli.options import (
 )
 from lockgroove.cli.output import counted, say, say_indented, write_json
 from lockgroove.cli.recordings import Export, open_history, open_recording, progress_bar
-from lockgroove.core.errors import LockgrooveError
-from lockgroove.core.journal import EventId
-from lockgroove.core.names import DEFAULT_BOOTSTRAP
-from lockgroove.text import read_text, write_new
+from lockgroove.core.model.errors import LockgrooveError
+from lockgroove.core.model.journal import EventId
+from lockgroove.core.model.names import DEFAULT_BOOTSTRAP
+from lockgroove.text.files import read_text, write_new
 from lockgroove.topology import parse_topology
 
 if TYPE_CHECKING:

@@ -16,8 +16,8 @@ from lockgroove.cli.options import (
 )
 from lockgroove.cli.output import write_json
 from lockgroove.cli.recordings import Export, open_history
-from lockgroove.core.errors import LockgrooveError
-from lockgroove.core.names import DEFAULT_BOOTSTRAP
+from lockgroove.core.model.errors import LockgrooveError
+from lockgroove.core.model.names import DEFAULT_BOOTSTRAP
 
 JsonLogs = Annotated[bool, typer.Option("--json", help="Log as JSON lines.")]
 
@@ -52,7 +52,7 @@ def worker(
     LOCKGROOVE_SECRET must be set, and the same for every worker. Start more workers to share
     the load. SIGTERM finishes the batch in hand and leaves the group.
     """
-    from lockgroove.logs import configure_logging
+    from lockgroove.process.logs import configure_logging
     from lockgroove.worker.app import run_worker
 
     configure_logging(as_json=as_json)
@@ -67,8 +67,8 @@ def notify(
 ) -> None:
     """Post alarms to the webhooks in the topology's `[owners]`, retrying until each is taken."""
     from lockgroove.kafka.cluster import Cluster
-    from lockgroove.logs import configure_logging
     from lockgroove.notifier.courier import notify as run
+    from lockgroove.process.logs import configure_logging
 
     configure_logging(as_json=as_json)
     run(
@@ -91,7 +91,7 @@ def gateway(
 
     from lockgroove.gateway.server import Server
     from lockgroove.kafka.cluster import Cluster
-    from lockgroove.logs import configure_logging
+    from lockgroove.process.logs import configure_logging
 
     configure_logging(as_json=as_json)
     server = Server(read_topology(topology), Cluster(bootstrap, role="gateway", verbose=True))

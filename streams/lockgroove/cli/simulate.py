@@ -10,8 +10,8 @@ import typer
 from lockgroove.cli.describe import ruling, show_alarm
 from lockgroove.cli.options import DEFAULT_TOPOLOGY, Json
 from lockgroove.cli.output import STYLES, Part, counted, say, warn, write_json
-from lockgroove.cli.trees import Row, draw_tree
-from lockgroove.text import decode_text, read_text
+from lockgroove.cli.trees import TreeRow, draw_tree
+from lockgroove.text.files import decode_text, read_text
 from lockgroove.topology import load_topology
 
 if TYPE_CHECKING:
@@ -73,14 +73,14 @@ def _draw(simulation: "Simulation", *, unfolded: bool) -> None:
         children[result.parent].append(result)
     ids = {one.verdict.event: one.line.id for one in simulation.results if one.verdict}
 
-    def row(result: "Result") -> Row:
+    def row(result: "Result") -> TreeRow:
         line, verdict = result.line, result.verdict
         about = " ".join(filter(None, (line.type, line.subject)))
         parts: list[Part] = [(line.id, "bold"), f" {about} ", (f"[{line.wiring or '-'}] ", "dim")]
         parts += ruling(verdict) if verdict else [("unreached", "dim")]
         if verdict and verdict.repeats_event:
             parts.append(f"; repeats {ids[verdict.repeats_event]}")
-        return Row(
+        return TreeRow(
             parts, foldable=not (unfolded or (verdict and verdict.reason)), kind=result.ruling
         )
 

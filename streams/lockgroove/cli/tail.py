@@ -20,15 +20,15 @@ from lockgroove.cli.options import (
     moment,
 )
 from lockgroove.cli.output import say, say_indented, write_json
-from lockgroove.core import wording
-from lockgroove.core.alarm import Convergence
-from lockgroove.core.durations import format_time
-from lockgroove.core.errors import LockgrooveError
-from lockgroove.core.names import DEFAULT_BOOTSTRAP
-from lockgroove.core.policy import compile_policy
-from lockgroove.core.verdict import Verdict
-from lockgroove.core.words import Ruling
-from lockgroove.text import suggestion
+from lockgroove.core.alarms import messages
+from lockgroove.core.model.alarm import Convergence
+from lockgroove.core.model.durations import format_time
+from lockgroove.core.model.enums import Ruling
+from lockgroove.core.model.errors import LockgrooveError
+from lockgroove.core.model.names import DEFAULT_BOOTSTRAP
+from lockgroove.core.model.verdict import Verdict
+from lockgroove.core.policy.documents import compile_policy
+from lockgroove.text.display import suggestion
 
 if TYPE_CHECKING:
     from confluent_kafka import Message
@@ -148,11 +148,11 @@ def _show(judged: "Judged", laps: Convergence | None, *, data: bool) -> None:
         *ruling(verdict),
     )
     if verdict.cycle:
-        say_indented(f"Cycle: {wording.ring(verdict.cycle)}. It repeats {verdict.repeats_event}.")
+        say_indented(f"Cycle: {messages.ring(verdict.cycle)}. It repeats {verdict.repeats_event}.")
     if verdict.evidence and verdict.evidence.spending and verdict.verdict is Ruling.EXHAUSTED:
-        say_indented(wording.describe_spending(verdict.evidence.spending))
+        say_indented(messages.describe_spending(verdict.evidence.spending))
     if laps:
-        say_indented(wording.describe_convergence(laps))
+        say_indented(messages.describe_convergence(laps))
     if data:
         shown = record_json(record)
         if "data_base64" in shown:

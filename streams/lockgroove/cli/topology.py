@@ -8,10 +8,10 @@ import typer
 
 from lockgroove.cli.options import DEFAULT_TOPOLOGY, Json, TopologyFile, read_topology
 from lockgroove.cli.output import counted, say, table, write_json
-from lockgroove.core import graph
-from lockgroove.core.errors import LockgrooveError
-from lockgroove.core.policy import Policy
-from lockgroove.text import write_new
+from lockgroove.core.model.errors import LockgrooveError
+from lockgroove.core.policy import graph
+from lockgroove.core.policy.compiled import Policy
+from lockgroove.text.files import write_new
 from lockgroove.topology import parse_topology
 from lockgroove.topology.checks import warnings
 
@@ -63,6 +63,7 @@ def check(
                 "errors": [],
                 "warnings": [f"{key}: {said}" for key, said in doubts],
                 "name": checked.name,
+                "version_needed": checked.version_needed,
                 "wirings": list(checked.wirings),
                 "cycles": [[edge._asdict() for edge in cycle] for cycle in cycles],
             }
@@ -82,6 +83,8 @@ def check(
     say()
     for key, said in doubts:
         say(("warning: ", "bold yellow"), f"{key}: {said}")
+    for key, version in checked.newer_keys().items():
+        say(f"{key} needs a deployment of version {version}; an older one must be upgraded.")
     found = f"{counted(len(checked.wirings), 'wiring')}, {counted(len(cycles), 'declared cycle')}"
     say((f"{file} is valid", "green"), f": {found}.")
 

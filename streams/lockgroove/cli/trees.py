@@ -12,27 +12,27 @@ _WIDEST_INDENT = 60
 T = TypeVar("T")
 
 
-class Row(NamedTuple):
+class TreeRow(NamedTuple):
     parts: list[Part]
     foldable: bool
     kind: str
 
 
-def draw_tree(root: T, children: Callable[[T], Sequence[T]], row: Callable[[T], Row]) -> None:
+def draw_tree(root: T, children: Callable[[T], Sequence[T]], row: Callable[[T], TreeRow]) -> None:
     rows = _walk(root, children, row)
     for (indent, foldable, kind), run in groupby(rows, lambda one: (one[0], *one[2][1:])):
         shown = list(run)
         hidden = len(shown) - 2 * _KEPT_AT_EACH_END
         if foldable and hidden > 1:
-            fold = Row([(f"{hidden:,} more {kind}", "dim")], foldable, kind)
+            fold = TreeRow([(f"{hidden:,} more {kind}", "dim")], foldable, kind)
             shown[_KEPT_AT_EACH_END:-_KEPT_AT_EACH_END] = [(indent, "⋮  ", fold)]
         for _, joint, one in shown:
             say((indent + joint, "dim"), *one.parts)
 
 
 def _walk(
-    root: T, children: Callable[[T], Sequence[T]], row: Callable[[T], Row]
-) -> Iterator[tuple[str, str, Row]]:
+    root: T, children: Callable[[T], Sequence[T]], row: Callable[[T], TreeRow]
+) -> Iterator[tuple[str, str, TreeRow]]:
     # A stack of our own, as a lineage may be deeper than Python's.
     stack = [(root, "", "●  ", "")]
     while stack:

@@ -10,17 +10,17 @@ from lockgroove.cli.describe import ruling
 from lockgroove.cli.options import DEFAULT_TOPOLOGY, Bootstrap, Json, TopologyFile
 from lockgroove.cli.output import STYLES, Part, counted, say, say_indented, warn, write_json
 from lockgroove.cli.recordings import Export, open_history
-from lockgroove.cli.trees import Row as Drawn
+from lockgroove.cli.trees import TreeRow as Drawn
 from lockgroove.cli.trees import draw_tree
-from lockgroove.core import wording
-from lockgroove.core.durations import format_time
-from lockgroove.core.names import DEFAULT_BOOTSTRAP
-from lockgroove.core.words import Ruling
+from lockgroove.core.alarms import messages
+from lockgroove.core.model.durations import format_time
+from lockgroove.core.model.enums import Ruling
+from lockgroove.core.model.names import DEFAULT_BOOTSTRAP
 
 if TYPE_CHECKING:
     from lockgroove.audit.history import History
     from lockgroove.audit.index import Row
-    from lockgroove.audit.outline import Shown
+    from lockgroove.audit.outline import OutlineNode
     from lockgroove.audit.why import Story
 
 Event = Annotated[
@@ -155,10 +155,10 @@ def _line(history: "History", row: "Row") -> list[Part]:
     ]
 
 
-def _draw(history: "History", trees: list["Shown"], marks: dict[int, str]) -> None:
+def _draw(history: "History", trees: list["OutlineNode"], marks: dict[int, str]) -> None:
     from lockgroove.audit.diagrams import fold_label
 
-    def drawn(node: "Shown") -> Drawn:
+    def drawn(node: "OutlineNode") -> Drawn:
         row = node.row
         if row is None:
             return Drawn([(f"… {fold_label(node)}", "dim")], foldable=False, kind="")
@@ -184,17 +184,17 @@ def _tell(history: "History", story: "Story", *, unfolded: bool) -> None:
     if verdict:
         say(*ruling(verdict))
     if verdict and verdict.cycle:
-        say(f"Cycle: {wording.ring(verdict.cycle)}.")
+        say(f"Cycle: {messages.ring(verdict.cycle)}.")
     if repeat and repeat.ignored:
         say(f"The two differ only in what is ignored, at: {', '.join(repeat.ignored)}.")
     elif repeat and repeat.ignored is not None:
         say("The two payloads are equal; nothing had to be ignored.")
     if verdict and verdict.evidence and verdict.evidence.spending:
-        say(wording.describe_spending(verdict.evidence.spending))
+        say(messages.describe_spending(verdict.evidence.spending))
     elif event.total_tokens != "0" or event.total_cost != "0":
         say(f"The lineage had spent {event.total_tokens} tokens, and cost {event.total_cost}.")
     if story.convergence:
-        say_indented(wording.describe_convergence(story.convergence), "")
+        say_indented(messages.describe_convergence(story.convergence), "")
     for row, changes in story.laps:
         say(
             (f"  depth {row.depth:<5}", "dim"), ", ".join(sorted(changes)[:12]) or "nothing changed"

@@ -14,9 +14,9 @@ from lockgroove.cli.options import (
     deployment,
 )
 from lockgroove.cli.output import Part, counted, say, table, write_json
-from lockgroove.core.durations import format_time
-from lockgroove.core.journal import SwitchChange
-from lockgroove.core.names import DEFAULT_BOOTSTRAP
+from lockgroove.core.model.durations import format_time
+from lockgroove.core.model.journal import SwitchChange
+from lockgroove.core.model.names import DEFAULT_BOOTSTRAP
 
 if TYPE_CHECKING:
     from lockgroove.kafka.control import Controls

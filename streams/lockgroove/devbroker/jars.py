@@ -13,7 +13,7 @@ import requests
 from rich.console import Console
 from rich.progress import BarColumn, DownloadColumn, Progress, TextColumn
 
-from lockgroove.core.errors import LockgrooveError
+from lockgroove.core.model.errors import LockgrooveError
 
 KAFKA_VERSION = "4.1.2"
 

@@ -13,7 +13,7 @@ from typing import Self
 
 from confluent_kafka import KafkaException
 
-from lockgroove.core.errors import LockgrooveError
+from lockgroove.core.model.errors import LockgrooveError
 from lockgroove.devbroker.jars import fetch_jars
 from lockgroove.kafka.cluster import Cluster
 

@@ -4,9 +4,9 @@ import re
 from collections.abc import Iterable
 from urllib.parse import unquote_to_bytes
 
-from lockgroove.core.policy import Policy
-from lockgroove.core.topology import Gateway
-from lockgroove.wire.cloudevents import Reading
+from lockgroove.core.policy.compiled import Policy
+from lockgroove.core.policy.topology import Gateway
+from lockgroove.wire.cloudevents import ParsedRecord
 from lockgroove.wire.records import ANY_PARTITION, TRACE_HEADERS, Headers, Output, RawRecord
 
 _TYPE_HEADERS = {"github": "x-github-event"}
@@ -25,7 +25,7 @@ def as_record(
         headers[headers.index(("content-type", _FORM))] = ("content-type", b"application/json")
 
     raw = RawRecord(topic, 0, 0, 0, None, body or None, headers)
-    read = Reading(raw, policy.attributes(wiring), settings.type, too_large=False).attributes
+    read = ParsedRecord(raw, policy.attributes(wiring), settings.type, too_large=False).attributes
     key = dict(headers).get("ce_partitionkey") or read.get("subject", "").encode() or None
     # Records with no key all take one partition, or an edit could overtake the one before it.
     return Output(topic, raw.value, key, ANY_PARTITION if key else 0, headers)

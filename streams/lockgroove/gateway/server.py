@@ -11,13 +11,13 @@ import structlog
 from aiohttp import web
 from confluent_kafka import KafkaError, KafkaException
 
-from lockgroove.core.errors import LockgrooveError
-from lockgroove.core.policy import Policy
-from lockgroove.core.topology import Gateway, Topology
+from lockgroove.core.model.errors import LockgrooveError
+from lockgroove.core.policy.compiled import Policy
+from lockgroove.core.policy.topology import Gateway, Topology
 from lockgroove.gateway.requests import as_record
 from lockgroove.gateway.signatures import Check, checker
 from lockgroove.kafka.cluster import Cluster
-from lockgroove.serving import Address, url_of
+from lockgroove.process.http_server import Address, url_of
 from lockgroove.wire.records import Output
 
 _KAFKA_PATIENCE = 8_000  # Senders give up after about ten seconds.

@@ -8,8 +8,8 @@ from functools import partial
 
 from standardwebhooks import Webhook, WebhookVerificationError
 
-from lockgroove.core.topology import Gateway
-from lockgroove.credentials import standard_webhook, variable
+from lockgroove.core.policy.topology import Gateway
+from lockgroove.process.credentials import standard_webhook, variable
 
 Check = Callable[[Mapping[str, str], bytes], bool]
 """Takes the headers, by their names in lower case, and the body."""

@@ -19,15 +19,14 @@ from confluent_kafka import (
 )
 from confluent_kafka.admin import AdminClient, OffsetSpec
 
-from lockgroove.core.errors import LockgrooveError
-from lockgroove.core.names import DEFAULT_BOOTSTRAP
+from lockgroove.core.model.errors import LockgrooveError
+from lockgroove.core.model.names import DEFAULT_BOOTSTRAP
 from lockgroove.kafka.settings import given_settings
+from lockgroove.wire.records import Partition
 from lockgroove.wire.stamp import MESSAGE_LIMIT
 
 TIMEOUT = 30.0
 """Seconds to wait for an answer from the cluster."""
-
-Partition = tuple[str, int]
 
 _CONSUMER_DEFAULTS = {
     "session.timeout.ms": 10_000,

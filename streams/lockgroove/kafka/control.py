@@ -1,8 +1,4 @@
-"""Controls: what concerns every partition, such as the policy and the kill switches.
-
-A control goes to every journal partition and to the control topic in one transaction. The judge
-obeys the journal; everything else follows the control topic, which is small and kept for good.
-"""
+"""Follows the control topic on Kafka, and writes controls to it one at a time."""
 
 import getpass
 import random
@@ -12,16 +8,13 @@ from typing import Self
 
 from confluent_kafka import KafkaError, KafkaException, Message
 
-from lockgroove.core.errors import LockgrooveError
-from lockgroove.core.journal import Control, PolicyChange, SwitchChange
-from lockgroove.core.names import Names
-from lockgroove.core.policy import Policy, compile_policy
+from lockgroove.core.model.errors import LockgrooveError
+from lockgroove.core.model.names import Names
 from lockgroove.kafka.cluster import TIMEOUT, Cluster
 from lockgroove.kafka.messages import produce
 from lockgroove.kafka.reader import Reader
-from lockgroove.wire.envelopes import KEYS, KeyRecord, decode_entry, encode_entry
+from lockgroove.wire.controls import ControlLog
 from lockgroove.wire.records import Output
-from lockgroove.wire.routing import framed
 
 _TRIES = 12
 
@@ -34,16 +27,12 @@ class NoDeploymentError(LockgrooveError):
         )
 
 
-class Controls:
-    """The control topic, as far as it has been read. Not for sharing between threads."""
+class Controls(ControlLog):
+    """Not for sharing between threads."""
 
     def __init__(self, cluster: Cluster, names: Names) -> None:
+        super().__init__(names)
         self.cluster = cluster
-        self.names = names
-        self.policies: list[PolicyChange] = []
-        self.switches: dict[str, SwitchChange] = {}
-        self.switch_history: list[SwitchChange] = []
-        self.keys: dict[bytes, KeyRecord] = {}
         self._partition = (names.control, 0)
         self._reader = Reader(cluster, names.readers)
         self._reader.add({self._partition: 0})
@@ -69,35 +58,12 @@ class Controls:
     def close(self) -> None:
         self._reader.close()
 
-    @property
-    def latest(self) -> PolicyChange:
-        return self.policies[-1]
-
-    @property
-    def policy(self) -> Policy:
-        return compile_policy(self.latest.document)
-
-    def is_stopped(self, wiring: str) -> bool:
-        return wiring in self.switches and self.switches[wiring].stopped
-
     def poll(self) -> bool:
         """Take in what has arrived, without waiting. Returns whether there was anything."""
         return self._take(self._reader.poll(0))
 
     def sync(self) -> bool:
         return self._take(self._reader.catch_up(self.cluster.end_offsets([self._partition])))
-
-    def broadcast(self, control: Control) -> list[Output]:
-        if isinstance(control, PolicyChange):
-            key, policy = f"policy/{control.number}", compile_policy(control.document)
-        else:
-            key, policy = f"switch/{control.wiring}/{control.number}", self.policy
-        value = encode_entry(control)
-        homes = range(policy.topology.partitions)
-        outputs = [Output(self.names.journal, value, partition=home) for home in homes]
-        in_force = control if isinstance(control, PolicyChange) else self.latest
-        outputs.append(Output(self.names.control, value, key.encode(), 0))
-        return framed(outputs, in_force.schema_ids)
 
     def amend(self, decide: Callable[[], Iterable[Output]]) -> bool:
         """Write what `decide` makes of the latest controls, with no other writer in between.
@@ -127,19 +93,8 @@ class Controls:
     def _take(self, messages: Iterable[Message]) -> bool:
         taken = False
         for message in messages:
-            taken, value = True, message.value()
-            if KEYS.family.wrote(value):
-                key = KEYS.decode(value)
-                self.keys[key.id] = key
-                continue
-            match decode_entry(value)[0]:
-                case PolicyChange() as change:
-                    self.policies.append(change)
-                case SwitchChange() as switch:
-                    known = self.switches.get(switch.wiring)
-                    if known is None or switch.number > known.number:
-                        self.switches[switch.wiring] = switch
-                        self.switch_history.append(switch)
+            taken = True
+            self.take(message.value())
         return taken
 
 

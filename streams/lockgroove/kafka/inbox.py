@@ -14,10 +14,11 @@ from confluent_kafka import (
     TopicPartition,
 )
 
-from lockgroove.core.errors import LockgrooveError
-from lockgroove.kafka.cluster import TIMEOUT, Cluster, Partition
+from lockgroove.core.model.errors import LockgrooveError
+from lockgroove.kafka.cluster import TIMEOUT, Cluster
 from lockgroove.kafka.messages import offset_of, partition_of
 from lockgroove.kafka.reader import raise_if_lasting
+from lockgroove.wire.records import Partition
 
 log = structlog.get_logger()
 

@@ -5,11 +5,12 @@ from typing import Self
 
 from confluent_kafka import Message
 
-from lockgroove.core.journal import EventId
-from lockgroove.core.names import Names
+from lockgroove.core.model.journal import EventId
+from lockgroove.core.model.names import Names
 from lockgroove.kafka.cluster import Cluster
+from lockgroove.kafka.messages import journal_value
 from lockgroove.kafka.reader import Reader
-from lockgroove.wire.envelopes import decode_entry
+from lockgroove.wire.entries import decode_entry
 from lockgroove.wire.records import Record
 
 
@@ -32,5 +33,5 @@ class Journal:
         return self._reader.pick(((self._topic, one.partition), one.offset) for one in events)
 
     def records(self, events: list[EventId]) -> list[Record]:
-        found = (decode_entry(message.value())[1] for message in self.messages(events))
+        found = (decode_entry(journal_value(message))[1] for message in self.messages(events))
         return [record for record in found if record]

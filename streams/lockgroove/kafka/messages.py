@@ -10,9 +10,9 @@ from typing import Any
 
 from confluent_kafka import TIMESTAMP_LOG_APPEND_TIME, Message, Producer
 
-from lockgroove.kafka.cluster import Partition
 from lockgroove.wire.envelopes import Judged
-from lockgroove.wire.records import Headers, Output, RawRecord
+from lockgroove.wire.framing import unframed
+from lockgroove.wire.records import Headers, Output, Partition, RawRecord
 from lockgroove.wire.routing import read_verdict
 
 
@@ -34,6 +34,17 @@ def headers_of(message: Message) -> Headers:
 
 def verdict_of(message: Message) -> Judged:
     return read_verdict(message.value(), headers_of(message))
+
+
+def journal_value(message: Message) -> bytes:
+    """A journal record's value in single-object encoding, however it was framed."""
+    return unframed(message.value(), raw_headers_of(message))[0]
+
+
+def own_record(message: Message) -> RawRecord:
+    """A record of one of our own topics, whose time is in its value."""
+    topic, partition, offset = message.topic(), message.partition(), message.offset()
+    return RawRecord(topic, partition, offset, 0, message.key(), message.value(), message.headers())  # type: ignore[arg-type]
 
 
 def raw_headers_of(message: Message) -> Headers | None:

@@ -5,21 +5,21 @@ from collections.abc import Iterator
 
 import structlog
 
-from lockgroove.core.errors import LockgrooveError
-from lockgroove.core.journal import PolicyChange
-from lockgroove.core.names import Names
-from lockgroove.core.topology import Topology
-from lockgroove.kafka.cluster import Cluster, Partition
+from lockgroove.core.model.errors import LockgrooveError
+from lockgroove.core.model.names import Names
+from lockgroove.core.policy.documents import require_version
+from lockgroove.core.policy.topology import Topology
+from lockgroove.core.policy.versions import NEWEST, Version
+from lockgroove.kafka.cluster import Cluster
 from lockgroove.kafka.control import Controls
 from lockgroove.kafka.messages import wall_clock
 from lockgroove.kafka.reader import Reader
 from lockgroove.kafka.registry import Registry
 from lockgroove.kafka.topics import ensure_topics, require_adopted_topics, set_retention
 from lockgroove.wire.envelopes import POSITIONS, Position
-from lockgroove.wire.records import Output
+from lockgroove.wire.records import Output, Partition
 
 _ID_LETTERS = "abcdefghjkmnpqrstuvwxyz23456789"
-_DOCUMENT_LIMIT = 256 * 1024
 
 log = structlog.get_logger()
 
@@ -45,24 +45,29 @@ def founding(controls: Controls, topology: Topology, by: str) -> tuple[str, list
                 "policy, so that topic was deleted. To start afresh, give the topology a new `name`"
             )
     deployment = "".join(secrets.choice(_ID_LETTERS) for _ in range(8))
-    return deployment, list(_change(controls, topology, deployment, by, "the first policy"))
+    return deployment, list(_change(controls, topology, NEWEST, deployment, by, "the first policy"))
 
 
-def apply(controls: Controls, topology: Topology, *, by: str, why: str) -> bool:
-    """Make `topology` the policy. Returns False if it already is."""
-    check_change(controls, topology)
+def apply(
+    controls: Controls, topology: Topology, *, by: str, why: str, upgrade: bool = False
+) -> bool:
+    """Make `topology` the policy, with `upgrade` at the newest version. False if it already is."""
+    check_change(controls, topology, upgrade=upgrade)
     ensure_topics(controls.cluster, topology, founded=True)
     if topology.journal_retention != controls.policy.topology.journal_retention:
         set_retention(controls.cluster, topology)
 
     def decide() -> Iterator[Output]:
-        if controls.policy.topology.document() != topology.document():
-            yield from _change(controls, topology, controls.latest.deployment, by, why)
+        current = controls.policy
+        version = NEWEST if upgrade else current.version
+        if version != current.version or current.topology.document() != topology.document():
+            yield from _change(controls, topology, version, controls.latest.deployment, by, why)
 
     return controls.amend(decide)
 
 
-def check_change(controls: Controls, topology: Topology) -> None:
+def check_change(controls: Controls, topology: Topology, *, upgrade: bool = False) -> None:
+    require_version(topology, NEWEST if upgrade else controls.policy.version)
     current = controls.policy.topology
     if topology.partitions != current.partitions:
         raise LockgrooveError(
@@ -87,21 +92,17 @@ def _has_unstamped(controls: Controls, topic: str) -> bool:
 
 
 def _change(
-    controls: Controls, topology: Topology, deployment: str, by: str, why: str
+    controls: Controls, topology: Topology, version: Version, deployment: str, by: str, why: str
 ) -> Iterator[Output]:
-    document, url = topology.document(), topology.schema_registry
-    if len(document.encode()) > _DOCUMENT_LIMIT:
-        raise LockgrooveError(f"the policy is larger than {_DOCUMENT_LIMIT // 1024} KiB as JSON")
-    yield from controls.broadcast(
-        PolicyChange(
-            deployment=deployment,
-            number=controls.latest.number + 1 if controls.policies else 1,
-            document=document,
-            time=wall_clock(),
-            by=by,
-            why=why,
-            schema_ids=Registry(url).register_ours(topology) if url else {},
-        )
+    url = topology.schema_registry
+    yield from controls.change_policy(
+        topology,
+        version,
+        deployment=deployment,
+        time=wall_clock(),
+        by=by,
+        why=why,
+        schema_ids=Registry(url).register_ours(topology, version) if url else {},
     )
     before = controls.policy.topology.wirings.values() if controls.policies else ()
     adopted = {one.topic for one in topology.wirings.values() if one.topic}

@@ -7,9 +7,10 @@ from typing import Self
 
 from confluent_kafka import KafkaError, KafkaException, Message, TopicPartition
 
-from lockgroove.core.errors import LockgrooveError
-from lockgroove.kafka.cluster import Cluster, Partition
-from lockgroove.kafka.messages import offset_of, partition_of
+from lockgroove.core.model.errors import LockgrooveError
+from lockgroove.kafka.cluster import Cluster
+from lockgroove.kafka.messages import offset_of, own_record, partition_of
+from lockgroove.wire.records import Partition, RawRecord
 
 _STALL = 180.0
 _WORTH_A_SEEK = 200  # records; reading through fewer is quicker than asking again
@@ -119,6 +120,10 @@ class Reader:
             offsets = set(run)
             messages = self.read({at: run[0]}, {at: run[-1] + 1})
             yield from (message for message in messages if offset_of(message) in offsets)
+
+    def fetch(self, places: Iterable[tuple[Partition, int]]) -> Iterator[RawRecord]:
+        """`pick` for a stage, on one of our own topics."""
+        return map(own_record, self.pick(places))
 
     def read_topic(self, topic: str) -> Iterator[Message]:
         return self.read(self._cluster.start_offsets(self._cluster.partitions(topic)))

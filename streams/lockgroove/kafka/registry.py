@@ -8,13 +8,15 @@ from typing import Any
 
 import structlog
 
-from lockgroove.core.errors import LockgrooveError
-from lockgroove.core.names import Names
-from lockgroove.core.topology import Topology
-from lockgroove.core.words import Ruling
+from lockgroove.core.model.enums import Ruling
+from lockgroove.core.model.errors import LockgrooveError
+from lockgroove.core.model.names import Names
+from lockgroove.core.policy.topology import Topology
+from lockgroove.core.policy.versions import NEWEST, Version
 from lockgroove.kafka.settings import from_environment
-from lockgroove.wire.envelopes import ALARMS, JOURNAL, NOTICES, VERDICTS
-from lockgroove.wire.framed import Decode, SchemaId, avro_decoder
+from lockgroove.wire.entries import JOURNAL
+from lockgroove.wire.envelopes import ALARMS, NOTICES, VERDICTS
+from lockgroove.wire.registry_payloads import Decode, RegistryDownError, SchemaId, avro_decoder
 
 RETRY_AFTER = 1.0
 _ENVIRONMENT_PREFIX = "LOCKGROOVE_REGISTRY_"
@@ -22,10 +24,6 @@ _NO_SUCH_SCHEMA = 40403
 _UNKNOWN_FOR = 10.0
 
 log = structlog.get_logger()
-
-
-class RegistryDownError(LockgrooveError):
-    """A passing failure, which is never a verdict."""
 
 
 class Registry:
@@ -49,7 +47,7 @@ class Registry:
             raise KeyError(schema)
         return self._known(schema)
 
-    def register_ours(self, topology: Topology) -> dict[str, int]:
+    def register_ours(self, topology: Topology, version: Version = NEWEST) -> dict[str, int]:
         """Returns the id of each topic's schema."""
         from confluent_kafka.schema_registry import Schema
 
@@ -61,7 +59,7 @@ class Registry:
         try:
             return {
                 topic: self._client.register_schema(
-                    f"{topic}-value", Schema(json.dumps(family.current.definition), "AVRO")
+                    f"{topic}-value", Schema(json.dumps(family.writer(version).definition), "AVRO")
                 )
                 for topic, family in families.items()
             }

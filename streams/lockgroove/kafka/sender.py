@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from confluent_kafka import KafkaError
 
-from lockgroove.core.errors import LockgrooveError
+from lockgroove.core.model.errors import LockgrooveError
 from lockgroove.kafka.cluster import Cluster
 from lockgroove.kafka.messages import produce
 from lockgroove.wire.outgoing import Outgoing

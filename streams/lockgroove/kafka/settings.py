@@ -4,8 +4,8 @@ import os
 import re
 from pathlib import Path
 
-from lockgroove.core.errors import LockgrooveError
-from lockgroove.text import read_text
+from lockgroove.core.model.errors import LockgrooveError
+from lockgroove.text.files import read_text
 
 FILE_VARIABLE = "LOCKGROOVE_CLIENT_CONFIG"
 

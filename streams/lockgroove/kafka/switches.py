@@ -4,20 +4,24 @@ import time
 from collections.abc import Iterator
 from itertools import islice
 
-from confluent_kafka import Message, Producer, TopicPartition
+from confluent_kafka import KafkaError, Message, Producer, TopicPartition
 
-from lockgroove.core.errors import LockgrooveError
-from lockgroove.core.journal import EventId, Release, SwitchChange
-from lockgroove.core.words import Reason, Ruling
-from lockgroove.kafka.cluster import TIMEOUT, Partition
+from lockgroove.core.model.enums import Reason, Ruling
+from lockgroove.core.model.errors import LockgrooveError
+from lockgroove.core.model.journal import EventId
+from lockgroove.kafka.cluster import TIMEOUT
 from lockgroove.kafka.control import Controls
-from lockgroove.kafka.journal import Journal
-from lockgroove.kafka.messages import headers_of, offset_of, partition_of, produce, wall_clock
+from lockgroove.kafka.messages import (
+    arrival_of,
+    headers_of,
+    offset_of,
+    partition_of,
+    produce,
+    wall_clock,
+)
 from lockgroove.kafka.reader import Reader
-from lockgroove.text import suggestion
-from lockgroove.wire.envelopes import decode_entry, encode_entry
-from lockgroove.wire.records import Output
-from lockgroove.wire.routing import framed
+from lockgroove.text.display import suggestion
+from lockgroove.wire.records import Output, Partition
 
 _RELEASES_PER_TRANSACTION = 500
 
@@ -31,12 +35,7 @@ def set_switch(controls: Controls, wiring: str, *, stopped: bool, by: str, why: 
     def decide() -> list[Output]:
         if controls.is_stopped(wiring) == stopped:
             return []
-        number = SwitchChange.number_after(controls.switches.get(wiring))
-        return controls.broadcast(
-            SwitchChange(
-                wiring=wiring, number=number, stopped=stopped, time=wall_clock(), by=by, why=why
-            )
-        )
+        return controls.change_switch(wiring, stopped=stopped, time=wall_clock(), by=by, why=why)
 
     return controls.amend(decide)
 
@@ -72,11 +71,15 @@ def release(controls: Controls, wiring: str, timeout: float) -> tuple[int, int]:
     producer = cluster.producer(group)
     partitions = cluster.partitions(names.of(Ruling.SUPPRESSED))
     released = asked = 0
-    with Reader(cluster, group) as reader, Journal(cluster, names) as journal:
+    with Reader(cluster, group) as reader, Reader(cluster, names.readers, seeks=True) as journal:
         parked = _parked(reader.read_unconsumed(group, partitions), wiring)
         while chunk := list(islice(parked, _RELEASES_PER_TRANSACTION)):
-            roots = {event: root for _, _, event, root in chunk}
-            outputs = framed(list(_releases(journal, roots)), controls.latest.schema_ids)
+            roots = {((names.journal, one.partition), one.offset): root for *_, one, root in chunk}
+            now = _broker_time(producer, names.grants)
+            outputs = [
+                controls.release(found, roots[found[:2], found.offset], now)
+                for found in journal.fetch(roots)
+            ]
             read_to = {at: offset + 1 for at, offset, _, _ in chunk}
             _commit(producer, reader, outputs, read_to)
             asked, released = asked + len(chunk), released + len(outputs)
@@ -95,14 +98,24 @@ def _parked(
             yield partition_of(message), offset_of(message), event, said["ce_lineageroot"]
 
 
-def _releases(journal: Journal, roots: dict[EventId, str]) -> Iterator[Output]:
-    by_place = {(event.partition, event.offset): event for event in roots}
-    for message in journal.messages(roots):
-        topic, home = partition_of(message)
-        event = by_place[home, offset_of(message)]
-        entry, record = decode_entry(message.value())
-        value = encode_entry(Release.of(roots[event], event, entry), record)
-        yield Output(topic, value, message.key(), home, headers_of(message))
+def _broker_time(producer: Producer, topic: str) -> int:
+    """The clock that arrivals go by. An operator's may be hours off, and would move the judge's.
+
+    The broker tells it when it takes a record for `topic`. The record is aborted, so none reads it.
+    """
+    times: list[int] = []
+
+    def note(error: KafkaError | None, message: Message) -> None:
+        if error is None:
+            times.append(arrival_of(message, wall_clock()))
+
+    producer.begin_transaction()
+    produce(producer, Output(topic, None, partition=0), note)
+    producer.flush(TIMEOUT)
+    producer.abort_transaction(TIMEOUT)
+    if not times:
+        raise LockgrooveError(f"cannot write to {topic}; the operator needs that right to release")
+    return times[0]
 
 
 def _commit(

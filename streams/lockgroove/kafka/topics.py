@@ -9,11 +9,11 @@ from confluent_kafka import KafkaError, KafkaException
 from confluent_kafka.admin import AlterConfigOpType, ConfigEntry, ConfigResource, ResourceType
 from confluent_kafka.cimpl import NewTopic
 
-from lockgroove.core.durations import DAY
-from lockgroove.core.errors import LockgrooveError
-from lockgroove.core.names import Names
-from lockgroove.core.topology import Topics, Topology
-from lockgroove.core.words import Ruling
+from lockgroove.core.model.durations import DAY
+from lockgroove.core.model.enums import Ruling
+from lockgroove.core.model.errors import LockgrooveError
+from lockgroove.core.model.names import Names
+from lockgroove.core.policy.topology import Topics, Topology
 from lockgroove.kafka.cluster import TIMEOUT, Cluster
 from lockgroove.wire.stamp import ENVELOPE_ROOM, MESSAGE_LIMIT
 

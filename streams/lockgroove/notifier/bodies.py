@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from lockgroove.core import wording
-from lockgroove.core.alarm import Alarm
-from lockgroove.core.durations import format_time
+from lockgroove.core.alarms import messages
+from lockgroove.core.model.alarm import Alarm
+from lockgroove.core.model.durations import format_time
 from lockgroove.wire.reports import alarm_json
 
 _SECTION_LIMIT = 3000  # Slack's, for the text of one section
@@ -30,7 +30,7 @@ def slack_body(alarm: Alarm) -> dict[str, Any]:
                 "type": "section",
                 "text": {"type": "plain_text", "text": _escaped(text), "emoji": False},
             }
-            for text in (headline, *wording.details(alarm))
+            for text in (headline, *messages.details(alarm))
         ],
     }
 

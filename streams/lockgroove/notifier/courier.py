@@ -15,17 +15,18 @@ import structlog
 from confluent_kafka import KafkaException, TopicPartition
 from xxhash import xxh32_hexdigest
 
-from lockgroove.core.alarm import Alarm
-from lockgroove.core.errors import LockgrooveError
-from lockgroove.core.names import Names
-from lockgroove.core.topology import Contact, Topology
-from lockgroove.core.words import Severity
-from lockgroove.kafka.cluster import Cluster, Partition
+from lockgroove.core.model.alarm import Alarm
+from lockgroove.core.model.enums import Severity
+from lockgroove.core.model.errors import LockgrooveError
+from lockgroove.core.model.names import Names
+from lockgroove.core.policy.topology import Contact, Topology
+from lockgroove.kafka.cluster import Cluster
 from lockgroove.kafka.control import Controls
 from lockgroove.kafka.inbox import Inbox
 from lockgroove.kafka.messages import offset_of, partition_of
 from lockgroove.notifier.webhook import Webhook
 from lockgroove.wire.envelopes import ALARMS
+from lockgroove.wire.records import Partition
 
 EVERYONE_ELSE = "*"
 _FIRST_WAIT, _LONGEST_WAIT = 1.0, 300.0
@@ -111,7 +112,9 @@ def notify(cluster: Cluster, topology: Topology, stopping: Event) -> None:
 
     couriers = [Courier(cluster, names, who, how, audience(who)) for who, how in contacts.items()]
     with Controls.of_deployment(cluster, names) as controls:
-        owners = {wiring.owner for wiring in controls.policy.topology.wirings.values()}
+        owners = {
+            wiring.owner for wiring in controls.handler_policy(None).topology.wirings.values()
+        }
     if EVERYONE_ELSE not in contacts and (unheard := owners - contacts.keys()):
         log.warning("these owners have no webhook", owners=sorted(unheard))
     with ThreadPoolExecutor(len(couriers)) as threads:

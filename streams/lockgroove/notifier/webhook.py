@@ -5,11 +5,11 @@ from datetime import UTC, datetime
 
 import requests
 
-from lockgroove.core.alarm import Alarm
-from lockgroove.core.errors import LockgrooveError
-from lockgroove.core.topology import Contact
-from lockgroove.credentials import standard_webhook, variable
+from lockgroove.core.model.alarm import Alarm
+from lockgroove.core.model.errors import LockgrooveError
+from lockgroove.core.policy.topology import Contact
 from lockgroove.notifier.bodies import json_body, slack_body
+from lockgroove.process.credentials import standard_webhook, variable
 
 _TIMEOUT = 15.0
 

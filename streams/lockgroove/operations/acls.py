@@ -4,9 +4,9 @@ import shlex
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from lockgroove.core.names import Names
-from lockgroove.core.topology import Topology, Wiring
-from lockgroove.core.words import Ruling
+from lockgroove.core.model.enums import Ruling
+from lockgroove.core.model.names import Names
+from lockgroove.core.policy.topology import Topology, Wiring
 from lockgroove.kafka.settings import wiring_role
 
 

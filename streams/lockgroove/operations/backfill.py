@@ -15,19 +15,18 @@ from itertools import islice
 from confluent_kafka import Message, Producer
 from msgspec import Struct
 
-from lockgroove.core.errors import LockgrooveError
-from lockgroove.kafka.cluster import TIMEOUT, Partition
+from lockgroove.core.model.errors import LockgrooveError
+from lockgroove.kafka.cluster import TIMEOUT
 from lockgroove.kafka.control import Controls
 from lockgroove.kafka.messages import offset_of, partition_of, produce, raw_headers_of, wall_clock
 from lockgroove.kafka.policies import position_output, read_positions
 from lockgroove.kafka.reader import Reader
 from lockgroove.kafka.registry import Registry
 from lockgroove.simulation.deployment import Deployment
-from lockgroove.text import suggestion
+from lockgroove.text.display import suggestion
 from lockgroove.wire.envelopes import Position
 from lockgroove.wire.outgoing import Outgoing
-from lockgroove.wire.records import Output
-from lockgroove.wire.stamp import Stamper
+from lockgroove.wire.records import Output, Partition
 
 _PER_TRANSACTION = 1000
 _JUDGED_IN_A_DRY_RUN = 50_000
@@ -45,6 +44,7 @@ class Backfill:
     def __init__(self, controls: Controls, wiring: str, since: int) -> None:
         self._cluster, self._names = controls.cluster, controls.names
         self._topology = topology = controls.policy.topology
+        self._version = controls.policy.version
         if wiring not in topology.wirings:
             raise LockgrooveError(
                 f"the policy has no wiring {wiring}; {suggestion(wiring, topology.wirings)}"
@@ -59,21 +59,22 @@ class Backfill:
         self._starts = {at: min(start, self._covered[at]) for at, start in starts.items()}
 
     def rehearse(self) -> Backfilled:
-        deployment, url = Deployment(self._topology, wall_clock()), self._topology.schema_registry
-        if url:
-            deployment.stamper = Stamper(
-                deployment.policy, 1, deployment.keyring, schemas=Registry(url).decoder
-            )
-        verdicts, records, copied = Counter[str](), 0, self._copied()
+        deployment = Deployment(
+            self._topology, wall_clock(), self._version, lambda url: Registry(url).decoder
+        )
+        records, copied = 0, self._copied()
         for message in self._read(self._starts, self._covered):
             if offset_of(message) in copied.get(partition_of(message), ()):
                 continue
             records += 1
-            event = Outgoing(message.key(), message.value(), raw_headers_of(message) or [])
-            if records <= _JUDGED_IN_A_DRY_RUN and (judged := deployment.send(self._wiring, event)):
-                verdicts[
-                    " ".join(filter(None, (judged.verdict.verdict, judged.verdict.reason)))
-                ] += 1
+            if records <= _JUDGED_IN_A_DRY_RUN:
+                event = Outgoing(message.key(), message.value(), raw_headers_of(message) or [])
+                deployment.post(self._wiring, [event])
+        deployment.finish_waits()
+        verdicts = Counter(
+            " ".join(filter(None, (verdict.verdict, verdict.reason)))
+            for verdict, _, _ in deployment.verdicts
+        )
         self._commit([], [(at, start, "rehearsed") for at, start in self._starts.items()])
         return Backfilled(self._topic, True, records, dict(verdicts))
 

@@ -7,10 +7,11 @@ from typing import Any, NamedTuple
 from confluent_kafka import KafkaException
 from confluent_kafka.admin import ConfigResource, ResourceType
 
-from lockgroove.core.errors import LockgrooveError
-from lockgroove.core.names import Names
-from lockgroove.core.tokens import Keyring, SigningKey
-from lockgroove.core.topology import Topology
+from lockgroove.core.model.errors import LockgrooveError
+from lockgroove.core.model.names import Names
+from lockgroove.core.model.tokens import Keyring, SigningKey
+from lockgroove.core.policy.topology import Topology
+from lockgroove.core.policy.versions import NEWEST
 from lockgroove.kafka.cluster import TIMEOUT, Cluster
 from lockgroove.kafka.control import Controls, NoDeploymentError
 from lockgroove.kafka.policies import read_positions
@@ -28,20 +29,20 @@ Troubles = Iterator[tuple[str, str, str]]
 """A level, what is amiss, and its mend."""
 
 
-class Finding(NamedTuple):
+class Diagnosis(NamedTuple):
     level: str
     check: str
     message: str
     mend: str = ""
 
 
-def examine(cluster: Cluster, topology: Topology) -> Iterator[Finding]:
+def examine(cluster: Cluster, topology: Topology) -> Iterator[Diagnosis]:
     try:
         metadata = cluster.metadata()
     except LockgrooveError as error:
         yield _failed("connection", error)
         return
-    yield Finding(OK, "connection", f"{len(metadata.brokers)} broker(s) at {cluster.bootstrap}")
+    yield Diagnosis(OK, "connection", f"{len(metadata.brokers)} broker(s) at {cluster.bootstrap}")
     yield from _guarded("security", _security(cluster, metadata))
     yield from _guarded("client settings", _client_settings(cluster, topology))
     yield from (
@@ -56,12 +57,13 @@ def examine(cluster: Cluster, topology: Topology) -> Iterator[Finding]:
     try:
         controls = Controls.of_deployment(cluster, Names(topology.name))
     except NoDeploymentError:
-        yield Finding(WARNING, "deployment", "it does not exist yet", "start `lockgroove worker`")
+        yield Diagnosis(WARNING, "deployment", "it does not exist yet", "start `lockgroove worker`")
         return
     except LockgrooveError as error:
         yield _failed("deployment", error)
         return
     with controls:
+        yield from _guarded("version", _version(controls, topology))
         yield from _guarded("policy", _policy(controls, topology))
         yield from (
             _guarded("secret", _secret(controls)) if "LOCKGROOVE_SECRET" in os.environ else ()
@@ -73,20 +75,20 @@ def examine(cluster: Cluster, topology: Topology) -> Iterator[Finding]:
         yield from _guarded("workers", _workers(controls))
 
 
-def _guarded(check: str, troubles: Troubles) -> Iterator[Finding]:
+def _guarded(check: str, troubles: Troubles) -> Iterator[Diagnosis]:
     """One check that cannot be made must not hide the others."""
     try:
-        found = [Finding(level, check, said, mend) for level, said, mend in troubles]
+        found = [Diagnosis(level, check, said, mend) for level, said, mend in troubles]
     except LockgrooveError as error:
         found = [_failed(check, error)]
     except KafkaException as error:
         said = f"it cannot be checked: {error.args[0].str()}"
-        found = [Finding(WARNING, check, said, "run this as an operator; see `lockgroove acls`")]
-    yield from found or [Finding(OK, check, "")]
+        found = [Diagnosis(WARNING, check, said, "run this as an operator; see `lockgroove acls`")]
+    yield from found or [Diagnosis(OK, check, "")]
 
 
-def _failed(check: str, error: LockgrooveError) -> Finding:
-    return Finding(ERROR, check, str(error))  # Its message has the mend.
+def _failed(check: str, error: LockgrooveError) -> Diagnosis:
+    return Diagnosis(ERROR, check, str(error))  # Its message has the mend.
 
 
 def _security(cluster: Cluster, metadata: Any) -> Troubles:
@@ -114,6 +116,17 @@ def _registry(url: str) -> Troubles:
         Registry(url).check()
     except LockgrooveError as error:
         yield ERROR, str(error), "check `schema_registry` and LOCKGROOVE_REGISTRY_*"
+
+
+def _version(controls: Controls, topology: Topology) -> Troubles:
+    number = controls.policy.version.number
+    if number == NEWEST.number:
+        yield OK, f"{number}, the newest", ""
+        return
+    said = f"the deployment is at version {number}, and {NEWEST.number} is the newest"
+    if topology.version_needed > number:
+        said += f"; the file needs {topology.version_needed}"
+    yield WARNING, said, "see `lockgroove apply --upgrade --dry-run`"
 
 
 def _policy(controls: Controls, topology: Topology) -> Troubles:

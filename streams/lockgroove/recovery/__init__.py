@@ -1,9 +1,9 @@
 """The recovery authority: sign one attempt at a refused event, submit it, and follow it.
 
-The rules are in `lockgroove.core.recovery`, and only the judge applies them.
+The rules are in `core.judge.admission` and `core.judge.attempts`.
 """
 
-from lockgroove.core.recovery.terms import Allowance
+from lockgroove.core.grants.terms import Allowance
 from lockgroove.recovery.client import Answer, Recovery
 from lockgroove.recovery.refusals import Refusal
 from lockgroove.recovery.signing import load_key, sign

@@ -4,7 +4,7 @@ import difflib
 
 import msgspec
 
-from lockgroove.text import decode_text
+from lockgroove.text.files import decode_text
 from lockgroove.wire.payloads import is_utf8_text
 
 

@@ -6,20 +6,20 @@ from collections.abc import Iterator, Mapping
 from os import PathLike
 from typing import Any, NamedTuple, Self
 
-from lockgroove.core.errors import LockgrooveError
-from lockgroove.core.journal import EventId
-from lockgroove.core.names import Names
-from lockgroove.core.recovery.terms import read_terms
-from lockgroove.core.recovery.words import MEANINGS
-from lockgroove.core.topology import Topology
-from lockgroove.core.verdict import Notice
-from lockgroove.core.words import Ruling
+from lockgroove.core.grants.terms import read_terms
+from lockgroove.core.model.enums import Ruling
+from lockgroove.core.model.errors import LockgrooveError
+from lockgroove.core.model.journal import EventId
+from lockgroove.core.model.names import Names
+from lockgroove.core.model.phases import MEANINGS
+from lockgroove.core.model.verdict import Notice
+from lockgroove.core.policy.topology import Topology
 from lockgroove.kafka.cluster import Cluster
 from lockgroove.kafka.control import Controls, current_user
 from lockgroove.kafka.messages import headers_of, verdict_of
 from lockgroove.kafka.reader import Reader
 from lockgroove.kafka.sender import Sender
-from lockgroove.recovery.reconciliation import Finding, examine
+from lockgroove.recovery.reconciliation import Reconciled, examine
 from lockgroove.recovery.refusals import Refusal
 from lockgroove.recovery.status import Status, fold
 from lockgroove.topology import find_topology
@@ -121,7 +121,7 @@ class Recovery:
             posted = (decode_notice(one.value()) for one in reader.read_topic(self._names.recovery))
             return [one for one in fold(posted) if of in (None, one.grant, one.event)]
 
-    def reconcile(self, of: str | None = None, *, timeout: float = 30) -> list[Finding]:
+    def reconcile(self, of: str | None = None, *, timeout: float = 30) -> list[Reconciled]:
         """Each grant's row of the crash-state table, once the workers have done what it asks.
 
         It writes nothing, and never dispatches.

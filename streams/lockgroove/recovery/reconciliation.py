@@ -2,18 +2,18 @@
 
 from typing import NamedTuple
 
-from lockgroove.core.journal import EventId, Stamp
-from lockgroove.core.recovery.crash_states import CrashState, Output, crash_state
-from lockgroove.core.recovery.words import Phase
-from lockgroove.core.words import CLAIM
+from lockgroove.core.grants.crash_states import CrashState, OutputProgress, crash_state
+from lockgroove.core.model.enums import CLAIM
+from lockgroove.core.model.journal import EventId, Stamp
+from lockgroove.core.model.phases import Phase
 from lockgroove.kafka.control import Controls
-from lockgroove.kafka.messages import raw_headers_of, wall_clock
+from lockgroove.kafka.messages import journal_value, raw_headers_of, wall_clock
 from lockgroove.kafka.reader import Reader
 from lockgroove.recovery.status import Status
-from lockgroove.wire.envelopes import split_entry
+from lockgroove.wire.entries import split_entry
 
 
-class Finding(NamedTuple):
+class Reconciled(NamedTuple):
     status: Status
     row: CrashState
 
@@ -21,17 +21,17 @@ class Finding(NamedTuple):
     def needs_worker(self) -> bool:
         """Whether a worker still has to judge an output, or to call a deadline."""
         overdue = self.row.when_overdue and wall_clock() > (self.status.due or 0)
-        return bool(overdue) or self.row.output is not Output.NONE
+        return bool(overdue) or self.row.output is not OutputProgress.NONE
 
 
-def examine(controls: Controls, status: Status, phase: Phase) -> Finding:
-    output = _output_of(controls, status) if phase is Phase.CLAIMED else Output.NONE
-    return Finding(status, crash_state(phase, output))
+def examine(controls: Controls, status: Status, phase: Phase) -> Reconciled:
+    output = _output_of(controls, status) if phase is Phase.CLAIMED else OutputProgress.NONE
+    return Reconciled(status, crash_state(phase, output))
 
 
-def _output_of(controls: Controls, status: Status) -> Output:
+def _output_of(controls: Controls, status: Status) -> OutputProgress:
     if status.admission is None:
-        return Output.NONE
+        return OutputProgress.NONE
     cluster, names, topology = controls.cluster, controls.names, controls.policy.topology
     notice, token, _ = status.admission
     attempt = EventId.parse(notice.attempt or "")
@@ -41,10 +41,10 @@ def _output_of(controls: Controls, status: Status) -> Output:
         for message in reader.read_unconsumed(names.stamp, raw):
             content = repr(raw_headers_of(message)).encode() + (message.value() or b"")
             if (token or "").encode() in content and CLAIM.encode() not in content:
-                return Output.RAW
+                return OutputProgress.RAW
         for message in reader.read_unconsumed(names.judge, [(names.journal, attempt.partition)]):
-            entry, _ = split_entry(message.value())
+            entry, _ = split_entry(journal_value(message))
             cause = entry.cause if isinstance(entry, Stamp) and entry.type != CLAIM else None
             if cause and cause.event == attempt.offset:
-                return Output.JOURNALLED
-    return Output.NONE
+                return OutputProgress.JOURNALLED
+    return OutputProgress.NONE

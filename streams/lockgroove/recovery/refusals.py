@@ -7,9 +7,9 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from lockgroove.core.errors import LockgrooveError
-from lockgroove.core.verdict import Evidence
-from lockgroove.core.words import Ruling
+from lockgroove.core.model.enums import Ruling
+from lockgroove.core.model.errors import LockgrooveError
+from lockgroove.core.model.verdict import Evidence
 from lockgroove.wire.envelopes import Judged
 from lockgroove.wire.payloads import payload_bytes
 

@@ -16,15 +16,16 @@ from cryptography.hazmat.primitives.serialization import (
     load_ssh_private_key,
 )
 
-from lockgroove.core.durations import from_datetime, parse_duration
-from lockgroove.core.errors import LockgrooveError, UnreadableError
-from lockgroove.core.patterns import any_matches
-from lockgroove.core.recovery.admission import is_releasable
-from lockgroove.core.recovery.terms import Allowance, Terms
-from lockgroove.core.topology import Topology
-from lockgroove.core.words import NOTES
+from lockgroove.core.fingerprint.patterns import any_matches
+from lockgroove.core.grants.terms import Allowance, Terms
+from lockgroove.core.judge.admission import is_releasable
+from lockgroove.core.model.durations import from_datetime, parse_duration
+from lockgroove.core.model.enums import NOTES
+from lockgroove.core.model.errors import LockgrooveError, UnreadableError
+from lockgroove.core.policy.topology import Topology
 from lockgroove.recovery.refusals import Refusal
-from lockgroove.text import read_text, suggestion
+from lockgroove.text.display import suggestion
+from lockgroove.text.files import read_text
 from lockgroove.wire.grants import LARGEST_ARTIFACT, Grant
 from lockgroove.wire.payloads import read_payload
 

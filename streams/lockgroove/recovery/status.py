@@ -5,10 +5,10 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
-from lockgroove.core.durations import format_time
-from lockgroove.core.recovery.words import Phase
-from lockgroove.core.verdict import Approval, Notice
-from lockgroove.wire.envelopes import Posted
+from lockgroove.core.model.durations import format_time
+from lockgroove.core.model.phases import Phase
+from lockgroove.core.model.verdict import Approval, Notice
+from lockgroove.wire.envelopes import NoticeRecord
 from lockgroove.wire.reports import with_times
 
 _TOLD = ("time", "phase", "denial", "by", "why", "attempt", "due", "output")
@@ -22,7 +22,7 @@ class Status:
     phase: Phase | None = None
     """None if every submission of it was refused."""
     due: int | None = None
-    admission: Posted | None = None
+    admission: NoticeRecord | None = None
     """The notice that admitted it, with the correction."""
     history: list[Notice] = field(default_factory=list)
 
@@ -31,7 +31,7 @@ class Status:
         return self.admission.notice.approval if self.admission else None
 
 
-def fold(records: Iterable[Posted]) -> list[Status]:
+def fold(records: Iterable[NoticeRecord]) -> list[Status]:
     grants: dict[str, Status] = {}
     for posted in records:
         notice = posted.notice

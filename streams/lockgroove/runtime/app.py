@@ -4,32 +4,34 @@ import asyncio
 import inspect
 import signal
 import sys
-from collections.abc import Awaitable, Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from contextvars import copy_context
+from functools import partial
 from os import PathLike
 from threading import Event as Flag
 from typing import Any, TypeVar
 
 import structlog
 
-from lockgroove.core.durations import parse_duration
-from lockgroove.core.errors import LockgrooveError
-from lockgroove.core.names import Names
-from lockgroove.core.topology import Topology
+from lockgroove.core.model.durations import parse_duration
+from lockgroove.core.model.errors import LockgrooveError
+from lockgroove.core.model.names import Names
+from lockgroove.core.policy.topology import Topology
+from lockgroove.jobs import Kafka
+from lockgroove.jobs.stores import LoopStore
 from lockgroove.kafka.cluster import Cluster
 from lockgroove.kafka.control import Controls, NoDeploymentError
 from lockgroove.kafka.messages import wall_clock
 from lockgroove.kafka.sender import Sender
 from lockgroove.kafka.settings import wiring_role
-from lockgroove.logs import configure_logging
+from lockgroove.process.logs import configure_logging
 from lockgroove.runtime.caller import Caller
 from lockgroove.runtime.claimant import Claimant
+from lockgroove.runtime.cooldowns import Cooldowns
 from lockgroove.runtime.dispatcher import Dispatcher
-from lockgroove.runtime.handler import Function, Handler
-from lockgroove.runtime.loops import Kafka
-from lockgroove.runtime.loops.stores import Store
-from lockgroove.runtime.memory import Memory
+from lockgroove.runtime.handler import Function, Handler, finish_on
 from lockgroove.runtime.source import Source, require_wiring
 from lockgroove.topology import find_topology
 
@@ -118,10 +120,7 @@ class App:
         if not await self._await_policy(next(iter(clusters.values())), names, stop):
             return
 
-        def finish(call: Awaitable[Any]) -> Any:
-            return asyncio.run_coroutine_threadsafe(asyncio.wait_for(call, None), loop).result()
-
-        def open_store(wiring: str) -> Store:
+        def open_store(wiring: str) -> LoopStore:
             where = Kafka(
                 self.topology,
                 bootstrap=self._bootstrap,
@@ -130,13 +129,16 @@ class App:
             )
             return stores.enter_context(where.open(wiring, create=True))
 
-        stores, memory = ExitStack(), Memory(open_store, wall_clock)
+        stores, cooldowns = ExitStack(), Cooldowns(open_store, wall_clock)
         feeders: list[Dispatcher | Claimant] = []
         for handler in self.handlers.values():
             cluster = clusters[handler.wiring]
-            caller = Caller(Sender(cluster), finish, stopping, memory)
-            feeders.append(await asyncio.to_thread(Dispatcher, handler, cluster, names, caller))
-            feeders.append(await asyncio.to_thread(Claimant, handler, cluster, names, caller))
+            caller = Caller(
+                Sender(cluster), partial(finish_on, loop), cooldowns, copy_context().copy
+            )
+            shared = handler, cluster, names, caller, stopping
+            feeders.append(await asyncio.to_thread(Dispatcher, *shared))
+            feeders.append(await asyncio.to_thread(Claimant, *shared))
         with stores, ThreadPoolExecutor(len(feeders)) as threads:
             running = [loop.run_in_executor(threads, one.run) for one in feeders]
             try:
@@ -160,10 +162,18 @@ class App:
         def obstacle() -> str | None:
             try:
                 with Controls.of_deployment(cluster, names) as controls:
-                    unknown = self.handlers.keys() - controls.policy.topology.wirings.keys()
+                    unknown = [
+                        wiring
+                        for wiring in self.handlers
+                        if wiring not in controls.handler_policy(wiring).topology.wirings
+                    ]
             except NoDeploymentError as error:
                 return str(error)
-            return f"the policy has no {min(unknown)}; run `lockgroove apply`" if unknown else None
+            return (
+                f"the policy has no wiring {unknown[0]}; run `lockgroove apply`"
+                if unknown
+                else None
+            )
 
         told = None
         while (waiting_for := await asyncio.to_thread(obstacle)) and not stop.is_set():

@@ -8,9 +8,9 @@ are kept.
 from collections import Counter
 from typing import NamedTuple
 
-from lockgroove.kafka.cluster import Partition
 from lockgroove.runtime.progress import Progress
 from lockgroove.wire.envelopes import Judged
+from lockgroove.wire.records import Partition
 
 A_CROWD = 50
 _MOST_CROWDS = 32  # so that their marks fit in a commit; any more wait as ordinary events do

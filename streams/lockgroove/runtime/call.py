@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any, NamedTuple
 
-from lockgroove.core.amounts import ZERO, add, parse_amount, subtract
-from lockgroove.core.verdict import BudgetLeft
-from lockgroove.wire import riding
+from lockgroove.core.model.amounts import ZERO, add, parse_amount, subtract
+from lockgroove.core.model.verdict import BudgetLeft
+from lockgroove.wire import embedded_tokens
 from lockgroove.wire.outgoing import encode_data
 from lockgroove.wire.records import Headers
 
@@ -66,7 +66,7 @@ def _as_bytes(value: object) -> bytes:
     return value if isinstance(value, bytes) else str(value).encode()
 
 
-class Tab:
+class CallEffects:
     """What the tries of one call have emitted and spent."""
 
     def __init__(self) -> None:
@@ -76,7 +76,7 @@ class Tab:
         self.has_bad_report = False
 
 
-class Outside(NamedTuple):
+class LineageCarrier(NamedTuple):
     """What it takes to carry a lineage through an outside service."""
 
     token: str
@@ -85,9 +85,11 @@ class Outside(NamedTuple):
 
 
 class Call:
-    def __init__(self, tab: Tab, left: BudgetLeft, tries: int, outside: Outside) -> None:
-        self._outside = outside
-        self._tab = tab
+    def __init__(
+        self, effects: CallEffects, left: BudgetLeft, tries: int, carrier: LineageCarrier
+    ) -> None:
+        self._carrier = carrier
+        self._effects = effects
         self._left = left
         self.tries = tries
         """How many times the handler has been called for this event, this time included."""
@@ -106,14 +108,14 @@ class Call:
 
         The subject and key default to those of the event being handled; "" means no subject.
         """
-        self._tab.drafts.append(draft(type, data, subject, key, content_type, headers))
+        self._effects.drafts.append(draft(type, data, subject, key, content_type, headers))
 
     def spend(self, *, tokens: Amount = 0, cost: Amount = 0) -> None:
         """Charge the lineage. It counts even if the call then fails or emits nothing."""
-        tab, reports = self._tab, (parse_amount(str(tokens)), parse_amount(str(cost)))
-        tab.has_bad_report |= None in reports
-        tab.tokens = add(tab.tokens, reports[0] or ZERO)
-        tab.cost = add(tab.cost, reports[1] or ZERO)
+        effects, reports = self._effects, (parse_amount(str(tokens)), parse_amount(str(cost)))
+        effects.has_bad_report |= None in reports
+        effects.tokens = add(effects.tokens, reports[0] or ZERO)
+        effects.cost = add(effects.cost, reports[1] or ZERO)
 
     def expect(self, wiring: str, id: str | int) -> None:
         """Record an id that a service returned, so that the source's webhook which names it joins.
@@ -122,30 +124,30 @@ class Call:
         """
         if id is None or id == "":
             raise ValueError("the id is empty")
-        self._outside.expect(wiring, str(id))
+        self._carrier.expect(wiring, str(id))
 
     @property
     def token(self) -> str:
         """The event's lineage token, for a header or a field that the service will send back."""
-        return self._outside.token
+        return self._carrier.token
 
     @property
     def baggage(self) -> str:
         """A W3C `baggage` header: the event's own, with the token."""
-        return riding.with_token(self._outside.baggage, self.token)
+        return embedded_tokens.with_token(self._carrier.baggage, self.token)
 
     def marked(self, text: str, *, invisible: bool = False) -> str:
         """`text` with the token hidden in an HTML comment, or in characters that have no width."""
-        return riding.marked(text, self.token, invisible=invisible)
+        return embedded_tokens.marked(text, self.token, invisible=invisible)
 
     @property
     def budget(self) -> Budget:
-        left, tab = self._left, self._tab
+        left, effects = self._left, self._effects
         return Budget(
             depth=left.depth,
-            events=max(left.events - len(tab.drafts), 0),
-            tokens=_less(left.tokens, tab.tokens),
-            cost=_less(left.cost, tab.cost),
+            events=max(left.events - len(effects.drafts), 0),
+            tokens=_less(left.tokens, effects.tokens),
+            cost=_less(left.cost, effects.cost),
         )
 
 

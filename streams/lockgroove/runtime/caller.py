@@ -1,73 +1,89 @@
-"""Calls a handler for one event, with its retries, and sends what comes of it."""
+"""Takes one event through one handler, a try at a time, and sends what comes of it.
 
-import time
-from collections.abc import Iterator
-from threading import Event as Flag
+It never waits: it says how long to wait, and a `Scheduler` brings the event back.
+"""
+
+from collections.abc import Callable, Hashable, Iterable
+from contextvars import Context, copy_context
+from typing import Protocol
 
 import structlog
 
-from lockgroove.core.policy import Policy
-from lockgroove.kafka.sender import OutputTooLargeError, Sender
-from lockgroove.logs import where_raised
+from lockgroove.core.policy.compiled import Policy
+from lockgroove.kafka.sender import OutputTooLargeError
+from lockgroove.process.logs import where_raised
+from lockgroove.runtime.cooldowns import ASK_AGAIN_AFTER, Admission, Cooldowns
 from lockgroove.runtime.handler import Finish, Handler, Invocation
-from lockgroove.runtime.memory import Memory
-from lockgroove.wire.envelopes import Judged, Posted
+from lockgroove.wire.envelopes import NoticeRecord
+from lockgroove.wire.outgoing import Outgoing
 
 GRACE = 30.0
-"""How long a stop or a rebalance waits for work that has begun."""
+"""Seconds that a stop or a rebalance waits for work that has begun."""
 
 log = structlog.get_logger()
 
 
+class Outlet(Protocol):
+    def send(self, topic: str, events: Iterable[Outgoing]) -> None:
+        """Returns once the topic has them. Raises OutputTooLargeError if it refuses one."""
+
+
 class Caller:
-    def __init__(self, sender: Sender, finish: Finish, stopping: Flag, memory: Memory) -> None:
+    def __init__(
+        self,
+        sender: Outlet,
+        finish: Finish,
+        cooldowns: Cooldowns,
+        context: Callable[[], Context] = copy_context,
+    ) -> None:
+        """`context` gives each call the context variables that it starts with."""
         self.sender = sender
-        self.stopping = stopping
         self._finish = finish
-        self._memory = memory
+        self._cooldowns = cooldowns
+        self._context = context
+        self._unfinished: dict[Hashable, Invocation] = {}
 
-    def handle(self, handler: Handler, judged: Judged, policy: Policy) -> bool:
-        """Returns False if the runtime stopped between tries, so that the event is still to do."""
-        invocation = Invocation(handler, judged, policy)
-        admitted = self._memory.admit(invocation, judged, policy)
-        while admitted:
-            with handler.slots:
+    def step(self, job: Hashable, begin: Callable[[], Invocation]) -> int | None:
+        """Returns how long to wait before the job's next step, or None if it is done."""
+        invocation = self._unfinished.pop(job, None) or begin()
+        admission = Admission.CALL if invocation.tries else self._cooldowns.admit(invocation)
+        wait = ASK_AGAIN_AFTER if admission is Admission.WAIT else None
+        if admission is Admission.CALL:
+            with invocation.handler.slots:
                 wait = self._try(invocation)
-            if wait is None:
-                break
-            if self.stopping.wait(wait / 1000):
-                self._memory.settle(invocation, attempted=False)
-                return False
-        self._send(invocation)
-        self._memory.settle(invocation)
-        return True
+        if wait is None:
+            self._send(invocation)
+            self._cooldowns.settle(invocation)
+        else:
+            self._unfinished[job] = invocation
+        return wait
 
-    def attempt(self, handler: Handler, attempt: Posted, policy: Policy) -> None:
+    def abandon(self, job: Hashable) -> None:
+        """The job will get no further step here. It is still to do, for whoever reads it next."""
+        if invocation := self._unfinished.pop(job, None):
+            self._cooldowns.settle(invocation, attempted=False)
+
+    def attempt(self, handler: Handler, attempt: NoticeRecord, policy: Policy) -> None:
         """The one call of a recovery attempt. The caller holds a slot, and has won the claim."""
         invocation = Invocation.of_attempt(handler, attempt, policy)
         self._try(invocation)
         self._send(invocation)
 
-    def patience(self) -> Iterator[None]:
-        """Goes on until the runtime has been stopping for the period of grace."""
-        deadline = time.monotonic() + GRACE
-        while time.monotonic() < deadline:
-            yield
-            if not self.stopping.is_set():
-                deadline = time.monotonic() + GRACE
+    def on_error(self, invocation: Invocation, error: BaseException, *, is_final: bool) -> None:
+        log.warning(
+            "handler failed" if is_final else "handler failed, and will be tried again",
+            wiring=invocation.handler.wiring,
+            event_id=invocation.event_id,
+            error=type(error).__name__,
+            at=where_raised(error),
+        )
 
     def _try(self, invocation: Invocation) -> int | None:
-        wait = invocation.call(
-            self._finish, lambda note: self.sender.send(invocation.topic, [note])
+        wait = self._context().run(
+            invocation.call, self._finish, lambda note: self.sender.send(invocation.topic, [note])
         )
-        if error := invocation.error:
-            log.warning(
-                "handler failed" if wait is None else "handler failed, and will be tried again",
-                wiring=invocation.handler.wiring,
-                event_id=invocation.event_id,
-                error=type(error).__name__,
-                at=where_raised(error),
-            )
+        if invocation.error is not None:
+            self.on_error(invocation, invocation.error, is_final=wait is None)
         return wait
 
     def _send(self, invocation: Invocation) -> None:
@@ -75,4 +91,5 @@ class Caller:
             self.sender.send(invocation.topic, invocation.outputs())
         except OutputTooLargeError as too_large:
             invocation.fail(too_large)
+            self.on_error(invocation, too_large, is_final=True)
             self.sender.send(invocation.topic, invocation.outputs())

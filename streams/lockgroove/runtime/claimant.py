@@ -5,28 +5,31 @@ alone, so nothing can dispatch a claimed attempt again, this replica after a res
 """
 
 import secrets
+import time
+from threading import Event as Flag
 
 import structlog
 
-from lockgroove.core.names import Names
-from lockgroove.core.recovery.words import Phase
+from lockgroove.core.model.names import Names
 from lockgroove.kafka.cluster import Cluster
 from lockgroove.kafka.control import Controls
 from lockgroove.kafka.reader import Reader
-from lockgroove.runtime.caller import Caller
+from lockgroove.runtime.caller import GRACE, Caller
+from lockgroove.runtime.claims import Claims
 from lockgroove.runtime.handler import Handler, claim_record
-from lockgroove.wire.envelopes import Posted, decode_notice
+from lockgroove.wire.envelopes import NoticeRecord, decode_notice
 
 log = structlog.get_logger()
 
 
 class Claimant:
-    def __init__(self, handler: Handler, cluster: Cluster, names: Names, caller: Caller) -> None:
-        self._handler, self._caller = handler, caller
+    def __init__(
+        self, handler: Handler, cluster: Cluster, names: Names, caller: Caller, stopping: Flag
+    ) -> None:
+        self._handler, self._caller, self._stopping = handler, caller, stopping
         self._controls = Controls.of_deployment(cluster, names)
         self._reader = Reader(cluster, names.readers)
-        self._unclaimed: dict[str, Posted] = {}
-        self._winners: dict[str, str] = {}
+        self._claims = Claims(handler.wiring)
         self.ready = False
 
     def run(self) -> None:
@@ -35,48 +38,35 @@ class Claimant:
         with self._reader as reader, controls:
             reader.add(cluster.start_offsets(partitions))
             for message in reader.catch_up(cluster.end_offsets(partitions)):
-                self._note(decode_notice(message.value()))
+                self._claims.note(decode_notice(message.value()))
             self.ready = True
-            while not self._caller.stopping.is_set():
+            while not self._stopping.is_set():
                 self._listen()
                 controls.poll()
-                wiring = self._handler.wiring
-                running = wiring in controls.policy.topology.wirings and not controls.is_stopped(
-                    wiring
-                )
-                if self._unclaimed and running:
-                    self._attempt(next(iter(self._unclaimed.values())))
+                if attempt := self._claims.next_to_claim(controls):
+                    self._attempt(attempt)
 
     def _listen(self) -> None:
         for message in self._reader.poll(0.1):
-            self._note(decode_notice(message.value()))
+            self._claims.note(decode_notice(message.value()))
 
-    def _note(self, posted: Posted) -> None:
-        notice = posted.notice
-        if notice.to != self._handler.wiring or notice.phase is None:
-            return
-        if notice.phase is Phase.ADMITTED:
-            self._unclaimed[notice.grant] = posted
-        else:
-            self._unclaimed.pop(notice.grant, None)
-        if notice.phase is Phase.CLAIMED:
-            self._winners[notice.grant] = notice.request or ""
-        else:
-            self._winners.pop(notice.grant, None)
-
-    def _attempt(self, attempt: Posted) -> None:
+    def _attempt(self, attempt: NoticeRecord) -> None:
         handler, caller, grant = self._handler, self._caller, attempt.notice.grant
-        policy, nonce = self._controls.policy, secrets.token_hex(16)
+        policy, nonce = self._controls.handler_policy(handler.wiring), secrets.token_hex(16)
         # The deadline runs from the claim, so claim only when the handler is free to start.
         with handler.slots:
             caller.sender.send(
                 policy.topology.raw_topic(handler.wiring), [claim_record(attempt, nonce)]
             )
-            for _ in caller.patience():
-                self._listen()
-                if grant not in self._unclaimed:
-                    break
-            if self._winners.get(grant) != nonce:
-                return
-            log.info("won a recovery attempt", wiring=handler.wiring, grant=grant)
-            caller.attempt(handler, attempt, policy)
+            self._await_answer(grant)
+            if self._claims.is_won(grant, nonce):
+                log.info("won a recovery attempt", wiring=handler.wiring, grant=grant)
+                caller.attempt(handler, attempt, policy)
+
+    def _await_answer(self, grant: str) -> None:
+        """It gives up only once the runtime has been stopping for the period of grace."""
+        deadline = time.monotonic() + GRACE
+        while not self._claims.is_answered(grant) and time.monotonic() < deadline:
+            self._listen()
+            if not self._stopping.is_set():
+                deadline = time.monotonic() + GRACE

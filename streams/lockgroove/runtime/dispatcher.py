@@ -1,26 +1,26 @@
-"""Feeds one handler from the delivered topic, at least once, holding back what is paced."""
+"""Feeds one handler from the delivered topic on Kafka, at least once, and commits its progress."""
 
-import heapq
 import time
 from collections import deque
-from itertools import count
+from threading import Event as Flag
 
 import structlog
 from confluent_kafka import KafkaException, Message, TopicPartition
 
-from lockgroove.core.names import Names
-from lockgroove.core.policy import compile_policy
-from lockgroove.core.words import Ruling
-from lockgroove.kafka.cluster import Cluster, Partition
+from lockgroove.core.model.enums import Ruling
+from lockgroove.core.model.names import Names
+from lockgroove.core.policy.documents import compile_handler_policy
+from lockgroove.kafka.cluster import Cluster
 from lockgroove.kafka.control import Controls
 from lockgroove.kafka.inbox import Inbox
-from lockgroove.kafka.messages import headers_of, offset_of, partition_of, verdict_of, wall_clock
+from lockgroove.kafka.messages import headers_of, offset_of, partition_of, verdict_of
 from lockgroove.runtime.backlog import Backlog, Job
 from lockgroove.runtime.caller import GRACE, Caller
-from lockgroove.runtime.handler import Handler
+from lockgroove.runtime.handler import Handler, Invocation
 from lockgroove.runtime.lanes import Lanes
 from lockgroove.runtime.progress import Progress
 from lockgroove.runtime.rereader import Rereader
+from lockgroove.wire.records import Partition
 from lockgroove.wire.routing import VERDICT_HEADER
 
 _COMMIT_EVERY = 0.25
@@ -29,8 +29,11 @@ log = structlog.get_logger()
 
 
 class Dispatcher:
-    def __init__(self, handler: Handler, cluster: Cluster, names: Names, caller: Caller) -> None:
+    def __init__(
+        self, handler: Handler, cluster: Cluster, names: Names, caller: Caller, stopping: Flag
+    ) -> None:
         self._handler, self._cluster, self._caller = handler, cluster, caller
+        self._stopping = stopping
         self._controls = Controls.of_deployment(cluster, names)
         self._inbox = Inbox(cluster, names.handler_group(handler.wiring), self._hand_over)
         self._lanes = Lanes(handler.wiring, handler.concurrency, self._work)
@@ -39,8 +42,6 @@ class Dispatcher:
         self._progress: dict[Partition, Progress] = {}
         self._committed: dict[Partition, tuple[int, str]] = {}
         self._full: set[Partition] = set()
-        self._paced: list[tuple[int, int, Job]] = []
-        self._order = count()
         self._done: deque[Job] = deque()
         self._paused = False
 
@@ -53,7 +54,7 @@ class Dispatcher:
         try:
             self._obey()
             inbox.subscribe([self._controls.names.of(Ruling.DELIVERED)])
-            while not self._caller.stopping.is_set():
+            while not self._stopping.is_set():
                 if self._lanes.failure:
                     raise self._lanes.failure
                 batch = inbox.pull(500, 0.05)
@@ -64,8 +65,6 @@ class Dispatcher:
                 for at, position in batch.positions.items():
                     inbox.positions[at] = self._progress[at].next = position
                 self._start(set(inbox.waiting))
-                while self._paced and self._paced[0][0] <= wall_clock():
-                    self._submit(heapq.heappop(self._paced)[2])
                 self._collect()
                 self._apply_back_pressure()
                 if time.monotonic() - last_commit >= _COMMIT_EVERY:
@@ -80,9 +79,8 @@ class Dispatcher:
 
     def _obey(self) -> None:
         handler, controls = self._handler, self._controls
-        self._policy = controls.policy
-        removed = handler.wiring not in self._policy.topology.wirings
-        paused = removed or (controls.is_stopped(handler.wiring) and handler.pauses(self._policy))
+        self._policy = controls.handler_policy(handler.wiring)
+        paused = handler.is_paused(controls)
         if paused != self._paused:
             log.warning("paused" if paused else "resumed", wiring=handler.wiring)
         self._paused = paused
@@ -105,7 +103,7 @@ class Dispatcher:
         joined = next(
             change
             for change in self._controls.policies
-            if wiring in compile_policy(change.document).topology.wirings
+            if wiring in compile_handler_policy(change.document, None).topology.wirings
         )
         if joined.number == 1:
             return cluster.start_offsets(partitions)
@@ -125,18 +123,17 @@ class Dispatcher:
         if progress.is_finished(offset, verdict.root) or self._handler.has_acted_on(verdict):
             return
         job = self._backlog.add(at, offset, progress, judged, len(message))
-        if verdict.not_before:
-            heapq.heappush(self._paced, (verdict.not_before, next(self._order), job))
-        else:
-            self._submit(job)
+        self._lanes.submit(job.key, job.crowd, job, verdict.not_before)
 
-    def _submit(self, job: Job) -> None:
-        self._lanes.submit(job.key, job.crowd, job)
+    def _work(self, job: Job) -> int | None:
+        def begin() -> Invocation:
+            judged = job.judged or self._rereader.event_of(job)
+            return Invocation(self._handler, judged, self._policy)
 
-    def _work(self, job: Job) -> None:
-        judged = job.judged or self._rereader.event_of(job)
-        if self._caller.handle(self._handler, judged, self._policy):
+        wait = self._caller.step((job.at, job.offset), begin)
+        if wait is None:
             self._done.append(job)
+        return wait
 
     def _collect(self) -> None:
         while self._done:
@@ -167,11 +164,12 @@ class Dispatcher:
 
     def _hand_over(self, partitions: set[Partition]) -> None:
         leaving = {self._progress[at] for at in partitions if at in self._progress}
-        withdrawn = self._lanes.withdraw(lambda job: job.progress in leaving, GRACE)
-        withdrawn += (job for _, _, job in self._paced if job.progress in leaving)
+        withdrawn = self._lanes.withdraw(
+            lambda job: job.progress in leaving, GRACE, self._stopping.is_set
+        )
         for job in withdrawn:
+            self._caller.abandon((job.at, job.offset))
             self._backlog.give_up(job)
-        self._paced = sorted(entry for entry in self._paced if entry[2].progress not in leaving)
         self._collect()
         # A group refuses commits at one stage of a rebalance. Giving up costs only a rerun.
         for _ in range(20):

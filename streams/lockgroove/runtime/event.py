@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, Self
 
-from lockgroove.core.durations import as_datetime
+from lockgroove.core.model.durations import as_datetime
 from lockgroove.wire.envelopes import Judged
 from lockgroove.wire.payloads import data_of
 

@@ -3,21 +3,18 @@
 Kafka's runtime and the test driver both go through here, so a test sees what production does.
 """
 
+import asyncio
 import inspect
-from asyncio import CancelledError
 from collections.abc import Awaitable, Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from threading import Semaphore
 from typing import Any, Self
 
-from lockgroove.core.amounts import format_amount
-from lockgroove.core.durations import MINUTE
-from lockgroove.core.errors import LockgrooveError
-from lockgroove.core.patterns import any_matches
-from lockgroove.core.policy import Policy
-from lockgroove.core.verdict import BudgetLeft, Verdict
-from lockgroove.core.words import (
+from lockgroove.core.fingerprint.patterns import any_matches
+from lockgroove.core.model.amounts import format_amount
+from lockgroove.core.model.durations import MINUTE
+from lockgroove.core.model.enums import (
     CLAIM,
     EXPECTATION,
     FAILED_CALL,
@@ -26,9 +23,13 @@ from lockgroove.core.words import (
     Reason,
     Ruling,
 )
-from lockgroove.runtime.call import Call, Draft, Outside, Tab
+from lockgroove.core.model.errors import LockgrooveError
+from lockgroove.core.model.verdict import BudgetLeft, Verdict
+from lockgroove.core.policy.compiled import Policy
+from lockgroove.runtime.call import Call, CallEffects, Draft, LineageCarrier
 from lockgroove.runtime.event import Event
-from lockgroove.wire.envelopes import Judged, Posted, trace_headers
+from lockgroove.wire.controls import ControlLog
+from lockgroove.wire.envelopes import Judged, NoticeRecord, trace_headers
 from lockgroove.wire.outgoing import Outgoing, binary_event, encode_data
 
 Function = Callable[[Event, Call], Awaitable[None] | None]
@@ -37,6 +38,11 @@ Finish = Callable[[Awaitable[Any]], Any]
 
 _LONGEST_BACKOFF = 1 * MINUTE
 _MESSAGE_KEPT = 2000
+
+
+def finish_on(loop: asyncio.AbstractEventLoop, call: Awaitable[Any]) -> Any:
+    """A `Finish` for a loop on another thread. The coroutine sees this thread's context."""
+    return asyncio.run_coroutine_threadsafe(asyncio.wait_for(call, None), loop).result()
 
 
 @dataclass(frozen=True)
@@ -61,12 +67,18 @@ class Handler:
         return any_matches(self.patterns(policy), type)
 
     def has_acted_on(self, verdict: Verdict) -> bool:
-        """Whether this is a page that the wiring itself helped to bring round again."""
+        """Whether this is a page that came back through this very wiring."""
         return verdict.coalesced and self.wiring in verdict.cycle
 
     def pauses(self, policy: Policy) -> bool:
         """Whether a tripped switch stops its consumption. Pages must not wait."""
         return not any(map(policy.may_be_must_deliver, self.patterns(policy)))
+
+    def is_paused(self, controls: ControlLog) -> bool:
+        """Its wiring has been removed, or stopped."""
+        policy = controls.handler_policy(self.wiring)
+        is_stopped = controls.is_stopped(self.wiring) and self.pauses(policy)
+        return is_stopped or self.wiring not in policy.topology.wirings
 
 
 class Invocation:
@@ -77,16 +89,18 @@ class Invocation:
         self.event_id = judged.verdict.event
         self.topic = policy.topology.raw_topic(handler.wiring)
         self._accept: tuple[str, ...] | None = None
-        self._judged = judged
+        self.judged = judged
         self._charge = policy.wiring(handler.wiring).charge
-        self._policy = policy
-        self._tab = Tab()
+        self.policy = policy
+        self._effects = CallEffects()
         self.tries = 0
         self.error: BaseException | None = None
         self.skipped: Reason | None = None
+        self.waiting_since: int | None = None
+        """When it first found another call about its subject under way."""
 
     @classmethod
-    def of_attempt(cls, handler: Handler, attempt: Posted, policy: Policy) -> Self:
+    def of_attempt(cls, handler: Handler, attempt: NoticeRecord, policy: Policy) -> Self:
         notice, token, record = attempt
         assert notice.approval, "an admission has its approval"
         assert record, "an admission has its correction"
@@ -111,15 +125,15 @@ class Invocation:
 
     def call(self, finish: Finish, send: Callable[[Outgoing], object]) -> int | None:
         """Try once. Returns how long to wait if it should be tried again."""
-        handler, left = self.handler, self._judged.verdict.left or BudgetLeft(0, 0, None, None)
+        handler, left = self.handler, self.judged.verdict.left or BudgetLeft(0, 0, None, None)
         self.tries += 1
         self.error = None
         try:
-            call = Call(self._tab, left, self.tries, self._outside(send))
-            result = handler.function(Event.of(self._judged), call)
+            call = Call(self._effects, left, self.tries, self._carrier(send))
+            result = handler.function(Event.of(self.judged), call)
             if inspect.isawaitable(result):
                 result = finish(result)
-        except (Exception, CancelledError) as error:
+        except (Exception, asyncio.CancelledError) as error:
             self.fail(error)
             if self.tries <= handler.retries and self._accept is None:
                 return int(min(handler.backoff * 2 ** (self.tries - 1), _LONGEST_BACKOFF))
@@ -130,32 +144,34 @@ class Invocation:
 
     def fail(self, error: BaseException) -> None:
         self.error = error
-        self._tab.drafts.clear()
+        self._effects.drafts.clear()
 
     def outputs(self) -> list[Outgoing]:
         """The raw records of the call. Their ids are the same on a rerun."""
-        tab = self._tab
+        effects = self._effects
         outputs = [
             self._record(name, draft, {} if index else self._report())
             for index, (name, draft) in enumerate(self._drafts())
         ]
-        if tab.has_bad_report:  # The judge counts it as 0, and alarms the owner.
+        if effects.has_bad_report:  # The judge counts it as 0, and alarms the owner.
             outputs.append(self._record("report", _note(SILENT_CALL), {"spenttokens": "NaN"}))
         return outputs
 
-    def _outside(self, send: Callable[[Outgoing], object]) -> Outside:
+    def _carrier(self, send: Callable[[Outgoing], object]) -> LineageCarrier:
         def expect(wiring: str, id: str) -> None:
-            if not self._policy.wiring(wiring).join_id_from:
+            if not self.policy.wiring(wiring).join_id_from:
                 raise LockgrooveError(f"the policy has no source {wiring} with `join_id_from`")
             # The id is in the payload, which tells the notes of one call apart.
             send(self._record("expect", _note(EXPECTATION, {"wiring": wiring, "id": id}), {}))
 
-        _, token, record = self._judged
+        _, token, record = self.judged
         baggage = record.header("baggage")
-        return Outside(token or "", baggage.decode(errors="replace") if baggage else None, expect)
+        return LineageCarrier(
+            token or "", baggage.decode(errors="replace") if baggage else None, expect
+        )
 
     def _drafts(self) -> Iterator[tuple[str, Draft]]:
-        tab, error = self._tab, self.error
+        effects, error = self._effects, self.error
         if self.skipped:
             yield "skip", _note(SKIPPED_CALL, {"reason": self.skipped})
         elif not self.tries:  # An earlier call has done it all.
@@ -170,22 +186,22 @@ class Invocation:
         elif (accept := self._accept) is not None:
             # The first outcome is final, so an accepted output goes first. A page is no outcome,
             # so with nothing else a note closes the attempt.
-            drafts = sorted(tab.drafts, key=lambda draft: draft.type not in accept)
+            drafts = sorted(effects.drafts, key=lambda draft: draft.type not in accept)
             yield from ((str(index), draft) for index, draft in enumerate(drafts))
-            is_page = self._policy.may_be_must_deliver
+            is_page = self.policy.may_be_must_deliver
             if all(is_page(draft.type) and draft.type not in accept for draft in drafts):
                 yield "call", _note(SILENT_CALL)
-        elif tab.drafts:
-            yield from ((str(index), draft) for index, draft in enumerate(tab.drafts))
-        elif tab.tokens or tab.cost or self._charge.tokens or self._charge.cost:
+        elif effects.drafts:
+            yield from ((str(index), draft) for index, draft in enumerate(effects.drafts))
+        elif effects.tokens or effects.cost or self._charge.tokens or self._charge.cost:
             yield "call", _note(SILENT_CALL)
 
     def _report(self) -> dict[str, str]:
-        spent = {"spenttokens": self._tab.tokens, "spentcost": self._tab.cost}
+        spent = {"spenttokens": self._effects.tokens, "spentcost": self._effects.cost}
         return {name: format_amount(amount) for name, amount in spent.items() if amount}
 
     def _record(self, name: str, draft: Draft, report: dict[str, str]) -> Outgoing:
-        verdict, token, cause = self._judged
+        verdict, token, cause = self.judged
         subject = (cause.subject if draft.subject is None else draft.subject) or None
         attributes = {
             "id": f"{verdict.event}/{self.handler.wiring}/{name}",
@@ -202,7 +218,7 @@ class Invocation:
         return event
 
 
-def claim_record(attempt: Posted, nonce: str) -> Outgoing:
+def claim_record(attempt: NoticeRecord, nonce: str) -> Outgoing:
     attributes = {"id": nonce, "type": CLAIM, "lineagetoken": attempt.token}
     return binary_event(attributes, None, None, attempt.notice.grant)
 

@@ -3,12 +3,13 @@
 from collections import OrderedDict
 from threading import Lock
 
-from lockgroove.core.errors import LockgrooveError
-from lockgroove.kafka.cluster import Cluster, Partition
+from lockgroove.core.model.errors import LockgrooveError
+from lockgroove.kafka.cluster import Cluster
 from lockgroove.kafka.messages import offset_of, verdict_of
 from lockgroove.kafka.reader import Reader
 from lockgroove.runtime.backlog import Job
 from lockgroove.wire.envelopes import Judged
+from lockgroove.wire.records import Partition
 
 _STRETCH, _STRETCH_BYTES = 500, 256 << 10
 _MOST_STRETCHES = 64

@@ -4,12 +4,12 @@ from collections.abc import Mapping
 from typing import Any
 from uuid import uuid4
 
-from lockgroove.core.errors import LockgrooveError
-from lockgroove.core.topology import Topology
+from lockgroove.core.model.errors import LockgrooveError
+from lockgroove.core.policy.topology import Topology
 from lockgroove.kafka.cluster import Cluster
 from lockgroove.kafka.sender import Sender
 from lockgroove.runtime.call import Draft, draft
-from lockgroove.text import suggestion
+from lockgroove.text.display import suggestion
 from lockgroove.wire.outgoing import Outgoing, binary_event
 
 

@@ -1,167 +1,296 @@
-"""The worker's stamp, judge and watch, joined by lists in place of Kafka, on a given clock."""
+"""The worker's own stages, connected by lists in place of Kafka, on a clock that is turned by hand.
 
-from collections import Counter
+Every record goes through the same Avro, routing, batching of signals and waits as in production.
+Each call runs the stages until none has anything left to do at that instant.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable
 from secrets import token_hex
 
-from msgspec.structs import replace
-
-from lockgroove.core import expiry
-from lockgroove.core.alarm import Alarm, Convergence
-from lockgroove.core.joins import Joiner
-from lockgroove.core.journal import (
-    Control,
-    Entry,
-    EventId,
-    PolicyChange,
-    Release,
-    SwitchChange,
-    Tick,
-)
-from lockgroove.core.judge import judge
-from lockgroove.core.policy import compile_policy
-from lockgroove.core.recovery.words import Phase
-from lockgroove.core.state import State
-from lockgroove.core.store import MemoryStore
-from lockgroove.core.tokens import HASH_KEY_SIZE, Keyring, SigningKey
-from lockgroove.core.topology import Topology
-from lockgroove.core.verdict import Evidence
-from lockgroove.core.watch import Watch
-from lockgroove.core.words import AlarmKind
-from lockgroove.wire.envelopes import Judged, Posted
-from lockgroove.wire.grants import stamp_request
-from lockgroove.wire.laps import explain
+from lockgroove.core.correlation.joins import Joiner
+from lockgroove.core.judge.state import Lineage, State, lineage_key
+from lockgroove.core.model.alarm import Alarm
+from lockgroove.core.model.enums import AlarmKind, Ruling
+from lockgroove.core.model.journal import Entry, EventId, SwitchChange
+from lockgroove.core.model.names import Names
+from lockgroove.core.model.tokens import HASH_KEY_SIZE, Keyring, SigningKey
+from lockgroove.core.policy.compiled import Policy
+from lockgroove.core.policy.topology import Topology
+from lockgroove.core.policy.versions import NEWEST, Version
+from lockgroove.engine.join import JoinStage
+from lockgroove.engine.judge import JudgeStage
+from lockgroove.engine.stamp import StampStage
+from lockgroove.engine.ticks import ticks
+from lockgroove.engine.watch import WatchStage
+from lockgroove.simulation.topics import MemoryTopics
+from lockgroove.storage.memory import MemoryStore
+from lockgroove.wire.controls import ControlLog
+from lockgroove.wire.entries import decode_entry, encode_entry
+from lockgroove.wire.envelopes import ALARMS, Judged, NoticeRecord, decode_notice, producer_headers
 from lockgroove.wire.outgoing import Outgoing
-from lockgroove.wire.records import RawRecord, Record
+from lockgroove.wire.records import Output, RawRecord, Record
+from lockgroove.wire.registry_payloads import RegistryDownError, Schemas
+from lockgroove.wire.routing import read_verdict
 from lockgroove.wire.stamp import Stamped, Stamper
 
 _DEPLOYMENT = "sim"
 
 
 class Deployment:
-    def __init__(self, topology: Topology, now: int = 0) -> None:
+    def __init__(
+        self,
+        topology: Topology,
+        now: int = 0,
+        version: Version = NEWEST,
+        registry: Callable[[str], Schemas] | None = None,
+    ) -> None:
         self.now = now
         self.verdicts: list[Judged] = []
-        self.notices: list[Posted] = []
+        self.notices: list[NoticeRecord] = []
         self.alarms: list[Alarm] = []
-        self.switches: dict[str, SwitchChange] = {}
-        self.states = [State(MemoryStore(), home) for home in range(topology.partitions)]
-        self.journal: list[list[tuple[Entry, Record | None]]] = [[] for _ in self.states]
         # Nothing here is stored, so the hash key need not be secret, and runs can repeat exactly.
         self.keyring = Keyring([SigningKey(token_hex(), _DEPLOYMENT)], bytes(HASH_KEY_SIZE))
-        self._joiner = Joiner(MemoryStore())
-        self._watch_store = MemoryStore()
-        self._raw_offsets: Counter[str] = Counter()
-        self._first_heard: dict[str, int] = {}
-        self._policy_number = 0
-        self.apply(topology)
+        self.names = names = Names(topology.name)
+        self.controls = ControlLog(names)
+        self.topics = MemoryTopics(names.journal, names.joins)
+        self.judge_stores: dict[int, MemoryStore] = defaultdict(MemoryStore)
+        self.join_stores: dict[int, MemoryStore] = defaultdict(MemoryStore)
+        self.watch_store = MemoryStore()
 
-    def apply(self, topology: Topology) -> None:
-        self._policy_number += 1
-        change = PolicyChange(
-            deployment=_DEPLOYMENT,
-            number=self._policy_number,
-            document=topology.document(),
-            time=self.now,
-            by="simulation",
-            why="",
+        self._unread: dict[str, list[RawRecord]] = defaultdict(list)
+        self._verdict_topics = dict.fromkeys(map(names.of, Ruling), topology.partitions)
+        self._by_raw_record: dict[tuple[str, int], Judged] = {}
+        self._first_signalled: dict[str, int] = {}
+        self._write(self._policy_change(topology, version))
+        self._stamp = StampStage(self.controls, self.keyring, registry=registry)
+        self._join = JoinStage(self.controls, self.join_stores.__getitem__, self.topics.fetch)
+        self._judge = JudgeStage(
+            names, self.keyring, self.judge_stores.__getitem__, self._verdict_topics
         )
-        self.policy = compile_policy(change.document)
-        self.stamper = Stamper(self.policy, change.number, self.keyring)
-        self._watch = Watch(self._watch_store, topology)
-        self._broadcast(change)
+        self._watch = WatchStage(self.controls, lambda _: self.watch_store, self.topics.fetch)
+        self._run()
+
+    # What producers do
+
+    def post(
+        self, wiring: str, events: Iterable[Outgoing], time: int | None = None
+    ) -> list[RawRecord]:
+        """Write raw records as one batch, which arrives at `time` or else now."""
+        return self.post_to(self.policy.topology.raw_topic(wiring), events, time)
+
+    def post_to(
+        self, topic: str, events: Iterable[Outgoing], time: int | None = None
+    ) -> list[RawRecord]:
+        records = [self._append_raw(topic, event, time) for event in events]
+        stamped = self._stamp.process(records)
+        if stamped.stalled:
+            raise RegistryDownError(f"{self.policy.topology.schema_registry} does not answer")
+        self._run(stamped.outputs)
+        return records
 
     def send(self, wiring: str, event: Outgoing, time: int | None = None) -> Judged | None:
-        """Stamp and judge one raw record, which arrives at `time` or else now."""
-        return self.take(self.stamper.stamp(self.raw(wiring, event, time), wiring))
+        """Post one record and wait for its verdict, which a note does not get."""
+        (raw,) = self.post(wiring, [event], time)
+        return self.wait_for(raw)
 
-    def take(self, stamped: Stamped) -> Judged | None:
-        """None for a note. Records come here in their true order, so none waits to be joined."""
-        home, stamp, record, arrival = stamped
-        if arrival is None:
-            return self.append(home, stamp, record)
-        (joined,) = self._joiner.take(replace(arrival, urgent=True), 0)
-        return self.append(joined.home, joined.applied_to(stamp), record)
-
-    def request(self, request: Outgoing) -> Posted:
-        """Stamp and judge a submission or a revocation. Returns the answer."""
-        raw = RawRecord("grants", 0, 0, self.now, *request)
-        self.append(*stamp_request(self.stamper, raw))
+    def request(self, request: Outgoing) -> NoticeRecord:
+        """Submit or revoke a grant. Returns the answer."""
+        self.post_to(self.names.grants, [request])
         return self.notices[-1]
 
-    def raw(self, wiring: str, event: Outgoing, time: int | None = None) -> RawRecord:
-        topic = self.policy.topology.raw_topic(wiring)
-        self._raw_offsets[topic] += 1
-        arrival = self.now if time is None else time
-        return RawRecord(topic, 0, self._raw_offsets[topic] - 1, arrival, *event)
+    # What operators do
 
-    def advance(self, now: int) -> None:
-        """Turn the clock, expire what is due, and publish the alarms that are."""
-        self.now = max(self.now, now)
-        while (due := self._joiner.next_due()) is not None and due <= self.now:
-            self._joiner.take(Tick(self.now), 0)
-        for home, state in enumerate(self.states):
-            while (due := expiry.next_due(state)) is not None and due <= self.now:
-                self.append(home, Tick(self.now))
-        self.publish_alarms(self.now)
-
-    def publish_alarms(self, until: int) -> None:
-        while (due := self._watch.next_due()) is not None and due <= until:
-            self.alarms += self._watch.publish(due, self._explain)
-
-    def latest_alarms(self) -> list[Alarm]:
-        """The last revision of each alarm, with those that are still gathering."""
-        ahead = MemoryStore()
-        ahead.data.update(self._watch_store.data)
-        watch, alarms = Watch(ahead, self.policy.topology), list(self.alarms)
-        while (due := watch.next_due()) is not None:
-            alarms += watch.publish(due, self._explain)
-        return sorted({one.id: one for one in alarms}.values(), key=self._order_judged)
-
-    def _order_judged(self, alarm: Alarm) -> tuple[int, bool]:
-        return self._first_heard[alarm.event], alarm.kind is AlarmKind.TRIP
+    def apply(self, topology: Topology, *, upgrade: bool = False) -> None:
+        self._run(self._policy_change(topology, NEWEST if upgrade else self.policy.version))
+        self._stamp.follow_policy()
 
     def set_switch(self, wiring: str, *, stopped: bool, why: str = "") -> None:
-        number = SwitchChange.number_after(self.switches.get(wiring))
-        self._broadcast(
-            SwitchChange(
-                wiring=wiring, number=number, stopped=stopped, time=self.now, by="test", why=why
-            )
+        controls = self.controls
+        self._run(
+            controls.change_switch(wiring, stopped=stopped, time=self.now, by="test", why=why)
         )
 
     def release(self, wiring: str) -> None:
-        for verdict, _, record in list(self.verdicts):
+        outputs = []
+        for verdict, _, _ in self.verdicts:
             if verdict.wiring == wiring and verdict.parked:
-                event = EventId.parse(verdict.event)
-                entry, _ = self.journal[event.partition][event.offset]
-                self.append(event.partition, Release.of(verdict.root, event, entry), record)
+                _, partition, offset = EventId.parse(verdict.event)
+                parked = self.topics.read((self.names.journal, partition))[offset]
+                outputs.append(self.controls.release(parked, verdict.root, self.now))
+        self._run(outputs)
 
-    def append(self, home: int, entry: Entry, record: Record | None = None) -> Judged | None:
-        self.journal[home].append((entry, record))
-        outcome = judge(entry, len(self.journal[home]) - 1, self.states[home])
-        judged, token = None, self.keyring.sign(outcome.ticket) if outcome.ticket else None
-        for notice in outcome.notices:
-            own = token if notice.phase is Phase.ADMITTED else None
-            self.notices.append(Posted(notice, own, record if notice.approval else None))
-        if outcome.verdict and record:
-            judged = Judged(outcome.verdict, token, record)
-            self.verdicts.append(judged)
-        for signal in outcome.signals:
-            self._first_heard.setdefault(signal.event, len(self._first_heard))
-            if trip := self._watch.hear(signal, self.now):
-                self._broadcast(trip)
-        for expectation in outcome.expectations:
-            self._joiner.take(expectation, 0)
+    # The clock
+
+    def next_due(self, *, expire: bool = True) -> int | None:
+        """When a stage next has something to do with no new record."""
+        judge_due, join_due = self._ticks_due(expire=expire)
+        times = (*judge_due.values(), *join_due.values(), self._watch.next_due())
+        return min((time for time in times if time is not None), default=None)
+
+    def advance(self, now: int, *, expire: bool = True) -> None:
+        """Turn the clock, and do each thing that falls due at its own moment.
+
+        Without `expire` the judge gets no ticks, so records may still come with earlier times.
+        """
+        while (due := self.next_due(expire=expire)) is not None and due <= max(now, self.now):
+            self.now = max(self.now, due)
+            self._run(
+                ticks(
+                    self.controls, *self._ticks_due(expire=expire), self.now, _nothing_unprocessed
+                )
+            )
+            self._run(self._watch.process([], self.now).outputs)
+        self.now = max(self.now, now)
+
+    def publish_alarms(self, until: int) -> None:
+        self.advance(until, expire=False)
+
+    def end_of_wait(self) -> int | None:
+        """When the join next stops waiting for the cause of a record, if it holds one."""
+        ends = (Joiner(store).end_of_wait() for store in self.join_stores.values())
+        return min((end for end in ends if end is not None), default=None)
+
+    def skip_wait(self) -> bool:
+        """Run out the first wait as if nothing more came during it. The clock does not move.
+
+        Returns whether any record was waiting.
+        """
+        if (end := self.end_of_wait()) is None:
+            return False
+        self._run(ticks(self.controls, *self._ticks_due(expire=False), end, _nothing_unprocessed))
+        for store in self.join_stores.values():
+            Joiner(store).wind_back(self.now)
+        return True
+
+    def wait_for(self, raw: RawRecord | Record) -> Judged | None:
+        """Its verdict, if nothing more is sent while the join holds it."""
+        while not (judged := self.verdict_of(raw)) and self.skip_wait():
+            pass
         return judged
 
-    def _broadcast(self, control: Control) -> None:
-        if isinstance(control, SwitchChange):
-            self.switches[control.wiring] = control
-        for home in range(len(self.states)):
-            self.append(home, control)
+    def finish_waits(self) -> None:
+        while self.skip_wait():
+            pass
 
-    def _explain(self, evidence: Evidence) -> Convergence | None:
-        return explain(evidence, self.policy, self._records)
+    # What there is to see
 
-    def _records(self, events: list[EventId]) -> list[Record]:
-        found = (self.journal[event.partition][event.offset][1] for event in events)
-        return [record for record in found if record]
+    @property
+    def policy(self) -> Policy:
+        return self.controls.policy
+
+    @property
+    def switches(self) -> dict[str, SwitchChange]:
+        return self.controls.switches
+
+    @property
+    def states(self) -> list[State]:
+        return list(map(self._judge.state, range(self.policy.topology.partitions)))
+
+    @property
+    def journal(self) -> list[list[tuple[Entry, Record | None]]]:
+        """Each partition's records, decoded."""
+        partitions = range(self.policy.topology.partitions)
+        logs = (self.topics.read((self.names.journal, one)) for one in partitions)
+        return [[decode_entry(raw.value) for raw in log] for log in logs]
+
+    def verdict_of(self, raw: RawRecord | Record) -> Judged | None:
+        return self._by_raw_record.get((raw.topic, raw.offset))
+
+    def lineage_of(self, root: str) -> Lineage | None:
+        """None once it has expired."""
+        _, partition, offset = EventId.parse(root)
+        return self._judge.state(partition).read(lineage_key(offset), Lineage)
+
+    def latest_alarms(self) -> list[Alarm]:
+        """The last revision of each alarm, with those that are still gathering."""
+        ahead, alarms = MemoryStore(), list(self.alarms)
+        ahead.data.update(self.watch_store.data)
+        watch = WatchStage(self.controls, lambda _: ahead, self.topics.fetch)
+        while (due := watch.next_due()) is not None:
+            alarms += watch.process([], due).alarms
+        return sorted(
+            {alarm.id: alarm for alarm in alarms}.values(),
+            key=lambda alarm: (self._first_signalled[alarm.event], alarm.kind is AlarmKind.TRIP),
+        )
+
+    # Ways in between two stages, for a test of a race
+
+    @property
+    def stamper(self) -> Stamper:
+        return self._stamp.stamper
+
+    @stamper.setter
+    def stamper(self, stamper: Stamper) -> None:
+        self._stamp.stamper = stamper
+
+    def raw(self, wiring: str, event: Outgoing, time: int | None = None) -> RawRecord:
+        """A raw record with the next offset, which has not been stamped."""
+        return self._append_raw(self.policy.topology.raw_topic(wiring), event, time)
+
+    def take(self, stamped: Stamped) -> Judged | None:
+        """Go on with a record that was stamped earlier."""
+        self._run([self._stamp.route(stamped)])
+        return self.wait_for(stamped.record)
+
+    def append(self, home: int, entry: Entry, record: Record | None = None) -> Judged | None:
+        """Write straight to a partition of the journal."""
+        key, headers = (record.key, producer_headers(record)) if record else (None, None)
+        value, before = encode_entry(entry, record, self.policy.version), len(self.verdicts)
+        self._run([Output(self.names.journal, value, key, home, headers)])
+        return next(iter(self.verdicts[before:]), None)
+
+    def _append_raw(self, topic: str, event: Outgoing, time: int | None) -> RawRecord:
+        output = Output(topic, event.value, event.key, 0, event.headers)
+        return self.topics.append(output, self.now if time is None else time)
+
+    def _policy_change(self, topology: Topology, version: Version) -> list[Output]:
+        return self.controls.change_policy(
+            topology,
+            version,
+            deployment=_DEPLOYMENT,
+            time=self.now,
+            by="simulation",
+            why="",
+            schema_ids={},
+        )
+
+    def _ticks_due(self, *, expire: bool) -> tuple[dict[int, int], dict[int, int]]:
+        return self._judge.due(self.judge_stores if expire else ()), self._join.due(
+            self.join_stores
+        )
+
+    def _run(self, outputs: Iterable[Output] = ()) -> None:
+        """Write `outputs`, and give each stage its unread records until there are none."""
+        self._write(outputs)
+        names, unread = self.names, self._unread
+        while unread:
+            if records := unread.pop(names.joins, None):
+                self._write(self._join.process(records))
+            if records := unread.pop(names.journal, None):
+                judged = self._judge.process(records)
+                for signal in judged.signals:
+                    self._first_signalled.setdefault(signal.event, len(self._first_signalled))
+                self._write(judged.outputs)
+            if records := unread.pop(names.signals, None):
+                self._write(self._watch.process(records, self.now).outputs)
+
+    def _write(self, outputs: Iterable[Output]) -> None:
+        for output in outputs:
+            raw = self.topics.append(output, self.now)
+            if raw.topic in self._verdict_topics:
+                judged = read_verdict(raw.value, raw.headers or [])
+                self.verdicts.append(judged)
+                self._by_raw_record.setdefault((judged.record.topic, judged.record.offset), judged)
+            elif raw.topic == self.names.control:
+                self.controls.take(raw.value)
+            elif raw.topic == self.names.recovery:
+                self.notices.append(decode_notice(raw.value))
+            elif raw.topic == self.names.alarms:
+                self.alarms.append(ALARMS.decode(raw.value))
+            else:
+                self._unread[raw.topic].append(raw)
+
+
+def _nothing_unprocessed(*_: object) -> list[RawRecord]:
+    return []

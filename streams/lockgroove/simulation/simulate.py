@@ -1,27 +1,30 @@
 """Judges a trace, playing the runtime's part: it carries the tokens, and waits when paced."""
 
 import re
+from collections import defaultdict
+from collections.abc import Callable, Container
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from xxhash import xxh32_hexdigest
 
-from lockgroove.core.alarm import Alarm
-from lockgroove.core.topology import Topology, Wiring
-from lockgroove.core.verdict import Verdict
-from lockgroove.core.words import EXPECTATION, SILENT_CALL
-from lockgroove.jsonlines import LineError
+from lockgroove.core.model.alarm import Alarm
+from lockgroove.core.model.enums import EXPECTATION, SILENT_CALL
+from lockgroove.core.model.verdict import Verdict
+from lockgroove.core.policy.topology import Topology, Wiring
 from lockgroove.simulation.deployment import Deployment
-from lockgroove.simulation.trace import Line
-from lockgroove.text import suggestion
+from lockgroove.simulation.trace import TraceLine
+from lockgroove.text.display import suggestion
+from lockgroove.text.jsonlines import LineError
 from lockgroove.wire.outgoing import Outgoing, binary_event
+from lockgroove.wire.records import RawRecord
 
 UNREACHED = "unreached"
 
 
 @dataclass(eq=False)
 class Result:
-    line: Line
+    line: TraceLine
     fingerprint: str
     verdict: Verdict | None = None
     """None if the event would never have happened."""
@@ -41,39 +44,44 @@ class Simulation(NamedTuple):
     """The last revision of each."""
 
 
-def simulate(lines: list[Line], topology: Topology | None, name: str = "trace") -> Simulation:
+def simulate(lines: list[TraceLine], topology: Topology | None, name: str = "trace") -> Simulation:
     wirings = [_wiring_of(line, topology, name) for line in lines]
     clock = next((line.time for line in lines if line.time is not None), 0)
     deployment = Deployment(topology or _all_sources(wirings), clock)
-    by_id: dict[str, Result] = {}
-    by_event: dict[str, Result] = {}
-    results = []
+    by_id: dict[str, list[Result]] = defaultdict(list)
+    results: list[Result] = []
+    sent: dict[Result, RawRecord] = {}
+
+    def settled(result: Result) -> Result:
+        if raw := sent.pop(result, None):
+            judged = deployment.wait_for(raw)
+            assert judged, "every event has a verdict"
+            result.verdict, result.token = judged.verdict, judged.token
+            result.fingerprint, result.depth = judged.verdict.fingerprint, judged.verdict.depth
+        return result
+
     for line, wiring in zip(lines, wirings, strict=True):
-        if line.cause and line.cause not in by_id:
-            said = f"`cause` is {line.cause!r}, but no earlier line has that id"
-            raise LineError(name, line.number, f"{said}; put causes before their effects")
-        if line.type in (SILENT_CALL, EXPECTATION):
-            raise LineError(
-                name,
-                line.number,
-                f"{line.type} is no event; leave it out, and give its effects a `cause`",
-            )
+        _check(line, by_id, name)
         clock = clock if line.time is None else line.time
-        deployment.now = max(deployment.now, clock)
-        deployment.publish_alarms(deployment.now)
-        result = _play(deployment, line, wiring, by_id.get(line.cause or ""), clock)
-        if result.verdict:
-            by_event[result.verdict.event] = result
-            result.parent = by_event.get(result.verdict.cause or "")
-            result.root = result.parent.root if result.parent else line.id
-        # A resend that was turned away does not take the place of its first copy.
-        if result.token or line.id not in by_id:
-            by_id[line.id] = result
+        # A trace's times may run backwards, which a tick would forbid.
+        deployment.advance(clock, expire=False)
+        cause = _delivered_copy(by_id[line.cause], settled) if line.cause else None
+        event = as_event(line, cause.token if cause else None)
+        if cause and not cause.token:
+            stamp = deployment.stamper.stamp(deployment.raw(wiring, event), wiring).stamp
+            result = Result(line, stamp.fingerprint.hex(), parent=cause, depth=cause.depth + 1)
+        else:
+            result = Result(line, "")
+            (sent[result],) = deployment.post(wiring, [event], _time_of(line, cause, clock))
+            if line.time is None:  # Only its place says when it came: after all the lines above.
+                settled(result)
+        by_id[line.id].append(result)
         results.append(result)
+    _link(list(map(settled, results)))
     return Simulation(results, deployment.latest_alarms())
 
 
-def as_event(line: Line, token: str | None) -> Outgoing:
+def as_event(line: TraceLine, token: str | None) -> Outgoing:
     attributes = {
         "id": line.id,
         "source": line.source,
@@ -86,22 +94,36 @@ def as_event(line: Line, token: str | None) -> Outgoing:
     return binary_event(attributes, line.data, "application/json")
 
 
-def _play(
-    deployment: Deployment, line: Line, wiring: str, cause: Result | None, time: int
-) -> Result:
-    event = as_event(line, cause.token if cause else None)
-    if cause and not (cause.verdict and cause.token):
-        stamp = deployment.stamper.stamp(deployment.raw(wiring, event), wiring).stamp
-        return Result(line, stamp.fingerprint.hex(), None, None, cause, cause.depth + 1, cause.root)
+def _check(line: TraceLine, earlier: Container[str], name: str) -> None:
+    if line.cause and line.cause not in earlier:
+        said = f"`cause` is {line.cause!r}, but no earlier line has that id"
+        raise LineError(name, line.number, f"{said}; put causes before their effects")
+    if line.type in (SILENT_CALL, EXPECTATION):
+        said = f"{line.type} is not an event; leave it out, and give its effects a `cause`"
+        raise LineError(name, line.number, said)
+
+
+def _delivered_copy(copies: list[Result], settled: Callable[[Result], Result]) -> Result:
+    """Of the lines with one id, the last that was delivered. A rejected resend changes nothing."""
+    return next((one for one in map(settled, reversed(copies)) if one.token), copies[0])
+
+
+def _time_of(line: TraceLine, cause: Result | None, clock: int) -> int:
     if cause and cause.verdict and line.time is None:
-        time = max(time, cause.verdict.not_before or 0, cause.verdict.time)
-    judged = deployment.send(wiring, event, time)
-    assert judged, "every event has a verdict"
-    verdict = judged.verdict
-    return Result(line, verdict.fingerprint, verdict, judged.token, depth=verdict.depth)
+        return max(clock, cause.verdict.not_before or 0, cause.verdict.time)
+    return clock
 
 
-def _wiring_of(line: Line, topology: Topology | None, name: str) -> str:
+def _link(results: list[Result]) -> None:
+    """Give each result its parent and its root. A join can find a cause on a later line."""
+    by_event = {one.verdict.event: one for one in results if one.verdict}
+    for result in sorted(results, key=lambda one: one.depth):
+        if result.verdict:
+            result.parent = by_event.get(result.verdict.cause or "")
+        result.root = result.parent.root if result.parent else result.line.id
+
+
+def _wiring_of(line: TraceLine, topology: Topology | None, name: str) -> str:
     if topology is None:
         given = line.wiring or "trace"
         safe = re.sub(r"[^A-Za-z0-9._-]", "-", given).lstrip("._-")[:80]

@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass
 
-from lockgroove.jsonlines import LineError, Object, read_objects
-from lockgroove.times import parse_time
+from lockgroove.text.jsonlines import LineError, Object, read_objects
+from lockgroove.text.times import parse_time
 
 
 @dataclass(frozen=True)
-class Line:
+class TraceLine:
     number: int
     id: str
     type: str
@@ -22,7 +22,7 @@ class Line:
     spent_cost: str | None
 
 
-def parse_trace(text: str, name: str) -> list[Line]:
+def parse_trace(text: str, name: str) -> list[TraceLine]:
     lines = []
     for found in read_objects(text, name):
         try:
@@ -32,7 +32,7 @@ def parse_trace(text: str, name: str) -> list[Line]:
     return lines
 
 
-def _line(found: Object) -> Line:
+def _line(found: Object) -> TraceLine:
     text, data = found.text, found.source("data")
 
     def required(key: str) -> str:
@@ -41,7 +41,7 @@ def _line(found: Object) -> Line:
         raise ValueError(f"`{key}` is missing; every event needs an `id` and a `type`")
 
     time = text("time")
-    return Line(
+    return TraceLine(
         number=found.line,
         id=required("id"),
         type=required("type"),

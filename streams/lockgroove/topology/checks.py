@@ -3,75 +3,75 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from lockgroove.core import graph
-from lockgroove.core.names import Names
-from lockgroove.core.patterns import may_overlap
-from lockgroove.core.policy import Policy
-from lockgroove.core.topology import Topology
-from lockgroove.text import suggestion
+from lockgroove.core.fingerprint.patterns import may_overlap
+from lockgroove.core.model.names import Names
+from lockgroove.core.policy import graph
+from lockgroove.core.policy.compiled import Policy
+from lockgroove.core.policy.topology import Topology
+from lockgroove.text.display import suggestion
 
 
-class Finding(NamedTuple):
+class Problem(NamedTuple):
     key: str
     message: str
 
 
-def errors(topology: Topology) -> Iterator[Finding]:
+def errors(topology: Topology) -> Iterator[Problem]:
     ours = Names(topology.name).own_topics() | set(map(topology.backfill_topic, topology.wirings))
     readers: dict[str, str] = {}
     for name in topology.wirings:
         topic, key = topology.raw_topic(name), f"wirings.{name}.topic"
         if topic in ours:
-            yield Finding(
+            yield Problem(
                 key,
                 f"{topic} is an output of the worker, and reading it would be a loop of its own; "
                 "remove `topic`, and use `consumes` to react to delivered events",
             )
         elif readers.setdefault(topic, name) != name:
-            yield Finding(
+            yield Problem(
                 key,
                 f"{readers[topic]} reads {topic} too; the topic is what names the wiring, "
                 "so give each its own",
             )
     for cycle in graph.cycles(topology, Policy(topology).may_be_must_deliver):
-        yield Finding(
+        yield Problem(
             f"wirings.{cycle[0].emitter}.emits",
             f"nothing could stop the cycle {graph.draw(cycle)}, as all its types are "
             "must-deliver; make one of them an ordinary type",
         )
     owners = sorted({wiring.owner for wiring in topology.wirings.values()})
     for owner in topology.owners.keys() - {*owners, "*"}:
-        yield Finding(f"owners.{owner}", f"no wiring has this owner; {suggestion(owner, owners)}")
+        yield Problem(f"owners.{owner}", f"no wiring has this owner; {suggestion(owner, owners)}")
 
 
-def warnings(topology: Topology) -> Iterator[Finding]:
+def warnings(topology: Topology) -> Iterator[Problem]:
     wirings, rate = topology.wirings, topology.budget.rate
     if rate and rate.longest_wait < rate.per:
-        yield Finding(
+        yield Problem(
             "budget.rate.max_delay",
             "it is shorter than `per`, so a fast spiral will be refused rather than paced",
         )
     if rate and rate.per > topology.retention:
-        yield Finding("budget.rate.per", "an idle lineage's window is forgotten after `retention`")
+        yield Problem("budget.rate.per", "an idle lineage's window is forgotten after `retention`")
     declared = all(wiring.emits or wiring.type for wiring in wirings.values())
     emitted = [name for one in wirings.values() for name in (*one.emits, one.type) if name]
     for name, wiring in wirings.items():
         for pattern in wiring.consumes if declared else ():
             if not any(may_overlap(pattern, type) for type in emitted):
-                yield Finding(f"wirings.{name}.consumes", f"no wiring emits {pattern}")
+                yield Problem(f"wirings.{name}.consumes", f"no wiring emits {pattern}")
         if wiring.topic and (wiring.subject_limit or rate):
-            yield Finding(
+            yield Problem(
                 f"wirings.{name}.topic",
                 f"unless {wiring.topic} has message.timestamp.type=LogAppendTime, a backlog "
                 "will look like a burst to the windowed budgets",
             )
         has_a_way_back = wiring.needs_joining or wiring.token_header
         if wiring.kind == "source" and not (has_a_way_back or wiring.subject_limit):
-            yield Finding(
+            yield Problem(
                 f"wirings.{name}",
                 "if its events can be echoes from an outside service, each lap will start a new "
                 "lineage; give it a way back (`token_from`, `token_in_text`, `token_header`, "
                 "`join_id_from` or `echoes`), or a `subject_limit`",
             )
         if wiring.mode == "observe":
-            yield Finding(f"wirings.{name}.mode", "its loops are recorded, and not broken")
+            yield Problem(f"wirings.{name}.mode", "its loops are recorded, and not broken")

@@ -14,10 +14,11 @@ from typing import Any, get_args
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
-from lockgroove.core.errors import LockgrooveError
-from lockgroove.core.topology import Topology
-from lockgroove.text import read_text, suggestion
-from lockgroove.topology.checks import Finding, errors
+from lockgroove.core.model.errors import LockgrooveError
+from lockgroove.core.policy.topology import Topology
+from lockgroove.text.display import suggestion
+from lockgroove.text.files import read_text
+from lockgroove.topology.checks import Problem, errors
 
 _WHEN_MISSING = {
     "name": 'add the prefix of its topics at the top, such as name = "acme"',
@@ -73,7 +74,7 @@ def _toml_hint(text: str, error: Exception) -> str:
     return "; text needs quotes, and so does a table's name with `*` or `.` in it"
 
 
-def _expand_presets(document: dict[str, Any]) -> list[Finding]:
+def _expand_presets(document: dict[str, Any]) -> list[Problem]:
     presets = {
         file.name.removesuffix(".toml"): file
         for file in files(__package__).joinpath("presets").iterdir()
@@ -86,7 +87,7 @@ def _expand_presets(document: dict[str, Any]) -> list[Finding]:
             continue
         if preset not in presets:
             mend = suggestion(preset, sorted(presets))
-            problems.append(Finding(_key(("types", name, "preset")), f"no such preset; {mend}"))
+            problems.append(Problem(_key(("types", name, "preset")), f"no such preset; {mend}"))
             continue
         for key, values in tomllib.loads(presets[preset].read_text("utf-8")).items():
             if isinstance(own := rules.get(key, []), list):
@@ -94,7 +95,7 @@ def _expand_presets(document: dict[str, Any]) -> list[Finding]:
     return problems
 
 
-def _explain(error: ErrorDetails) -> Finding:
+def _explain(error: ErrorDetails) -> Problem:
     location = [part for part in error["loc"] if part != "[key]"]
     last, kind = str(location[-1]), error["type"]
     if kind == "extra_forbidden":
@@ -109,7 +110,7 @@ def _explain(error: ErrorDetails) -> Finding:
         said = str(error["ctx"]["error"])
     else:
         said = _WHEN_MISTYPED.get(kind) or error["msg"].replace("Input should", "it must")
-    return Finding(_key(location), said)
+    return Problem(_key(location), said)
 
 
 def _key(location: Sequence[str | int]) -> str:

@@ -9,15 +9,15 @@ from typing import Any
 
 import msgspec
 
-from lockgroove.core import jsonvalue
-from lockgroove.core.errors import UnreadableError
-from lockgroove.core.jsonpath import NOTHING
-from lockgroove.core.policy import Attributes
-from lockgroove.core.topology import MAX_TYPE_LENGTH
-from lockgroove.core.words import Reason
-from lockgroove.wire.framed import Schemas, unframe
+from lockgroove.core.fingerprint import jsonvalue
+from lockgroove.core.fingerprint.jsonpath import NOTHING
+from lockgroove.core.model.enums import Reason
+from lockgroove.core.model.errors import UnreadableError
+from lockgroove.core.policy.compiled import Attributes
+from lockgroove.core.policy.topology import MAX_TYPE_LENGTH
 from lockgroove.wire.payloads import read_payload, structured_payload
 from lockgroove.wire.records import RawRecord
+from lockgroove.wire.registry_payloads import Schemas, unframe
 
 MAX_ATTRIBUTE_LENGTH = 2048
 
@@ -31,7 +31,7 @@ _BY_HEADER = {f"ce_{name}": name for name in (*_IDENTIFYING, *_LENIENT)} | dict.
 _members = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 
 
-class Reading:
+class ParsedRecord:
     def __init__(
         self,
         raw: RawRecord,

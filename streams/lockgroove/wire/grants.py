@@ -8,9 +8,9 @@ from typing import NamedTuple, Self
 import msgspec
 from msgspec import Struct
 
-from lockgroove.core.errors import LockgrooveError
-from lockgroove.core.journal import EventId, Revocation, Submission
-from lockgroove.core.recovery.terms import Terms, read_terms
+from lockgroove.core.grants.terms import Terms, read_terms
+from lockgroove.core.model.errors import LockgrooveError
+from lockgroove.core.model.journal import EventId, Revocation, Submission
 from lockgroove.wire.outgoing import Outgoing, binary_event
 from lockgroove.wire.records import RawRecord, Record
 from lockgroove.wire.stamp import Stamper

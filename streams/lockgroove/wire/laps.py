@@ -2,11 +2,11 @@
 
 from collections.abc import Callable
 
-from lockgroove.core.alarm import Convergence
-from lockgroove.core.convergence import Lap, compare, laps_of
-from lockgroove.core.journal import EventId
-from lockgroove.core.policy import Policy
-from lockgroove.core.verdict import Evidence
+from lockgroove.core.alarms.convergence import Lap, compare, laps_of
+from lockgroove.core.model.alarm import Convergence
+from lockgroove.core.model.journal import EventId
+from lockgroove.core.model.verdict import Evidence
+from lockgroove.core.policy.compiled import Policy
 from lockgroove.wire.payloads import comparable_payload
 from lockgroove.wire.records import Record
 

@@ -8,10 +8,10 @@ from typing import Any, Literal
 
 import msgspec
 
-from lockgroove.core import jsonvalue
-from lockgroove.core.errors import UnreadableError
-from lockgroove.core.jsonpath import NOTHING
-from lockgroove.core.words import Reason
+from lockgroove.core.fingerprint import jsonvalue
+from lockgroove.core.fingerprint.jsonpath import NOTHING
+from lockgroove.core.model.enums import Reason
+from lockgroove.core.model.errors import UnreadableError
 from lockgroove.wire.outgoing import encode_data
 from lockgroove.wire.records import Record
 

@@ -5,6 +5,8 @@ from typing import NamedTuple
 from msgspec import Struct
 
 Headers = list[tuple[str, bytes | None]]
+Partition = tuple[str, int]
+"""A topic, and the number of one of its partitions."""
 
 TOKEN_HEADER = "ce_lineagetoken"
 TRACE_HEADERS = frozenset(
@@ -24,6 +26,8 @@ class Output(NamedTuple):
 
 
 class RawRecord(NamedTuple):
+    """A record as Kafka holds it. Every stage takes these in, and gives `Output`s back."""
+
     topic: str
     partition: int
     offset: int

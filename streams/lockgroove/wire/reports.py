@@ -5,9 +5,9 @@ from typing import Any
 
 import msgspec
 
-from lockgroove.core.alarm import Alarm
-from lockgroove.core.durations import format_time
-from lockgroove.core.jsonpath import NOTHING
+from lockgroove.core.fingerprint.jsonpath import NOTHING
+from lockgroove.core.model.alarm import Alarm
+from lockgroove.core.model.durations import format_time
 from lockgroove.wire.envelopes import Judged
 from lockgroove.wire.payloads import exact_data_of
 from lockgroove.wire.records import Record

@@ -5,23 +5,24 @@ from collections.abc import Mapping
 
 from msgspec.structs import replace
 
-from lockgroove.core.joins import partition_for
-from lockgroove.core.names import Names
-from lockgroove.core.recovery.words import Phase
-from lockgroove.core.state import State
-from lockgroove.core.verdict import Outcome, Verdict
-from lockgroove.core.words import Ruling
-from lockgroove.wire.avro import FormatError, confluent_framed
+from lockgroove.core.correlation.joins import partition_for
+from lockgroove.core.judge.state import State
+from lockgroove.core.model.enums import Ruling
+from lockgroove.core.model.names import Names
+from lockgroove.core.model.phases import Phase
+from lockgroove.core.model.verdict import Outcome, Verdict
+from lockgroove.wire.avro import FormatError
+from lockgroove.wire.entries import encode_join
 from lockgroove.wire.envelopes import (
     ATTRIBUTE_HEADERS,
     Judged,
     decode_verdict,
-    encode_join,
     encode_notice,
     encode_record,
     encode_verdict,
     lineage_headers,
 )
+from lockgroove.wire.framing import framed
 from lockgroove.wire.records import ANY_PARTITION, Headers, Output
 
 VERDICT_HEADER = "lockgroove-verdict"
@@ -52,7 +53,8 @@ class Router:
             outputs.append(Output(names.recovery, value, notice.grant.encode(), 0))
         for expectation in outcome.expectations:
             partition = partition_for(expectation.expect.wiring, topology.partitions)
-            outputs.append(Output(names.joins, encode_join(expectation), None, partition))
+            value = encode_join(expectation, version=state.policy.version)
+            outputs.append(Output(names.joins, value, None, partition))
         if verdict := outcome.verdict:
             topic, partitions = self._topics[verdict.verdict]
             # With no key to go by, a lineage's events still stay in order.
@@ -63,18 +65,6 @@ class Router:
             headers = headers + lineage_headers(verdict, token)
             outputs.append(Output(topic, carried, key, partition, headers))
         return framed(outputs, state.schema_ids)
-
-
-def framed(outputs: list[Output], schema_ids: Mapping[str, int]) -> list[Output]:
-    """The same records, in Confluent's framing where their topic has a registered schema."""
-    if not schema_ids:
-        return outputs
-    return [
-        one._replace(value=confluent_framed(one.value, schema_ids[one.topic]))
-        if one.value and one.topic in schema_ids
-        else one
-        for one in outputs
-    ]
 
 
 def read_verdict(value: bytes | None, headers: Headers) -> Judged:

@@ -6,12 +6,9 @@ from typing import Any, NamedTuple
 
 from xxhash import xxh3_64_intdigest, xxh3_128_digest
 
-from lockgroove.core.amounts import format_amount, parse_amount
-from lockgroove.core.joins import Arrival, Link
-from lockgroove.core.journal import Expect, Stamp, Ticket
-from lockgroove.core.policy import Policy
-from lockgroove.core.tokens import Keyring
-from lockgroove.core.words import (
+from lockgroove.core.correlation.joins import Arrival, Link
+from lockgroove.core.model.amounts import format_amount, parse_amount
+from lockgroove.core.model.enums import (
     CLAIM,
     EXPECTATION,
     FAILED_CALL,
@@ -21,10 +18,13 @@ from lockgroove.core.words import (
     Reason,
     Via,
 )
+from lockgroove.core.model.journal import Expect, Stamp, Ticket
+from lockgroove.core.model.tokens import Keyring
+from lockgroove.core.policy.compiled import Policy
 from lockgroove.wire import ways_back
-from lockgroove.wire.cloudevents import Reading
-from lockgroove.wire.framed import Schemas
+from lockgroove.wire.cloudevents import ParsedRecord
 from lockgroove.wire.records import Header, RawRecord, Record
+from lockgroove.wire.registry_payloads import Schemas
 
 ENVELOPE_ROOM = 192 * 1024
 """What a verdict may add to a record: attributes, headers and evidence."""
@@ -61,12 +61,12 @@ class Stamper:
         self._keyring = keyring
         self._largest = message_limit - ENVELOPE_ROOM
         self._schemas = schemas
-        self._meeting = ways_back.Keys(policy.topology, keyring)
+        self._meeting = ways_back.JoinKeys(policy.topology, keyring)
 
     def stamp(self, raw: RawRecord, wiring: str) -> Stamped:
         policy, keyed = self.policy, self._keyring.hash
         settings, room = policy.wiring(wiring), self._largest - _size(raw)
-        reading = Reading(
+        reading = ParsedRecord(
             raw, policy.attributes(wiring), settings.type, too_large=room < 0, schemas=self._schemas
         )
         attributes, payload = reading.attributes, reading.payload
@@ -139,7 +139,7 @@ class Stamper:
         return Stamped(cause.home if cause else home, stamp, record, arrival)
 
     def _examine(
-        self, reading: Reading, record: Record, payload: Any
+        self, reading: ParsedRecord, record: Record, payload: Any
     ) -> tuple[Reason | None, str, tuple[Expect, ...]]:
         """The record's fault and its detail, and what it leads us to expect."""
         if reading.fault:
@@ -170,7 +170,7 @@ def _size(raw: RawRecord) -> int:
     return size
 
 
-def _record(raw: RawRecord, reading: Reading, room: int) -> Record:
+def _record(raw: RawRecord, reading: ParsedRecord, room: int) -> Record:
     attributes, too_large = reading.attributes, room < 0
     return Record(
         topic=raw.topic,

@@ -3,21 +3,21 @@
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from lockgroove.core.journal import Expect
-from lockgroove.core.jsonpath import NOTHING, Matcher, compile_paths
-from lockgroove.core.jsonvalue import compose, scalar_text, spell
-from lockgroove.core.patterns import name_matches
-from lockgroove.core.tokens import Keyring
-from lockgroove.core.topology import Echo, Topology, Wiring
-from lockgroove.core.words import Via
-from lockgroove.wire import riding
+from lockgroove.core.fingerprint.jsonpath import NOTHING, Matcher, compile_paths
+from lockgroove.core.fingerprint.jsonvalue import compose, scalar_text, spell
+from lockgroove.core.fingerprint.patterns import name_matches
+from lockgroove.core.model.enums import Via
+from lockgroove.core.model.journal import Expect
+from lockgroove.core.model.tokens import Keyring
+from lockgroove.core.policy.topology import Echo, Topology, Wiring
+from lockgroove.wire import embedded_tokens
 from lockgroove.wire.records import RawRecord
 
 SUBJECT = "@subject"
 """Stands for the event's subject, among the paths of an echo."""
 
 
-class Found(NamedTuple):
+class FoundToken(NamedTuple):
     payload: Any
     """Without the token."""
     token: str | None
@@ -29,7 +29,7 @@ def _path(text: str) -> Matcher:
     return compile_paths([text])
 
 
-def find_token(wiring: Wiring, raw: RawRecord, payload: Any, token: str | None) -> Found:
+def find_token(wiring: Wiring, raw: RawRecord, payload: Any, token: str | None) -> FoundToken:
     """`token` is that of `ce_lineagetoken`, which comes first."""
     found = [(token, Via.HEADER)]
     for name, value in raw.headers or () if wiring.token_header else ():
@@ -37,18 +37,22 @@ def find_token(wiring: Wiring, raw: RawRecord, payload: Any, token: str | None) 
             text = value.decode(errors="replace").strip()
             is_baggage = wiring.token_header == "baggage"
             found.append(
-                (riding.from_baggage(text), Via.BAGGAGE) if is_baggage else (text, Via.HEADER)
+                (embedded_tokens.from_baggage(text), Via.BAGGAGE)
+                if is_baggage
+                else (text, Via.HEADER)
             )
     if wiring.token_from:
-        payload, token = riding.take_from_field(payload, _path(wiring.token_from))
+        payload, token = embedded_tokens.take_from_field(payload, _path(wiring.token_from))
         found.append((token, Via.FIELD))
     if wiring.token_in_text:
-        payload, token = riding.take_from_text(payload, _path(wiring.token_in_text))
+        payload, token = embedded_tokens.take_from_text(payload, _path(wiring.token_in_text))
         found.append((token, Via.TEXT))
-    return next((Found(payload, *one) for one in found if one[0]), Found(payload, None, None))
+    return next(
+        (FoundToken(payload, *one) for one in found if one[0]), FoundToken(payload, None, None)
+    )
 
 
-class Keys:
+class JoinKeys:
     """The keyed hashes on which an outbound event and an inbound one meet."""
 
     def __init__(self, topology: Topology, keyring: Keyring) -> None:

@@ -16,24 +16,24 @@ import structlog
 from confluent_kafka import KafkaException
 from faust.app.base import BootStrategy as FaustBootStrategy
 
-from lockgroove.core.errors import LockgrooveError
-from lockgroove.core.names import Names
-from lockgroove.core.topology import Topology
-from lockgroove.garbage import spare_the_collector
+from lockgroove.core.model.errors import LockgrooveError
+from lockgroove.core.model.names import Names
+from lockgroove.core.policy.topology import Topology
 from lockgroove.kafka.cluster import Cluster
 from lockgroove.kafka.inbox import Batch
-from lockgroove.logs import where_raised
-from lockgroove.serving import Address
+from lockgroove.process.gc_tuning import tune_garbage_collector
+from lockgroove.process.http_server import Address
+from lockgroove.process.logs import where_raised
+from lockgroove.storage.rocksdb import DamagedStateError
 from lockgroove.worker import endpoints, startup, ticker
-from lockgroove.worker.joining import JoinStage
-from lockgroove.worker.judging import JudgeStage
+from lockgroove.worker.joining import JoinRunner
+from lockgroove.worker.judging import JudgeRunner
 from lockgroove.worker.keys import read_secrets
 from lockgroove.worker.metrics import Metrics
-from lockgroove.worker.replica import DamagedStateError
-from lockgroove.worker.stage import Context, Stage
-from lockgroove.worker.stamping import StampStage
+from lockgroove.worker.runner import Context, Runner
+from lockgroove.worker.stamping import StampRunner
 from lockgroove.worker.table import StagedTable
-from lockgroove.worker.watching import WatchStage
+from lockgroove.worker.watching import WatchRunner
 
 BATCH_SIZE = 2000
 _STUCK_AFTER = 180.0
@@ -44,15 +44,15 @@ log = structlog.get_logger()
 class Batches(faust.Channel[Batch]):
     """A channel that fetches a batch only when its agent asks for one."""
 
-    def __init__(self, app: faust.App, *, stage: Stage, **options: Any) -> None:
+    def __init__(self, app: faust.App, *, runner: Runner, **options: Any) -> None:
         super().__init__(app, **options)
-        self.stage = stage
+        self.runner = runner
 
     def _clone_args(self) -> Mapping[str, Any]:
-        return {**super()._clone_args(), "stage": self.stage}
+        return {**super()._clone_args(), "runner": self.runner}
 
     async def __anext__(self) -> Any:
-        batch = await self.stage.on_thread(self.stage.pull)
+        batch = await self.runner.on_thread(self.runner.pull)
         if batch is None:
             raise StopAsyncIteration
         return batch
@@ -80,13 +80,13 @@ class Worker:
             agent_supervisor=mode.CrashingSupervisor,
         )
         self.app.finalize()
-        judge = JudgeStage(context, self._table("lineages"))
+        judge = JudgeRunner(context, self._table("lineages"))
         join, watch = (
-            JoinStage(context, self._table("joins")),
-            WatchStage(context, self._table("alarms")),
+            JoinRunner(context, self._table("joins")),
+            WatchRunner(context, self._table("alarms")),
         )
-        self.stages = [StampStage(context), join, judge, watch]
-        self._finished = [self._add_agent(stage) for stage in self.stages]
+        self.runners = [StampRunner(context), join, judge, watch]
+        self._finished = [self._add_agent(runner) for runner in self.runners]
         self._ticker, self._ticking = ticker.Ticker(context), asyncio.Lock()
 
         async def tick() -> None:
@@ -100,11 +100,11 @@ class Worker:
 
     @property
     def ready(self) -> bool:
-        return not self._context.stopping.is_set() and all(stage.ready for stage in self.stages)
+        return not self._context.stopping.is_set() and all(runner.ready for runner in self.runners)
 
     @property
     def healthy(self) -> bool:
-        return all(time.monotonic() - stage.last_alive < _STUCK_AFTER for stage in self.stages)
+        return all(time.monotonic() - runner.last_alive < _STUCK_AFTER for runner in self.runners)
 
     async def run(self, url: str) -> None:
         """Run until told to stop, or until any stage fails. A batch in hand is finished first."""
@@ -114,14 +114,14 @@ class Worker:
         finally:
             # A consumer that is left in its group keeps the process from ending.
             stopping.set()
-            await asyncio.gather(*(stage.on_thread(stage.close) for stage in self.stages))
+            await asyncio.gather(*(runner.on_thread(runner.close) for runner in self.runners))
             self._ticker.close()
         if self._failure:
             raise self._failure
 
     async def _serve(self, url: str) -> None:
         stopping = self._context.stopping
-        await asyncio.gather(*(stage.on_thread(stage.open) for stage in self.stages))
+        await asyncio.gather(*(runner.on_thread(runner.open) for runner in self.runners))
         await self.app.start()
         while not (self.ready or stopping.is_set()):  # noqa: ASYNC110 (set from other threads)
             await asyncio.sleep(0.05)
@@ -134,42 +134,42 @@ class Worker:
     def _table(self, name: str) -> StagedTable:
         return cast("StagedTable", self.app.Table(name))
 
-    def _add_agent(self, stage: Stage) -> asyncio.Event:
+    def _add_agent(self, runner: Runner) -> asyncio.Event:
         finished = asyncio.Event()
 
         async def agent(batches: AsyncIterator[Batch]) -> None:
             try:
                 async for batch in batches:
-                    await _take(stage, batch)
+                    await _take(runner, batch)
             except Exception as error:
                 # A bad record is a verdict, so this is a fault of ours or of the cluster's.
                 # Skipping the batch would lose it: the process ends instead.
-                self._failure = self._failure or _without_payload(error, stage)
+                self._failure = self._failure or _without_payload(error, runner)
             finally:
                 self._context.stopping.set()
                 finished.set()
 
-        self.app.agent(Batches(self.app, stage=stage), name=stage.name)(agent)  # type: ignore[arg-type]
+        self.app.agent(Batches(self.app, runner=runner), name=runner.name)(agent)  # type: ignore[arg-type]
         return finished
 
 
-async def _take(stage: Stage, batch: Batch) -> None:
+async def _take(runner: Runner, batch: Batch) -> None:
     try:
-        if stage.waits_on_io:
-            outputs = await stage.on_thread(stage.process, batch)
+        if runner.waits_on_io:
+            outputs = await runner.on_thread(runner.process, batch)
         else:
-            outputs = stage.process(batch)
-        await stage.on_thread(stage.commit, batch, outputs)
+            outputs = runner.process(batch)
+        await runner.on_thread(runner.commit, batch, outputs)
     except DamagedStateError as damage:
-        await stage.on_thread(stage.rebuild, damage)
+        await runner.on_thread(runner.rebuild, damage)
 
 
-def _without_payload(error: Exception, stage: Stage) -> Exception:
+def _without_payload(error: Exception, runner: Runner) -> Exception:
     if isinstance(error, LockgrooveError | KafkaException | OSError):
         return error
     # rocksdict raises a bare Exception, whose message is RocksDB's own.
     said = str(error) if type(error) is Exception else type(error).__name__
-    return LockgrooveError(f"the {stage.name} stage failed: {said} at {where_raised(error)}")
+    return LockgrooveError(f"the {runner.name} stage failed: {said} at {where_raised(error)}")
 
 
 def run_worker(
@@ -208,7 +208,7 @@ def run_worker(
             for number in (signal.SIGTERM, signal.SIGINT):
                 asyncio.get_running_loop().add_signal_handler(number, stopping.set)
             workers.append(Worker(context))
-            spare_the_collector()
+            tune_garbage_collector()
             await workers[0].run(url)
 
         asyncio.run(main())

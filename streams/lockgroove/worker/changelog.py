@@ -7,13 +7,13 @@ from pathlib import Path
 import structlog
 from confluent_kafka import KafkaError, Message, Producer, TopicCollection
 
-from lockgroove.core.durations import DAY
+from lockgroove.core.model.durations import DAY
 from lockgroove.kafka.cluster import TIMEOUT, Cluster
 from lockgroove.kafka.messages import partition_of, produce, wall_clock
 from lockgroove.kafka.reader import Reader
 from lockgroove.kafka.topics import topic_settings
+from lockgroove.storage.rocksdb import Checkpoint, Replica
 from lockgroove.wire.records import Output
-from lockgroove.worker.replica import Checkpoint, Replica
 from lockgroove.worker.table import StagedTable
 
 _POSITION = b"\x00position"

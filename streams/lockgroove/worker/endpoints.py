@@ -6,8 +6,8 @@ from contextlib import ExitStack, contextmanager
 import structlog
 from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, generate_latest
 
-from lockgroove.core.errors import LockgrooveError
-from lockgroove.serving import Address, QuietHandler, serving
+from lockgroove.core.model.errors import LockgrooveError
+from lockgroove.process.http_server import Address, QuietHandler, serving
 
 DEFAULT_ADDRESS = ("127.0.0.1", 9464)
 

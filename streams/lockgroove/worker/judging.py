@@ -1,84 +1,33 @@
-"""The judge stage: journal in; verdicts, signals and the lineage table's changelog out."""
+"""Runs the judge stage on Kafka, and counts its verdicts for the metrics."""
 
-from itertools import groupby
-
-from confluent_kafka import Message
-
-from lockgroove.core import expiry, watch
-from lockgroove.core.journal import Entry, PolicyChange, Stamp
-from lockgroove.core.judge import judge
-from lockgroove.core.state import State
-from lockgroove.core.verdict import Signal, Verdict
+from lockgroove.engine.judge import JudgeStage
 from lockgroove.kafka.inbox import Batch
-from lockgroove.kafka.messages import headers_of, offset_of, partition_of
-from lockgroove.wire.envelopes import (
-    SIGNALS,
-    split_entry,
-)
+from lockgroove.kafka.messages import own_record
 from lockgroove.wire.records import Output
-from lockgroove.wire.routing import Router
-from lockgroove.worker.stage import Context
-from lockgroove.worker.stateful import StatefulStage
-from lockgroove.worker.table import PartitionStore, StagedTable
+from lockgroove.worker.runner import Context
+from lockgroove.worker.stateful import StatefulRunner
+from lockgroove.worker.table import StagedTable
 
 
-class JudgeStage(StatefulStage):
+class JudgeRunner(StatefulRunner):
     name = "judge"
 
     def __init__(self, context: Context, table: StagedTable) -> None:
         super().__init__(context, context.names.journal, table)
-        self._router = Router(self.names, context.cluster.partition_counts())
-        self._verdicts: list[Verdict] = []
-        self._arrivals: list[int] = []
-        self._signals: list[Signal] = []
+        counts = context.cluster.partition_counts()
+        self._stage = JudgeStage(self.names, context.keyring, self.store, counts)
         self.due: dict[int, int] = {}
         """When each partition next has something to expire."""
 
     def process(self, batch: Batch) -> list[Output]:
-        states = {home: self._state(home) for _, home in batch.positions}
-        self._verdicts, self._arrivals = [], []
-        outputs: list[Output] = []
-        signals: list[Signal] = []
-        read = [(message, *split_entry(message.value())) for message in batch.messages]
-        # Events are routed under the policy that judged them, so a change of it ends a run.
-        for _, run in groupby(read, lambda one: type(one[1]) is PolicyChange):
-            outputs += self._take(list(run), states, signals)
-        self._signals = watch.merge(signals)
-        topic = self.names.signals
-        return outputs + [Output(topic, SIGNALS.encode(one), None, 0) for one in self._signals]
-
-    def _take(
-        self,
-        run: list[tuple[Message, Entry, bytes]],
-        states: dict[int, State],
-        signals: list[Signal],
-    ) -> list[Output]:
-        """Each step goes over all the records, which keeps its code in the processor's caches."""
-        sign, route = self.context.keyring.sign, self._router.route
-        outputs: list[Output] = []
-        homes = [states[partition_of(message)[1]] for message, _, _ in run]
-        outcomes = [
-            judge(entry, offset_of(message), state)
-            for (message, entry, _), state in zip(run, homes, strict=True)
-        ]
-        for (message, entry, record), state, outcome in zip(run, homes, outcomes, strict=True):
-            token = sign(outcome.ticket) if outcome.ticket else None
-            outputs += route(outcome, token, state, message.key(), headers_of(message), record)
-            signals += outcome.signals
-            if outcome.verdict:
-                self._verdicts.append(outcome.verdict)
-                if type(entry) is Stamp:
-                    self._arrivals.append(entry.time)
-        return outputs
+        self._judged = self._stage.process(list(map(own_record, batch.messages)))
+        return self._judged.outputs
 
     def after_commit(self, batch: Batch) -> None:
         super().after_commit(batch)
-        self.context.metrics.count(self._verdicts, self._arrivals, self._signals)
+        _, verdicts, arrivals, signals = self._judged
+        self.context.metrics.count(verdicts, arrivals, signals)
 
     def every_second(self) -> None:
         super().every_second()
-        due = {home: expiry.next_due(self._state(home)) for _, home in self.inbox.positions}
-        self.due = {home: time for home, time in due.items() if time is not None}
-
-    def _state(self, home: int) -> State:
-        return State(PartitionStore(self.table, home), home)
+        self.due = self._stage.due(partition for _, partition in self.inbox.positions)

@@ -6,8 +6,8 @@ from itertools import zip_longest
 
 import structlog
 
-from lockgroove.core.errors import LockgrooveError
-from lockgroove.core.tokens import Keyring, SigningKey
+from lockgroove.core.model.errors import LockgrooveError
+from lockgroove.core.model.tokens import Keyring, SigningKey
 from lockgroove.kafka.control import Controls
 from lockgroove.kafka.messages import wall_clock
 from lockgroove.wire.envelopes import KEYS, KeyRecord

@@ -10,8 +10,8 @@ from prometheus_client.metrics_core import HistogramMetricFamily
 from prometheus_client.registry import Collector
 from prometheus_client.utils import floatToGoString
 
-from lockgroove.core import wording
-from lockgroove.core.verdict import Signal, Verdict
+from lockgroove.core.alarms import messages
+from lockgroove.core.model.verdict import Signal, Verdict
 from lockgroove.kafka.control import Controls
 from lockgroove.kafka.messages import wall_clock
 
@@ -86,7 +86,7 @@ class Metrics:
             self._verdicts.labels(*labels).inc(count)
         self._latency.observe(sorted(max(now - arrival, 0) for arrival in arrivals))
         for one in signals:
-            about = one.kind, wording.severity(one), one.wiring, one.owner
+            about = one.kind, messages.severity(one), one.wiring, one.owner
             self._signals.labels(*about).inc(one.count)
             self._last_signal.labels(*about).set(now / 1000)
 

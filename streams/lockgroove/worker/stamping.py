@@ -1,13 +1,10 @@
-"""The stamp stage: raw topics in, journal out."""
+"""Runs the stamp stage on Kafka, and records how far each raw partition has been stamped."""
 
 import time
 
 import structlog
 
-from lockgroove.core.joins import partition_for
-from lockgroove.core.journal import Entry
-from lockgroove.core.words import Reason
-from lockgroove.kafka.cluster import Partition
+from lockgroove.engine.stamp import StampStage
 from lockgroove.kafka.control import Controls
 from lockgroove.kafka.inbox import Batch
 from lockgroove.kafka.messages import (
@@ -16,32 +13,22 @@ from lockgroove.kafka.messages import (
     wall_clock,
 )
 from lockgroove.kafka.policies import position_output, read_positions
-from lockgroove.kafka.registry import RETRY_AFTER, Registry, RegistryDownError
-from lockgroove.wire.envelopes import (
-    Position,
-    encode_entry,
-    encode_join,
-    producer_headers,
-)
-from lockgroove.wire.grants import stamp_request
-from lockgroove.wire.records import Output, Record
-from lockgroove.wire.routing import framed
-from lockgroove.wire.stamp import Stamped, Stamper
+from lockgroove.kafka.registry import RETRY_AFTER, Registry
+from lockgroove.wire.envelopes import Position
+from lockgroove.wire.records import Output, Partition
 from lockgroove.worker.keys import require_keys_in_use
-from lockgroove.worker.stage import OUR_COMMIT, Context, Stage
+from lockgroove.worker.runner import OUR_COMMIT, Context, Runner
 
 log = structlog.get_logger()
 
 
-class StampStage(Stage):
+class StampRunner(Runner):
     name = "stamp"
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)
         self._controls = Controls(context.cluster, self.names)
-        self._wirings: dict[str, str] = {}
-        self._journal = self.names.journal
-        self._policy_number = 0
+        self._topics: set[str] = set()
         self._saw_bad_token = False
         # A partition whose next record needs the registry waits, and the others go on.
         self._stalled: dict[Partition, float] = {}
@@ -50,6 +37,12 @@ class StampStage(Stage):
     def open(self) -> None:
         super().open()
         self._controls.sync()
+        self._stage = StampStage(
+            self._controls,
+            self.context.keyring,
+            self.context.message_limit,
+            lambda url: Registry(url).decoder,
+        )
         self._obey()
 
     def close(self) -> None:
@@ -70,7 +63,7 @@ class StampStage(Stage):
             starts |= self.context.cluster.start_offsets(unsure)
         unsure |= {at for at, found in committed.items() if found.metadata != OUR_COMMIT}
         # Kafka forgets an idle group's offsets, and an operator can wind them back. Neither may
-        # give a record a second verdict, so our own record of positions has the last word.
+        # give a record a second verdict, so our own record of positions decides.
         recorded = read_positions(self.context.cluster, self.names, "stamped") if unsure else {}
         for at in unsure & recorded.keys():
             offset = recorded[at]
@@ -80,40 +73,15 @@ class StampStage(Stage):
         return starts
 
     def process(self, batch: Batch) -> list[Output]:
-        """Each step goes over all the records, which keeps its code in the processor's caches."""
-        now, outputs, stamped = wall_clock(), [], []
-        for raw in [raw_record(message, now) for message in batch.messages]:
-            at = raw[:2]
-            if at in self._stalled:
-                continue
-            try:
-                if raw.topic in self._wirings:
-                    stamped.append(self._stamper.stamp(raw, self._wirings[raw.topic]))
-                elif raw.topic == self.names.grants:
-                    outputs.append(self._journal_record(*stamp_request(self._stamper, raw)))
-                else:  # Its wiring was removed a moment ago.
-                    batch.positions.pop(at, None)
-            except RegistryDownError:
-                batch.positions[at] = raw.offset
-                self._stalled[at] = time.monotonic() + RETRY_AFTER
-        outputs += map(self._output, stamped)
-        return framed(outputs, self._controls.latest.schema_ids)
-
-    def _output(self, stamped: Stamped) -> Output:
-        home, stamp, record, arrival = stamped
-        if stamp.token_fault:
-            self._saw_bad_token |= stamp.token_fault is Reason.BAD_TOKEN
-        output = self._journal_record(home, stamp, record)
-        if arrival is None:
-            return output
-        partition = partition_for(arrival.wiring, self._stamper.policy.topology.partitions)
-        value = encode_join(arrival, output.value or b"")
-        return Output(self.names.joins, value, output.key, partition, output.headers)
-
-    def _journal_record(self, home: int, entry: Entry, record: Record | None) -> Output:
-        """The key and headers are those of the verdict, so that the judge need not decode."""
-        key, headers = (record.key, producer_headers(record)) if record else (None, None)
-        return Output(self._journal, encode_entry(entry, record), key, home, headers)
+        now = wall_clock()
+        stamped = self._stage.process([raw_record(message, now) for message in batch.messages])
+        for at in stamped.unwired:  # Its wiring was removed a moment ago.
+            del batch.positions[at]
+        for at, offset in stamped.stalled.items():
+            batch.positions[at] = offset
+            self._stalled[at] = time.monotonic() + RETRY_AFTER
+        self._saw_bad_token = stamped.saw_bad_token
+        return stamped.outputs
 
     def commit(self, batch: Batch, outputs: list[Output]) -> None:
         # The token may be sound, and signed with a key that this worker has yet to hear it lacks.
@@ -139,15 +107,14 @@ class StampStage(Stage):
         context, controls = self.context, self._controls
         require_keys_in_use(controls, context.keyring)
         context.metrics.show_switches(controls)
-        if controls.latest.number == self._policy_number:
-            return
-        self._policy_number, policy = controls.latest.number, controls.policy
-        url, wirings = policy.topology.schema_registry, policy.topology.inputs()
-        schemas, self.waits_on_io = Registry(url).decoder if url else None, bool(url)
-        self._stamper = Stamper(
-            policy, self._policy_number, context.keyring, context.message_limit, schemas
-        )
-        if wirings.keys() != self._wirings.keys():
-            self.inbox.subscribe([*wirings, self.names.grants])
-        self._wirings = wirings
-        log.info("following policy", number=self._policy_number, wirings=len(wirings))
+        if self._stage.follow_policy() or not self._topics:
+            self.waits_on_io = bool(controls.policy.topology.schema_registry)
+            if (topics := {*self._stage.inputs, self.names.grants}) != self._topics:
+                self.inbox.subscribe(topics)
+            self._topics = topics
+            log.info(
+                "following policy",
+                number=controls.latest.number,
+                version=controls.policy.version.number,
+                wirings=len(self._stage.inputs),
+            )

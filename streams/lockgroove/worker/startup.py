@@ -8,10 +8,10 @@ from pathlib import Path
 
 import structlog
 
-from lockgroove.core.errors import LockgrooveError
-from lockgroove.core.names import Names
-from lockgroove.core.tokens import HASH_KEY_SIZE, Keyring, SigningKey
-from lockgroove.core.topology import Topology
+from lockgroove.core.model.errors import LockgrooveError
+from lockgroove.core.model.names import Names
+from lockgroove.core.model.tokens import HASH_KEY_SIZE, Keyring, SigningKey
+from lockgroove.core.policy.topology import Topology
 from lockgroove.kafka.cluster import Cluster
 from lockgroove.kafka.control import Controls, NoDeploymentError, current_user
 from lockgroove.kafka.policies import founding

@@ -1,24 +1,24 @@
-"""A stage with a table, whose partitions follow those of its input."""
+"""Runs a stage that has a table, whose partitions follow those of its input."""
 
 from collections import Counter
 from pathlib import Path
 
 import structlog
 
-from lockgroove.core.errors import LockgrooveError
-from lockgroove.kafka.cluster import Partition
+from lockgroove.core.model.errors import LockgrooveError
 from lockgroove.kafka.inbox import Batch
+from lockgroove.storage.rocksdb import DamagedStateError
+from lockgroove.wire.records import Partition
 from lockgroove.worker.changelog import Changelog
-from lockgroove.worker.replica import DamagedStateError
-from lockgroove.worker.stage import OUR_COMMIT, Context, Stage
-from lockgroove.worker.table import StagedTable
+from lockgroove.worker.runner import OUR_COMMIT, Context, Runner
+from lockgroove.worker.table import PartitionStore, StagedTable
 
 _MOST_REBUILDS = 3  # of one partition by one process; more means a failing disk
 
 log = structlog.get_logger()
 
 
-class StatefulStage(Stage):
+class StatefulRunner(Runner):
     def __init__(self, context: Context, topic: str, table: StagedTable) -> None:
         super().__init__(context)
         self.topic = topic
@@ -32,6 +32,9 @@ class StatefulStage(Stage):
         )
         self._committed: dict[int, tuple[int, bool]] = {}
         self._rebuilds: Counter[Path] = Counter()
+
+    def store(self, partition: int) -> PartitionStore:
+        return PartitionStore(self.table, partition)
 
     def open(self) -> None:
         super().open()

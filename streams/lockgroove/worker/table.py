@@ -12,8 +12,8 @@ from typing import Any, cast
 import faust
 from faust.stores.base import Store
 
-from lockgroove.core.errors import LockgrooveError
-from lockgroove.worker.replica import Replica
+from lockgroove.core.model.errors import LockgrooveError
+from lockgroove.storage.rocksdb import Replica
 
 Key = tuple[int, bytes]
 
@@ -81,7 +81,7 @@ class StagedTable(faust.Table[Key, bytes]):
 
 
 class PartitionStore:
-    """One partition of a table, as the `core.store.Store` that the rules use."""
+    """One partition of a table, as the `Store` that the rules use."""
 
     def __init__(self, table: StagedTable, partition: int) -> None:
         self._table = table

@@ -12,8 +12,8 @@ import msgspec
 from confluent_kafka import KafkaException
 
 from lockgroove.audit.console.views import Views
-from lockgroove.core.errors import LockgrooveError
-from lockgroove.serving import Address, QuietHandler, serving
+from lockgroove.core.model.errors import LockgrooveError
+from lockgroove.process.http_server import Address, QuietHandler, serving
 
 TOKEN_VARIABLE = "LOCKGROOVE_CONSOLE_TOKEN"
 

@@ -10,13 +10,14 @@ import msgspec
 from lockgroove.audit.diagrams import fold_label
 from lockgroove.audit.history import History
 from lockgroove.audit.index import Row
-from lockgroove.audit.outline import Shown, outline, walk
+from lockgroove.audit.outline import OutlineNode, outline, walk
 from lockgroove.audit.why import story_json, tell
-from lockgroove.core import graph, wording
-from lockgroove.core.durations import format_time
-from lockgroove.core.errors import LockgrooveError
-from lockgroove.core.journal import SwitchChange
-from lockgroove.core.words import Reason, Ruling
+from lockgroove.core.alarms import messages
+from lockgroove.core.model.durations import format_time
+from lockgroove.core.model.enums import Reason, Ruling
+from lockgroove.core.model.errors import LockgrooveError
+from lockgroove.core.model.journal import SwitchChange
+from lockgroove.core.policy import graph
 from lockgroove.recovery.status import fold, status_json
 from lockgroove.wire.envelopes import decode_notice
 from lockgroove.wire.reports import payload_json
@@ -89,7 +90,7 @@ class Views:
             "limits": {
                 name: getattr(budget, name) for name in ("events", "depth", "tokens", "cost")
             },
-            "trend": story.convergence and wording.describe_convergence(story.convergence),
+            "trend": story.convergence and messages.describe_convergence(story.convergence),
             "payloads": [
                 history.describe(one) | {"text": _pretty(payload_json(record))}
                 for one, (_, record) in sorted(story.read.items())[-2:]
@@ -97,7 +98,7 @@ class Views:
             ],
         }
 
-    def _picture(self, trees: list[Shown]) -> list[dict[str, Any]]:
+    def _picture(self, trees: list[OutlineNode]) -> list[dict[str, Any]]:
         nodes = list(walk(trees))
         numbers = {node: number for number, (node, _, _) in enumerate(nodes)}
         return [
@@ -127,7 +128,9 @@ class Views:
                 edge._asdict() | {"events": count, "cyclic": edge in cyclic}
                 for edge, count in counts.items()
             ],
-            "cycles": list(dict.fromkeys(wording.ring([e.emitter for e in one]) for one in cycles)),
+            "cycles": list(
+                dict.fromkeys(messages.ring([e.emitter for e in one]) for one in cycles)
+            ),
         }
 
     def _recovery(self, _: Query) -> Any:

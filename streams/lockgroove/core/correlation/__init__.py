@@ -1,0 +1,1 @@
+"""Matches a record that comes back from an outside service with the event that caused it."""

@@ -1,0 +1,1 @@
+"""What counts as the same data: canonical JSON, paths, masks and the fingerprint itself."""

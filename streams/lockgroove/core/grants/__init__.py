@@ -1,0 +1,1 @@
+"""What an approver signs, and what becomes of a recovery attempt after a crash."""

@@ -1,0 +1,99 @@
+"""What an approver signs. Format version 1."""
+
+from base64 import b64decode
+from hashlib import sha256
+from typing import Annotated, Literal
+
+import msgspec
+from cryptography.exceptions import InvalidSignature
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
+from msgspec import Meta, Struct
+
+from lockgroove.core.model.amounts import parse_amount
+from lockgroove.core.model.durations import LONGEST
+from lockgroove.core.model.journal import EventId
+
+_CONTEXT = b"lockgroove grant v1\n"
+
+Name = Annotated[str, Meta(min_length=1, max_length=256)]
+Names = Annotated[tuple[Name, ...], Meta(max_length=64)]
+Text = Annotated[str, Meta(max_length=2048)]
+Digest = Annotated[str, Meta(pattern="^[0-9a-f]{64}$")]
+Time = Annotated[int, Meta(ge=0, le=2 * LONGEST)]
+
+
+class Allowance(Struct, frozen=True, forbid_unknown_fields=True):
+    """What may follow an accepted output. With no tokens or cost, what the lineage has left."""
+
+    events: Annotated[int, Meta(ge=0, le=10**9)] = 10
+    tokens: str | None = None
+    cost: str | None = None
+
+    def __post_init__(self) -> None:
+        for amount in (self.tokens, self.cost):
+            if amount is not None and parse_amount(amount) is None:
+                raise ValueError(f"{amount!r} is not an amount; write a number such as 25 or 0.5")
+
+
+class Terms(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    version: Literal[1]
+    event: str
+    root: str
+    evidence: Digest
+    """The digest of the refusal's evidence."""
+    artifact: Digest
+    """SHA-256 of the corrected payload."""
+    # The event that the artifact becomes.
+    wiring: Name
+    type: Name
+    id: Text | None
+    source: Text | None
+    subject: Text | None
+    key: Annotated[str, Meta(pattern="^([0-9a-f]{2})*$")] | None
+    content_type: Text | None
+    # What it may do.
+    to: Name | None
+    """The wiring that gets the attempt, or None to release the event to every consumer."""
+    accept: Names
+    then: Names
+    allowance: Allowance
+    deadline: Annotated[int, Meta(ge=1, le=LONGEST)]
+    """How long the handler has, from its claim."""
+    # Who says so.
+    approver: Text
+    """The public key, as in the topology."""
+    reason: Text
+    issued: Time
+    expires: Time
+    nonce: Name
+
+    def __post_init__(self) -> None:
+        event, root = EventId.parse(self.event), EventId.parse(self.root)
+        if event[:2] != root[:2]:
+            raise ValueError("the event and its root are not of one lineage")
+
+    def canonical(self) -> bytes:
+        return msgspec.json.encode(self, order="sorted")
+
+    def signed_bytes(self) -> bytes:
+        return _CONTEXT + self.canonical()
+
+    @property
+    def grant_id(self) -> str:
+        return sha256(self.signed_bytes()).hexdigest()[:32]
+
+    def is_signed(self, signature: bytes) -> bool:
+        """Whether `approver` made this signature. Ask only of a key that the topology lists."""
+        raw_key = b64decode(self.approver.split()[1])[-32:]
+        try:
+            Ed25519PublicKey.from_public_bytes(raw_key).verify(signature, self.signed_bytes())
+        except InvalidSignature:
+            return False
+        return True
+
+
+def read_terms(document: str | bytes) -> Terms | None:
+    try:
+        return msgspec.json.decode(document, type=Terms)
+    except (msgspec.DecodeError, UnicodeError, RecursionError):
+        return None

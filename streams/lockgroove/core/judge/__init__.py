@@ -1,0 +1,15 @@
+"""The judge: gives each journal record its outcome, from that record and its partition's state.
+
+entries     `judge`, which picks the rule for each kind of journal record
+case        the facts about one event
+events      the table of verdicts, and what each verdict stores
+paths       whether an event's data is already among its ancestors
+budgets     counters and their limits; `windows` has the two that slide
+admission   whether a grant is accepted; `attempts` follows it from there
+evidence    what a refusal records; `signals` has what an owner is told
+state       every key and value of the table; `expiry` deletes them in time
+"""
+
+from lockgroove.core.judge.entries import judge
+
+__all__ = ["judge"]

@@ -1,0 +1,214 @@
+"""Whether a grant is admitted, judged against the refusal in the judge's own state."""
+
+from decimal import Decimal
+from typing import Any
+
+from msgspec.structs import replace
+
+from lockgroove.core.grants.terms import Terms, read_terms
+from lockgroove.core.judge import attempts, events
+from lockgroove.core.judge.case import Case
+from lockgroove.core.judge.state import (
+    NO_EVENT,
+    Attempt,
+    GrantUse,
+    Lineage,
+    State,
+    StoredRefusal,
+    attempt_key,
+    grant_key,
+    lineage_key,
+    refusal_key,
+)
+from lockgroove.core.model.amounts import ZERO, format_amount, parse_amount, subtract
+from lockgroove.core.model.enums import NOTES, RULING_FOR, Reason, Ruling
+from lockgroove.core.model.journal import EventId, Revocation, Stamp, Submission, Ticket
+from lockgroove.core.model.phases import Denial, Phase
+from lockgroove.core.model.verdict import Approval, BudgetLeft, Notice, Outcome
+
+
+class _Request:
+    """A readable request, and what the state holds of the lineage that it names."""
+
+    def __init__(self, entry: Submission | Revocation, terms: Terms, state: State) -> None:
+        self.terms, self.state = terms, state
+        self.grant = terms.grant_id
+        self.event, self.root = EventId.parse(terms.event), EventId.parse(terms.root).offset
+        here = terms.event == state.event_id(self.event.offset)
+        self.is_foreign = self.event.deployment != state.deployment
+        self.lineage = state.read(lineage_key(self.root), Lineage) if here else None
+        self.use = state.read(grant_key(self.root, self.grant), GrantUse)
+        self.asked: dict[str, Any] = {"request": entry.request, "by": entry.by}
+
+    def answer(self, **facts: Any) -> Outcome:
+        about: dict[str, Any] = {
+            "event": self.terms.event,
+            "root": self.terms.root,
+            "to": self.terms.to,
+        }
+        notice = Notice(
+            grant=self.grant, time=self.state.header.time, **about, **self.asked, **facts
+        )
+        return Outcome(notices=(notice,))
+
+
+def submit(entry: Submission, offset: int, state: State) -> Outcome:
+    terms = read_terms(entry.terms)
+    if terms is None or entry.stamp is None:
+        return _unreadable(entry, state)
+    request = _Request(entry, terms, state)
+    refusal = state.read(refusal_key(request.root, request.event.offset), StoredRefusal)
+    if denial := _denial(request, entry, entry.stamp, refusal):
+        return request.answer(denial=denial)
+    assert refusal, "no evidence is a denial"
+    assert request.lineage, "no evidence is a denial"
+
+    cause = Ticket(state.partition, request.root, refusal.cause, refusal.depth - 1, entry.time)
+    stamp = replace(entry.stamp, cause=None if refusal.cause == NO_EVENT else cause, identity=b"")
+    if terms.to is None:
+        return _release(request, refusal, stamp, offset)
+    return _open_attempt(request, request.lineage, terms.to, stamp, offset)
+
+
+def revoke(entry: Revocation, state: State) -> Outcome:
+    """Needs no signature, as it only takes authority away."""
+    terms = read_terms(entry.terms)
+    if terms is None:
+        return _unreadable(entry, state)
+    request = _Request(entry, terms, state)
+    request.asked["why"] = entry.why
+    if request.lineage is None:
+        denial = Denial.OTHER_DEPLOYMENT if request.is_foreign else Denial.NO_EVIDENCE
+        return request.answer(denial=denial)
+    if request.use is None:
+        state.write(grant_key(request.root, request.grant), GrantUse(NO_EVENT))
+        return request.answer(phase=Phase.REVOKED)
+    if request.use.offset == NO_EVENT:
+        return request.answer(denial=Denial.REVOKED)
+    attempt = state.read(attempt_key(request.root, request.use.offset), Attempt)
+    if attempt is None or not attempt.phase.is_open:
+        return request.answer(denial=Denial.ATTEMPT_CLOSED)
+    return attempts.close(state, request.lineage, attempt, Phase.REVOKED, **request.asked)
+
+
+def is_releasable(reason: Reason) -> bool:
+    return RULING_FOR[reason] is not Ruling.EXHAUSTED and reason is not Reason.KILL_SWITCH
+
+
+def _unreadable(entry: Submission | Revocation, state: State) -> Outcome:
+    notice = Notice(
+        time=state.header.time, denial=Denial.BAD_GRANT, request=entry.request, by=entry.by
+    )
+    return Outcome(notices=(notice,))
+
+
+def _denial(
+    request: _Request, entry: Submission, stamp: Stamp, refusal: StoredRefusal | None
+) -> Denial | None:
+    terms, topology = request.terms, request.state.policy.topology
+    if request.is_foreign:
+        return Denial.OTHER_DEPLOYMENT
+    if terms.approver not in topology.approvers.values():
+        return Denial.UNKNOWN_APPROVER
+    if not terms.is_signed(entry.signature):
+        return Denial.BAD_SIGNATURE
+    if entry.artifact != terms.artifact:
+        return Denial.OTHER_ARTIFACT
+    if refusal is None or request.lineage is None:
+        return Denial.NO_EVIDENCE
+    if refusal.digest.hex() != terms.evidence or refusal.wiring != terms.wiring:
+        return Denial.EVIDENCE_DIFFERS
+    if request.use:
+        return Denial.REVOKED if request.use.offset == NO_EVENT else Denial.ALREADY_USED
+    if entry.time > terms.expires:
+        return Denial.EXPIRED
+    if stamp.fault or stamp.type in NOTES:
+        return Denial.UNREADABLE_ARTIFACT
+    if not topology.wirings.keys() >= {terms.to or terms.wiring, *terms.then}:
+        return Denial.UNKNOWN_WIRING
+    if terms.to is None:
+        if not is_releasable(refusal.reason):
+            return Denial.NOT_RELEASABLE
+        if request.state.switch(terms.wiring).stopped:
+            return Denial.WIRING_STOPPED
+        return Denial.ALREADY_USED if refusal.released else None
+    if topology.wirings[terms.to].kind != "handler":
+        return Denial.UNKNOWN_WIRING
+    return Denial.ATTEMPT_OPEN if request.lineage.has_open_attempt else None
+
+
+def _release(request: _Request, refusal: StoredRefusal, stamp: Stamp, offset: int) -> Outcome:
+    """Judge the event again, without the loop rule and the cause check. Budgets still hold."""
+    state, refused = request.state, request.event.offset
+    refusal.released = True
+    state.write(refusal_key(request.root, refused), refusal)
+    state.write(grant_key(request.root, request.grant), GrantUse(offset))
+    case = Case(stamp, offset, state, released_from=refused, pardon=request.grant)
+    answer = request.answer(
+        phase=Phase.RELEASED, approval=_approval(request), output=state.event_id(offset)
+    )
+    return events.judge_event(case) + answer
+
+
+def _open_attempt(
+    request: _Request, lineage: Lineage, target: str, stamp: Stamp, offset: int
+) -> Outcome:
+    state, terms = request.state, request.terms
+    budget, spent = state.policy.topology.budget, {overrun.budget for overrun in lineage.spent}
+
+    def allowed(name: Reason, granted: str | None, limit: Decimal | None) -> Decimal | None:
+        if granted is not None:
+            return parse_amount(granted)
+        used = getattr(lineage.total, name)
+        return None if limit is None or name in spent else max(subtract(limit, used), ZERO)
+
+    attempt = Attempt(
+        offset=offset,
+        grant=request.grant,
+        refused=request.event.offset,
+        type=terms.type,
+        target=target,
+        accept=terms.accept,
+        then=terms.then,
+        deadline=terms.deadline,
+        events=terms.allowance.events,
+        tokens=allowed(Reason.TOKENS, terms.allowance.tokens, budget.tokens),
+        cost=allowed(Reason.COST, terms.allowance.cost, budget.cost),
+    )
+    # It stands where the refused event would have stood, and counts toward nothing.
+    case = Case(stamp, offset, state, released_from=attempt.refused, lineage=lineage)
+    case.paths.add(replace(case.node, attempt=offset))
+    lineage = case.lineage
+    lineage.has_open_attempt = True
+    events.remember(case)
+    state.write(grant_key(request.root, request.grant), GrantUse(offset))
+    attempts.start_waiting(state, lineage, attempt, terms.expires)
+
+    tokens, cost = (
+        None if one is None else format_amount(one) for one in (attempt.tokens, attempt.cost)
+    )
+    admitted = attempts.notice(
+        state,
+        lineage,
+        attempt,
+        due=attempt.due,
+        approval=_approval(request),
+        depth=case.depth,
+        left=BudgetLeft(attempt.events, attempt.events, tokens, cost),
+        **request.asked,
+    )
+    ticket = Ticket(state.partition, lineage.root, offset, case.depth, case.now)
+    return Outcome(ticket=ticket, notices=(admitted,))
+
+
+def _approval(request: _Request) -> Approval:
+    terms, approvers = request.terms, request.state.policy.topology.approvers
+    return Approval(
+        approver=next(name for name, key in approvers.items() if key == terms.approver),
+        reason=terms.reason,
+        issued=terms.issued,
+        wiring=terms.wiring,
+        accept=terms.accept,
+        then=terms.then,
+        terms=terms.canonical().decode(),
+    )

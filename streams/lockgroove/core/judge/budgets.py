@@ -1,0 +1,179 @@
+"""Charging an event to its lineage, and finding the budgets that it overruns.
+
+No function here, or anywhere, lowers a counter or removes an overrun.
+"""
+
+from decimal import Decimal
+from functools import lru_cache
+
+from lockgroove.core.judge.case import Case
+from lockgroove.core.judge.state import Overrun, Share, closed_key
+from lockgroove.core.judge.windows import RateWindow, SubjectWindow
+from lockgroove.core.model.amounts import ZERO, add, format_amount, subtract
+from lockgroove.core.model.enums import BUDGETS, Reason
+from lockgroove.core.model.verdict import BudgetLeft, Spent
+
+OWN_LIMITS = (Reason.ROUNDS, Reason.SUBJECT_LIMIT)
+"""The budgets that belong to a wiring, which observe mode waives."""
+
+_FOR_THE_LINEAGE = (Reason.EVENTS, Reason.TOKENS, Reason.COST)
+_WINDOWS = (Reason.SUBJECT_LIMIT, Reason.RATE)
+_Reading = tuple[Reason, Decimal | int, Decimal | int | None]
+
+
+def charge(case: Case) -> None:
+    stamp, fixed = case.stamp, case.wiring.charge
+    if stamp.spent_tokens == stamp.spent_cost == "0" and not (fixed.tokens or fixed.cost):
+        return
+    tokens = add(fixed.tokens, Decimal(stamp.spent_tokens))
+    cost = add(fixed.cost, Decimal(stamp.spent_cost))
+    case.charged = tokens, cost
+    for share in (case.ledger.total, _own_share(case)):
+        share.tokens = add(share.tokens, tokens)
+        share.cost = add(share.cost, cost)
+
+
+def spent(case: Case) -> Spent | None:
+    total = case.ledger.total
+    if not (total.tokens or total.cost):
+        return None
+    return Spent(*map(format_amount, (*case.charged, total.tokens, total.cost)))
+
+
+class BudgetCheck:
+    """How the budgets stand for one event. Only `record_overruns` and `count_delivery` write."""
+
+    def __init__(self, case: Case) -> None:
+        self._case = case
+        self._budget = case.state.policy.topology.budget
+        # Under a grant, its allowance takes the place of every budget.
+        self._limits = case.attempt or self._budget
+        self.subject_window: SubjectWindow | None = None
+        self.rate_window: RateWindow | None = None
+        self.overruns = self._recorded()
+        self.fresh: list[Overrun] = []
+        """The overruns that this event is the first to meet."""
+        self.near: list[_Reading] = []
+        """The budgets that the lineage takes past 80% with this event."""
+
+        for reading in self._readings():
+            budget, used, limit = reading
+            if limit is None or used * 5 <= limit * 4 or budget in self.overruns:
+                continue
+            if used > limit:
+                self._overrun(budget, limit, used)
+            elif not case.attempt and budget not in case.lineage.warned:
+                self.near.append(reading)
+        if not (case.is_note or case.attempt):
+            self._test_windows()
+
+    def record_overruns(self) -> None:
+        """Store the fresh overruns, which then stand for good. A window empties by itself."""
+        for overrun in self.fresh:
+            if overrun.budget not in _WINDOWS:
+                self._record(overrun)
+
+    def in_order(self) -> list[Reason]:
+        return [budget for budget in BUDGETS if budget in self.overruns] if self.overruns else []
+
+    def count_delivery(self) -> int | None:
+        """Count the event as delivered. Returns when it may be handled, if it is paced."""
+        case, window = self._case, self.rate_window
+        paced = window is not None and window.wait > 0 and not case.must_deliver
+        if window:
+            window.add(paced=paced)
+        if self.subject_window:
+            self.subject_window.add()
+        if not case.answers_attempt:  # An allowance is for what comes after the attempt's output.
+            case.ledger.total.events += 1
+            _own_share(case).events += 1
+        return window.start if window and paced else None
+
+    def left(self) -> BudgetLeft:
+        case, budget, spent = self._case, self._limits, self.overruns
+        total = case.ledger.total
+        events = 0 if spent and Reason.EVENTS in spent else max(budget.events - total.events, 0)
+        return BudgetLeft(
+            events if case.attempt else max(self._budget.depth - case.depth, 0),
+            events,
+            "0" if spent and Reason.TOKENS in spent else _remainder(budget.tokens, total.tokens),
+            "0" if spent and Reason.COST in spent else _remainder(budget.cost, total.cost),
+        )
+
+    def _readings(self) -> tuple[_Reading, ...]:
+        case, budget, total = self._case, self._limits, self._case.ledger.total
+        if case.answers_attempt:
+            return ()
+        spending = (
+            (Reason.TOKENS, total.tokens, budget.tokens),
+            (Reason.COST, total.cost, budget.cost),
+        )
+        if case.is_note:
+            return spending
+        events = (Reason.EVENTS, total.events + 1, budget.events)
+        if case.attempt:
+            return (events, *spending)
+        return (
+            (Reason.REPEATS, case.node.key.count - 1, case.rules.repeats),
+            (Reason.DEPTH, case.depth, self._budget.depth),
+            (Reason.ROUNDS, case.node.rounds[case.stamp.wiring], case.wiring.rounds),
+            events,
+            *spending,
+        )
+
+    def _recorded(self) -> dict[Reason, Overrun]:
+        case = self._case
+        if not (case.ledger.spent or case.lineage.has_closed_branch):
+            return {}
+        recorded: list[Overrun | None] = [*case.ledger.spent]
+        if case.lineage.has_closed_branch and not case.attempt:
+            for budget in (Reason.DEPTH, Reason.REPEATS):
+                recorded.append(case.state.read(self._branch_key(budget), Overrun))
+        return {overrun.budget: overrun for overrun in recorded if overrun}
+
+    def _record(self, overrun: Overrun) -> None:
+        case = self._case
+        if overrun.budget in _FOR_THE_LINEAGE:
+            case.ledger.spent.append(overrun)
+            case.lineage.holds_refusal = True
+        elif case.cause and not (case.observed and overrun.budget in OWN_LIMITS):
+            key = self._branch_key(overrun.budget)
+            # The first overrun of a branch stands: `depth` must not give way to waivable `rounds`.
+            if case.state.store.get(key) is None:
+                case.state.write(key, overrun)
+            case.lineage.has_closed_branch = case.lineage.holds_refusal = True
+
+    def _branch_key(self, budget: Reason) -> bytes:
+        case = self._case
+        # A poll that has run out may still be followed by another event, such as "gave up".
+        key = case.stamp.key if budget is Reason.REPEATS else b""
+        return closed_key(case.lineage.root, case.cause_offset, case.stamp.wiring, key)
+
+    def _test_windows(self) -> None:
+        case, limit, rate = self._case, self._case.wiring.subject_limit, self._budget.rate
+        if limit and case.stamp.subject:
+            self.subject_window = SubjectWindow(case, limit)
+            if self.subject_window.is_full():
+                self._overrun(Reason.SUBJECT_LIMIT, limit.events, limit.events + 1)
+        if rate:
+            self.rate_window = RateWindow(case, rate)
+            if self.rate_window.is_full():
+                self._overrun(Reason.RATE, rate.events, rate.events + 1)
+
+    def _overrun(self, budget: Reason, limit: Decimal | int, used: Decimal | int) -> Overrun:
+        overrun = Overrun(budget, format_amount(limit), format_amount(used))
+        self.overruns[budget] = overrun
+        self.fresh.append(overrun)
+        return overrun
+
+
+def _own_share(case: Case) -> Share:
+    shares = case.ledger.shares
+    if case.stamp.wiring not in shares:
+        shares[case.stamp.wiring] = Share()
+    return shares[case.stamp.wiring]
+
+
+@lru_cache(maxsize=1024)
+def _remainder(limit: Decimal | None, used: Decimal) -> str | None:
+    return None if limit is None else format_amount(max(subtract(limit, used), ZERO))

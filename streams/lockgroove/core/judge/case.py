@@ -1,0 +1,145 @@
+"""The facts about one event, read from the state before any rule is tried. It writes nothing."""
+
+from lockgroove.core.judge import expiry
+from lockgroove.core.judge.paths import Paths
+from lockgroove.core.judge.state import (
+    NO_EVENT,
+    Attempt,
+    Lineage,
+    State,
+    attempt_key,
+    lineage_key,
+    root_identity_key,
+)
+from lockgroove.core.model.amounts import ZERO
+from lockgroove.core.model.enums import CLAIM, NOTES, Reason
+from lockgroove.core.model.journal import Stamp, Ticket
+
+
+class Case:
+    def __init__(
+        self,
+        stamp: Stamp,
+        offset: int,
+        state: State,
+        *,
+        released_from: int | None = None,
+        released_at: int | None = None,
+        pardon: str | None = None,
+        lineage: Lineage | None = None,
+    ) -> None:
+        """`released_from` is the refused event that this one stands for, and `released_at` when a
+        parked one was released. `pardon` is the grant that waives its loop rule and cause check.
+        `lineage` keeps a root in the refused event's lineage.
+        """
+        released = released_from is not None
+        self.released_from = released_from
+        self.released_at = released_at
+        self.pardon = pardon
+        self.stamp = stamp
+        self.offset = offset
+        self.state = state
+        self.wiring = state.policy.wiring(stamp.wiring)
+        self.rules = state.policy.for_type(stamp.type).rules
+        self.is_note = stamp.type in NOTES
+        self.observed = self.wiring.mode == "observe" and not self.is_note
+        self.must_deliver = self.rules.must_deliver and not self.is_note
+        self.now = state.header.time
+        # Windows and ages go by arrival. With a backlog, one raw partition can carry `now` far
+        # ahead of another, whose records would then look like a burst.
+        first_arrived = stamp.time if released else max(stamp.time, state.header.ticked)
+        self.arrived = first_arrived if released_at is None else released_at
+
+        self.charged = ZERO, ZERO
+        self.cause: Ticket | None = None
+        self.token_fault = stamp.token_fault
+        self.expired: Lineage | None = None
+        """The lineage as it is stored, if its paths have expired and no tick has said so yet."""
+        self.lineage = self._join(first_arrived) or lineage or Lineage(offset, active=self.now)
+        self.depth = self.cause.depth + 1 if self.cause else 0
+        self.cause_offset = self.cause.event if self.cause else NO_EVENT
+
+        self.paths = Paths(state, self.lineage)
+        self.parent = self.paths.get(self.cause_offset)
+        self.node, self.earlier, self.recurs = self.paths.place(
+            stamp,
+            offset,
+            self.depth,
+            self.parent,
+            poll=self.rules.repeats is not None,
+            handler=self._handler(),
+        )
+        self.attempt: Attempt | None = None
+        if self.node.attempt != NO_EVENT and lineage is None:
+            self.attempt = state.read(attempt_key(self.lineage.root, self.node.attempt), Attempt)
+        self.ledger = self.attempt or self.lineage
+        """Where its spending is counted."""
+        self.answers_attempt = self.attempt is not None and self.attempt.offset == self.cause_offset
+        self.first_copy = self._find_first_copy() if stamp.identity and not released else None
+
+    @property
+    def identity_key(self) -> bytes:
+        if self.cause is None:
+            return root_identity_key(self.stamp.identity)
+        return b"%br%b" % (self.paths.prefix, self.stamp.identity)
+
+    @property
+    def cause_fault(self) -> Reason | None:
+        if self.pardon or self.answers_attempt:
+            return None
+        if self.wiring.kind == "source" and not self.is_note:
+            return None
+        if self.stamp.type == CLAIM:
+            return self.token_fault or Reason.BAD_CLAIM
+        if self.cause is None:
+            return self.token_fault or Reason.MISSING_CAUSE
+        # Once the paths have expired, the cause's type is no longer known.
+        if self.parent and not self.state.policy.consumes(self.stamp.wiring, self.parent.type):
+            return Reason.CAUSE_NOT_CONSUMED
+        return None
+
+    @property
+    def loops(self) -> bool:
+        if self.pardon or self.answers_attempt:
+            return False
+        if self.recurs and self.wiring.rule == "stall":
+            return self.node.step.count >= self.wiring.stall_after
+        return self.recurs
+
+    def _handler(self) -> str | None:
+        """The handler that led to this event, if one did so directly."""
+        stamp, parent, policy = self.stamp, self.parent, self.state.policy
+        if self.wiring.kind == "handler":
+            return stamp.wiring
+        if stamp.through or not (stamp.via and parent):
+            return stamp.through
+        # It went from one source to another with no event between, so some consumer carried it.
+        from_source = policy.wiring(parent.wiring).kind == "source"
+        return policy.sole_consumer(parent.type) if from_source else None
+
+    def _join(self, first_arrived: int) -> Lineage | None:
+        ticket, state = self.stamp.cause, self.state
+        if ticket is None:
+            return None
+        lineage = state.read(lineage_key(ticket.root), Lineage)
+        # A token that was good when its event was parked does not expire during the wait.
+        if lineage is None or first_arrived - ticket.issued > state.policy.topology.token_lifetime:
+            self.token_fault = Reason.EXPIRED_CAUSE
+            return None
+        if expiry.paths_are_stale(state, lineage, self.arrived):
+            self.expired, lineage = lineage, expiry.without_paths(lineage)
+        self.cause = ticket
+        return lineage
+
+    def _find_first_copy(self) -> int | None:
+        first = self.state.read(self.identity_key, int)
+        if first is None or self.cause:
+            return first
+        # A root is remembered as long as its paths are, whether or not a tick has come by yet.
+        lineage = self.state.read(lineage_key(first), Lineage)
+        forgotten = (
+            lineage is None
+            or expiry.has_ended(self.state, lineage, self.arrived)
+            or expiry.paths_are_stale(self.state, lineage, self.arrived)
+        )
+        return None if forgotten else first

@@ -1,0 +1,188 @@
+"""Judging one event: the table of verdicts, and the transitions that follow from each."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from lockgroove.core.judge import attempts, budgets, evidence, expiry, signals
+from lockgroove.core.judge.budgets import OWN_LIMITS, BudgetCheck
+from lockgroove.core.judge.case import Case
+from lockgroove.core.judge.state import StoredRefusal, attempt_key, lineage_key, refusal_key
+from lockgroove.core.model.enums import (
+    CLAIM,
+    EXPECTATION,
+    RULING_FOR,
+    SKIPPED_CALL,
+    SKIPS,
+    Reason,
+    Ruling,
+    Waiver,
+)
+from lockgroove.core.model.journal import Expectation, Ticket
+from lockgroove.core.model.verdict import Outcome, Verdict
+from lockgroove.core.policy.compiled import NOBODY
+
+
+def _objections(case: Case, check: BudgetCheck) -> Iterator[tuple[Reason, bool]]:
+    """The table of verdicts. Each row that applies, and whether observe mode waives it."""
+    if case.first_copy is not None:
+        yield Reason.DUPLICATE, False
+    if case.stamp.fault:
+        yield case.stamp.fault, False
+    if case.wiring is NOBODY:
+        yield Reason.UNKNOWN_WIRING, False
+    if fault := case.cause_fault:
+        yield fault, True
+    if case.is_note:
+        return
+    if case.state.switch(case.stamp.wiring).stopped:
+        yield Reason.KILL_SWITCH, False
+    if case.attempt:
+        for reason in attempts.objections(case, case.attempt):
+            yield reason, False
+    if case.loops:
+        yield Reason.LOOP, True
+    for budget in check.in_order():
+        yield budget, budget in OWN_LIMITS
+
+
+def _decide(case: Case, check: BudgetCheck) -> tuple[Reason | None, Waiver | None]:
+    waived = None
+    for reason, waivable in _objections(case, check):
+        if case.must_deliver:
+            return reason, Waiver.MUST_DELIVER
+        if not (waivable and case.observed):
+            return reason, None
+        waived = waived or reason
+    return waived, Waiver.OBSERVE if waived else None
+
+
+def judge_event(case: Case) -> Outcome:
+    if case.first_copy is not None and not case.must_deliver:
+        return _turn_away_resend(case, case.first_copy)
+    if not (case.attempt and case.answers_attempt):
+        return _rule(case)
+    # The deadline is the deadline, whether or not a tick has come by to call it.
+    outcome = attempts.close_if_overdue(case.state, case.lineage, case.attempt, case.arrived)
+    if case.stamp.type == CLAIM and not case.stamp.fault:
+        remember(case)
+        return outcome + attempts.claim(case, case.attempt)
+    outcome += _rule(case)
+    reason = outcome.verdict.reason if outcome.verdict else None
+    return outcome + attempts.settle(case, case.attempt, reason)
+
+
+def remember(case: Case) -> None:
+    """Store the lineage as this event leaves it."""
+    state, lineage = case.state, case.lineage
+    if case.expired:
+        expiry.purge_paths(state, case.expired)
+    if case.stamp.identity and case.first_copy is None:
+        state.write(case.identity_key, case.offset)
+        if case.cause is None:
+            lineage.identity = case.stamp.identity
+    lineage.active = case.now
+    if case.cause is None or not lineage.has_paths:
+        lineage.has_paths = True
+        expiry.schedule_review(state, lineage)
+    state.write(lineage_key(lineage.root), lineage)
+    if case.attempt:
+        state.write(attempt_key(lineage.root, case.attempt.offset), case.attempt)
+
+
+def _rule(case: Case) -> Outcome:
+    already_charged = case.first_copy is not None or (case.released_from is not None and case.cause)
+    if not already_charged and case.stamp.type not in (SKIPPED_CALL, EXPECTATION):
+        budgets.charge(case)
+    check = BudgetCheck(case)
+    check.record_overruns()
+    reason, waiver = _decide(case, check)
+
+    verdict = ticket = None
+    if reason and not waiver:
+        verdict = _refuse(case, check, reason)
+    elif not case.is_note:
+        verdict = _deliver(case, check, reason, waiver)
+        ticket = Ticket(case.state.partition, case.lineage.root, case.offset, case.depth, case.now)
+
+    raised = signals.for_verdict(case, verdict) if verdict else []
+    raised += signals.for_budgets(case, check, verdict)
+    remember(case)
+    went_out = case.stamp.expects and (waiver or not reason)
+    expectations = _expectations(case, verdict, ticket) if went_out else ()
+    return Outcome(verdict, ticket, tuple(raised), (), expectations)
+
+
+def _expectations(
+    case: Case, verdict: Verdict | None, ticket: Ticket | None
+) -> tuple[Expectation, ...]:
+    """An echo descends from the event itself, and a webhook from the event that a note is about."""
+    cause, through = (ticket, None) if verdict else (case.cause, case.stamp.wiring)
+    time = (verdict and verdict.not_before) or case.arrived
+    return tuple(Expectation(one, cause, time, through) for one in case.stamp.expects if cause)
+
+
+def _deliver(
+    case: Case, check: BudgetCheck, reason: Reason | None, waiver: Waiver | None
+) -> Verdict:
+    case.paths.add(case.node)
+    not_before = check.count_delivery()
+    coalesced = case.must_deliver and (case.first_copy is not None or case.earlier is not None)
+    return _verdict(
+        case,
+        Ruling.DELIVERED,
+        reason,
+        waived_by=waiver,
+        coalesced=coalesced,
+        not_before=not_before,
+        left=check.left(),
+    )
+
+
+def _refuse(case: Case, check: BudgetCheck, reason: Reason) -> Verdict:
+    if reason in SKIPS:  # It is only the record of a call that was not made.
+        return _verdict(case, Ruling.REJECTED, reason)
+    found = evidence.gather(case, check, reason)
+    digest = bytes.fromhex(found.digest)
+    refusal = StoredRefusal(reason, case.stamp.wiring, case.cause_offset, case.depth, digest)
+    case.state.write(refusal_key(case.lineage.root, case.offset), refusal)
+    case.lineage.holds_refusal = True
+    return _verdict(case, RULING_FOR[reason], reason, evidence=found)
+
+
+def _turn_away_resend(case: Case, first_copy: int) -> Outcome:
+    """A resend is no offence: it is not charged, and it leaves no trace in the state."""
+    if case.cause is None:
+        case.lineage.root = first_copy
+    verdict = _verdict(case, Ruling.REJECTED, Reason.DUPLICATE)
+    return Outcome(verdict, signals=tuple(signals.for_verdict(case, verdict)))
+
+
+def _verdict(case: Case, ruling: Ruling, reason: Reason | None, **facts: Any) -> Verdict:
+    state, stamp = case.state, case.stamp
+    if case.released_from is not None:
+        facts["released_from"] = state.event_id(case.released_from)
+    if case.earlier and (reason is Reason.LOOP or case.must_deliver):
+        facts["repeats_event"] = state.event_id(case.earlier.offset)
+        facts["cycle"] = evidence.cycle(case)
+    if case.first_copy is not None:
+        facts["repeats_event"] = state.event_id(case.first_copy)
+    if reason is Reason.LOOP:
+        facts["responsible"] = case.node.handler or stamp.wiring
+        facts["responsible_owner"] = state.policy.wiring(facts["responsible"]).owner
+    return Verdict(
+        event=state.event_id(case.offset),
+        verdict=ruling,
+        reason=reason,
+        detail=stamp.detail if stamp.fault and reason is stamp.fault else "",
+        wiring=stamp.wiring,
+        owner=case.wiring.owner,
+        root=state.event_id(case.lineage.root),
+        cause=state.event_id(case.cause.event) if case.cause else None,
+        depth=case.depth,
+        time=case.now,
+        fingerprint=stamp.fingerprint.hex(),
+        grant=case.pardon or (case.attempt.grant if case.attempt else None),
+        via=stamp.via if case.cause else None,
+        spent=budgets.spent(case),
+        **facts,
+    )

@@ -1,0 +1,57 @@
+"""What a refusal puts on record, and which wirings made a cycle."""
+
+from itertools import islice, takewhile
+
+from msgspec.structs import replace
+
+from lockgroove.core.judge.budgets import BudgetCheck
+from lockgroove.core.judge.case import Case
+from lockgroove.core.model.amounts import format_amount
+from lockgroove.core.model.enums import Reason
+from lockgroove.core.model.verdict import Evidence, Hop, Spending
+
+NEAREST = 32
+"""How many ancestors a refusal lists, so that its cost does not grow with its depth."""
+
+
+def gather(case: Case, check: BudgetCheck, reason: Reason) -> Evidence:
+    event_id, ledger = case.state.event_id, case.ledger
+    overrun = check.overruns.get(reason)
+    ancestors = list(islice(case.paths.upward(case.parent), NEAREST))
+    window = check.subject_window if reason is Reason.SUBJECT_LIMIT else None
+    evidence = Evidence(
+        event=event_id(case.offset),
+        wiring=case.stamp.wiring,
+        type=case.stamp.type,
+        reason=reason,
+        fingerprint=case.stamp.fingerprint.hex(),
+        limit=overrun.limit if overrun else None,
+        used=overrun.used if overrun else None,
+        depth=case.depth,
+        events=ledger.total.events,
+        tokens=format_amount(ledger.total.tokens),
+        cost=format_amount(ledger.total.cost),
+        spending=tuple(
+            Spending(wiring, share.events, format_amount(share.tokens), format_amount(share.cost))
+            for wiring, share in ledger.shares.items()
+        ),
+        path=tuple(Hop(event_id(hop.offset), hop.wiring, hop.type) for hop in reversed(ancestors)),
+        window=tuple(map(event_id, window.latest(8))) if window else (),
+    )
+    return replace(evidence, digest=evidence.computed_digest())
+
+
+def cycle(case: Case) -> tuple[str, ...]:
+    """Each wiring that emitted since the key was last on the path, in order."""
+    earlier = case.earlier
+    if earlier is None:
+        return ()
+    lap = takewhile(lambda node: node.depth > earlier.depth, case.paths.upward(case.node))
+    nearest = [node.wiring for node in islice(lap, NEAREST)][::-1]
+    # A longer lap is not walked: the counts of rounds tell which other wirings it passed.
+    further = [
+        wiring
+        for wiring, rounds in case.node.rounds.items()
+        if rounds > earlier.rounds.get(wiring, 0) and wiring not in nearest
+    ]
+    return tuple(dict.fromkeys(further + nearest))

@@ -1,0 +1,90 @@
+"""Which verdicts an owner should hear of."""
+
+from typing import Any
+
+from lockgroove.core.judge import evidence
+from lockgroove.core.judge.budgets import BudgetCheck
+from lockgroove.core.judge.case import Case
+from lockgroove.core.model.amounts import format_amount
+from lockgroove.core.model.enums import RULING_FOR, AlarmKind, Reason, Ruling
+from lockgroove.core.model.verdict import Signal, Verdict
+
+
+def signal(case: Case, kind: AlarmKind, reason: str, wiring: str = "", **facts: Any) -> Signal:
+    wiring = wiring or case.stamp.wiring
+    return Signal(
+        kind=kind,
+        wiring=wiring,
+        owner=case.state.policy.wiring(wiring).owner,
+        reason=str(reason),
+        event=case.state.event_id(case.offset),
+        root=case.state.event_id(case.lineage.root),
+        type=case.stamp.type,
+        time=case.now,
+        **facts,
+    )
+
+
+def for_verdict(case: Case, verdict: Verdict) -> list[Signal]:
+    signals = []
+    reason, waived_by = verdict.reason, verdict.waived_by
+    if verdict.responsible:
+        signals.append(_loop(case, verdict, verdict.responsible))
+    if reason and RULING_FOR[reason] is Ruling.REJECTED:
+        signals.append(
+            signal(case, AlarmKind.REJECTION, reason, detail=verdict.detail, waived_by=waived_by)
+        )
+    if case.token_fault and case.wiring.kind == "source":
+        signals.append(signal(case, AlarmKind.IGNORED, case.token_fault))
+    if reason is Reason.NOT_GRANTED:
+        signals.append(
+            signal(case, AlarmKind.RECOVERY, reason, waived_by=waived_by, detail=verdict.grant)
+        )
+    if verdict.not_before:
+        signals.append(signal(case, AlarmKind.PACING, Reason.RATE))
+    return signals
+
+
+def for_budgets(case: Case, check: BudgetCheck, verdict: Verdict | None) -> list[Signal]:
+    """The signals of an event or a note. A lineage is warned once of each budget."""
+    signals = []
+    if case.stamp.bad_report:
+        signals.append(signal(case, AlarmKind.IGNORED, "bad-report"))
+    for overrun in check.fresh:
+        recorded = verdict.evidence if verdict and verdict.reason is overrun.budget else None
+        signals.append(
+            signal(
+                case,
+                AlarmKind.EXHAUSTION,
+                overrun.budget,
+                waived_by=verdict.waived_by if verdict else None,
+                evidence=recorded or evidence.gather(case, check, overrun.budget),
+            )
+        )
+    if not check.overruns and (verdict is None or verdict.verdict is Ruling.DELIVERED):
+        for budget, used, limit in check.near:
+            case.lineage.warned.append(budget)
+            detail = f"{format_amount(used)} of {format_amount(limit or 0)}"
+            signals.append(signal(case, AlarmKind.NEAR_BUDGET, budget, detail=detail))
+    return signals
+
+
+def _loop(case: Case, verdict: Verdict, responsible: str) -> Signal:
+    wiring, switch = case.state.policy.wiring(responsible), case.state.switch(responsible)
+    offends = (
+        verdict.verdict is Ruling.SUPPRESSED
+        and wiring.kind == "handler"
+        and wiring.mode == "enforce"
+        and wiring.kill_switch
+        and not switch.stopped
+    )
+    return signal(
+        case,
+        AlarmKind.LOOP,
+        Reason.LOOP,
+        responsible,
+        cycle=verdict.cycle,
+        waived_by=verdict.waived_by,
+        switch=switch.number,
+        offences=(case.arrived,) if offends else (),
+    )

@@ -1,0 +1,1 @@
+"""The data that every rule shares: journal records, verdicts, alarms, tokens and names."""

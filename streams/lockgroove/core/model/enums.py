@@ -1,0 +1,134 @@
+"""The words that leave the process: verdicts, reasons and kinds of alarm. Each has one meaning."""
+
+from enum import StrEnum
+
+
+class Ruling(StrEnum):
+    """Where an event ends. Each value is also the suffix of a topic."""
+
+    DELIVERED = "delivered"
+    SUPPRESSED = "suppressed-loop"
+    EXHAUSTED = "budget-exhausted"
+    REJECTED = "rejected"
+
+
+class Reason(StrEnum):
+    """Why an event was refused, or would have been."""
+
+    LOOP = "loop"
+    KILL_SWITCH = "kill-switch"
+
+    REPEATS = "repeats"
+    DEPTH = "depth"
+    ROUNDS = "rounds"
+    EVENTS = "events"
+    TOKENS = "tokens"
+    COST = "cost"
+    SUBJECT_LIMIT = "subject-limit"
+    RATE = "rate"
+
+    NOT_ACCEPTED = "not-accepted"
+    ATTEMPT_CLOSED = "attempt-closed"
+    NOT_CLAIMED = "not-claimed"
+    NOT_GRANTED = "not-granted"
+
+    DUPLICATE = "duplicate"
+    MISSING_CAUSE = "missing-cause"
+    BAD_TOKEN = "bad-token"
+    EXPIRED_CAUSE = "expired-cause"
+    CAUSE_NOT_CONSUMED = "cause-not-consumed"
+    UNKNOWN_WIRING = "unknown-wiring"
+    HANDLER_FAILED = "handler-failed"
+    BAD_CLAIM = "bad-claim"
+
+    COOLDOWN = "cooldown"
+    MAX_ATTEMPTS = "max-attempts"
+    IN_FLIGHT = "in-flight"
+    MISSING_TYPE = "missing-type"
+    BAD_JSON = "bad-json"
+    BAD_UTF8 = "bad-utf8"
+    BAD_ATTRIBUTE = "bad-attribute"
+    BAD_CLOUDEVENT = "bad-cloudevent"
+    REPEATED_HEADER = "repeated-header"
+    BAD_AVRO = "bad-avro"
+    UNKNOWN_SCHEMA = "unknown-schema"
+    TOO_DEEP = "too-deep"
+    TOO_LARGE = "too-large"
+
+
+BUDGETS = (
+    Reason.REPEATS,
+    Reason.DEPTH,
+    Reason.ROUNDS,
+    Reason.EVENTS,
+    Reason.TOKENS,
+    Reason.COST,
+    Reason.SUBJECT_LIMIT,
+    Reason.RATE,
+)
+"""The budgets, in the order in which they are tested."""
+
+_OUTSIDE_A_GRANT = (
+    Reason.NOT_ACCEPTED,
+    Reason.ATTEMPT_CLOSED,
+    Reason.NOT_CLAIMED,
+    Reason.NOT_GRANTED,
+)
+
+RULING_FOR: dict[Reason, Ruling] = (
+    dict.fromkeys(Reason, Ruling.REJECTED)
+    | dict.fromkeys(BUDGETS + _OUTSIDE_A_GRANT, Ruling.EXHAUSTED)
+    | dict.fromkeys((Reason.LOOP, Reason.KILL_SWITCH), Ruling.SUPPRESSED)
+)
+
+
+class Waiver(StrEnum):
+    """What let an event through that a rule would have refused."""
+
+    MUST_DELIVER = "must-deliver"
+    OBSERVE = "observe"
+
+
+class Via(StrEnum):
+    """How a source's event found its way back into a lineage."""
+
+    HEADER = "header"
+    BAGGAGE = "baggage"
+    FIELD = "field"
+    TEXT = "text"
+    ID = "id"
+    ECHO = "echo"
+
+
+class AlarmKind(StrEnum):
+    LOOP = "loop"
+    EXHAUSTION = "exhaustion"
+    NEAR_BUDGET = "near-budget"
+    PACING = "pacing"
+    REJECTION = "rejection"
+    IGNORED = "ignored"
+    TRIP = "trip"
+    RECOVERY = "recovery"
+
+
+class Severity(StrEnum):
+    INFO = "info"
+    WARNING = "warning"
+    CRITICAL = "critical"
+
+
+SILENT_CALL = "lockgroove.call"
+"""The type of a runtime's note that a call spent something and emitted nothing."""
+
+FAILED_CALL = "lockgroove.failure"
+"""The type of a runtime's note that a handler failed on every try."""
+
+SKIPPED_CALL = "lockgroove.skip"
+"""The type of a runtime's note that it did not call its handler, for one of SKIPS."""
+SKIPS = (Reason.COOLDOWN, Reason.MAX_ATTEMPTS, Reason.IN_FLIGHT)
+EXPECTATION = "lockgroove.expect"
+"""The type of a runtime's note of an id that an outside service returned."""
+CLAIM = "lockgroove.claim"
+"""The type of a runtime's note that it would make the one call of a recovery attempt."""
+
+NOTES = frozenset({SILENT_CALL, FAILED_CALL, SKIPPED_CALL, EXPECTATION, CLAIM})

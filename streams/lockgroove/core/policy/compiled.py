@@ -1,0 +1,84 @@
+"""A topology compiled for the hot path."""
+
+from functools import lru_cache
+from typing import NamedTuple
+
+from lockgroove.core.fingerprint.jsonpath import Matcher, compile_paths
+from lockgroove.core.fingerprint.normaliser import Normaliser
+from lockgroove.core.fingerprint.patterns import any_matches, may_overlap, name_matches
+from lockgroove.core.policy.topology import Topology, TypeRules, Wiring
+from lockgroove.core.policy.versions import NEWEST, Version
+
+NOBODY = Wiring(kind="handler", owner="nobody")
+"""Stands in for a wiring that was removed while its records were on their way."""
+
+
+class TypePolicy(NamedTuple):
+    pattern: str | None
+    """The `[types]` table that applies."""
+    rules: TypeRules
+    normaliser: Normaliser
+
+
+class Attributes(NamedTuple):
+    """Where a wiring's plain records keep their attributes."""
+
+    type: Matcher | None
+    subject: Matcher | None
+    id: Matcher | None
+
+
+_NO_PATHS = Attributes(None, None, None)
+_NO_SETTINGS = TypePolicy(None, TypeRules(), Normaliser(TypeRules()))
+
+
+class Policy:
+    def __init__(self, topology: Topology, version: Version = NEWEST) -> None:
+        self.topology = topology
+        self.version = version
+        self._attributes = {
+            name: Attributes(
+                *(
+                    compile_paths([path]) if path else None
+                    for path in (wiring.type_from, wiring.subject_from, wiring.id_from)
+                )
+            )
+            for name, wiring in topology.wirings.items()
+        }
+        self._types = {
+            pattern: TypePolicy(pattern, rules, Normaliser(rules))
+            for pattern, rules in topology.types.items()
+        }
+        # Producers choose types, so the caches are bounded.
+        self.for_type = lru_cache(maxsize=4096)(self._for_type)
+        self.consumes = lru_cache(maxsize=4096)(self._consumes)
+
+    def wiring(self, name: str) -> Wiring:
+        return self.topology.wirings.get(name, NOBODY)
+
+    def attributes(self, wiring: str) -> Attributes:
+        return self._attributes.get(wiring, _NO_PATHS)
+
+    def sole_consumer(self, type: str) -> str | None:
+        wirings = self.topology.wirings.items()
+        found = [name for name, wiring in wirings if any_matches(wiring.consumes, type)]
+        return found[0] if len(found) == 1 else None
+
+    def may_be_must_deliver(self, pattern: str) -> bool:
+        """Whether any type that fits `pattern` could be a must-deliver one."""
+        if "*" not in pattern:
+            return self.for_type(pattern).rules.must_deliver
+        return any(
+            rules.must_deliver and may_overlap(pattern, name)
+            for name, rules in self.topology.types.items()
+        )
+
+    def _for_type(self, name: str) -> TypePolicy:
+        if name in self._types:
+            return self._types[name]
+        fitting = [pattern for pattern in self._types if name_matches(pattern, name)]
+        return self._types[max(fitting, key=len)] if fitting else _NO_SETTINGS
+
+    def _consumes(self, wiring: str, type: str) -> bool:
+        declared = self.wiring(wiring).consumes
+        return not declared or any_matches(declared, type)

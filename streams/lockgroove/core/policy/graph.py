@@ -1,0 +1,68 @@
+"""The wirings as a graph, from what they declare that they consume and emit."""
+
+from collections import deque
+from collections.abc import Callable
+from typing import NamedTuple
+
+from lockgroove.core.fingerprint.patterns import may_overlap
+from lockgroove.core.policy.topology import Topology
+
+
+class Edge(NamedTuple):
+    emitter: str
+    type: str
+    consumer: str
+
+
+Cycle = tuple[Edge, ...]
+
+
+def declared_edges(topology: Topology) -> list[Edge]:
+    return [
+        Edge(emitter, type, consumer)
+        for emitter, wiring in topology.wirings.items()
+        for type in wiring.emits
+        for consumer, other in topology.wirings.items()
+        if any(may_overlap(type, pattern) for pattern in other.consumes)
+    ]
+
+
+def cycles(topology: Topology, through: Callable[[str], bool] = lambda _: True) -> list[Cycle]:
+    """The declared cycles over the types that `through` admits."""
+    return cycles_among([edge for edge in declared_edges(topology) if through(edge.type)])
+
+
+def cycles_among(all_edges: list[Edge]) -> list[Cycle]:
+    """Enough cycles to show every edge that is on one.
+
+    A dense graph has too many cycles to list, so each edge gets only its shortest.
+    """
+    edges: dict[str, list[Edge]] = {
+        end: [] for one in all_edges for end in (one.emitter, one.consumer)
+    }
+    for edge in all_edges:
+        edges[edge.emitter].append(edge)
+    routes = {wiring: _routes_from(wiring, edges) for wiring in edges}
+    found: list[Cycle] = []
+    shown: set[Edge] = set()
+    for edge in all_edges:
+        back = routes[edge.consumer].get(edge.emitter)
+        if back is not None and edge not in shown:
+            found.append((edge, *back))
+            shown.update(found[-1])
+    return found
+
+
+def draw(cycle: Cycle) -> str:
+    return "".join(f"{edge.emitter} --{edge.type}--> " for edge in cycle) + cycle[0].emitter
+
+
+def _routes_from(start: str, edges: dict[str, list[Edge]]) -> dict[str, Cycle]:
+    routes: dict[str, Cycle] = {start: ()}
+    queue = deque([start])
+    while queue:
+        for edge in edges[queue.popleft()]:
+            if edge.consumer not in routes:
+                routes[edge.consumer] = (*routes[edge.emitter], edge)
+                queue.append(edge.consumer)
+    return routes

@@ -1,0 +1,312 @@
+"""The topology: every key of the file, its default and its checks. Nothing else knows a default."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+from decimal import Decimal
+from typing import Annotated, Literal, Self
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PlainSerializer,
+    model_validator,
+)
+
+from lockgroove.core.fingerprint.jsonpath import parse_path
+from lockgroove.core.fingerprint.jsonvalue import compose
+from lockgroove.core.fingerprint.patterns import Mask
+from lockgroove.core.model.amounts import LARGEST, ZERO, format_amount, parse_amount
+from lockgroove.core.model.durations import DAY, MINUTE, SECOND, format_duration, parse_duration
+from lockgroove.core.model.enums import Severity
+from lockgroove.core.policy.versions import NEWEST, versions_needed
+
+MAX_TYPE_LENGTH = 256
+
+
+def _shaped(pattern: str, fix: str) -> AfterValidator:
+    def check(text: str) -> str:
+        if not re.fullmatch(pattern, text):
+            raise ValueError(f"{text!r} is not valid; {fix}")
+        return text
+
+    return AfterValidator(check)
+
+
+def _compiles(compiler: Callable[[str], object]) -> AfterValidator:
+    def check(text: str) -> str:
+        compiler(text)
+        return compose(text)
+
+    return AfterValidator(check)
+
+
+def _not_the_root(path: str) -> str:
+    if not parse_path(path):
+        raise ValueError("ignoring `$` would make every payload equal; name the fields that move")
+    return path
+
+
+def _public_key(line: str) -> str:
+    """An OpenSSH Ed25519 public key, without its comment."""
+    match = re.match(
+        r"\s*ssh-ed25519\s+(AAAAC3NzaC1lZDI1NTE5AAAAI[A-P][A-Za-z0-9+/]{42})(\s|$)", line
+    )
+    if match is None:
+        raise ValueError("paste the line of an Ed25519 .pub file, which starts `ssh-ed25519 AAAA`")
+    return f"ssh-ed25519 {match[1]}"
+
+
+def _beyond_version_1(number: int) -> int | None:
+    if number > NEWEST.number:
+        raise ValueError(f"this release knows versions up to {NEWEST.number}; install a newer one")
+    return number if number > 1 else None
+
+
+def _amount(value: object) -> Decimal:
+    amount = parse_amount(str(value))
+    if amount is None or amount >= LARGEST:
+        raise ValueError(f"{str(value)!r} is not an amount; write a number such as 25 or 0.002")
+    return amount
+
+
+Name = Annotated[
+    str,
+    _shaped(
+        r"[A-Za-z0-9][A-Za-z0-9._-]{0,99}",
+        "it becomes part of a topic's name, so use up to 100 letters, digits, '.', '_' and '-'",
+    ),
+]
+TopicName = Annotated[
+    str, _shaped(r"[A-Za-z0-9._-]{1,249}", "a topic's name has letters, digits, '.', '_' and '-'")
+]
+Owner = Annotated[
+    str, _shaped(r"[^\x00-\x20\x7f][^\x00-\x1f\x7f]{0,199}", "an alarm needs a name to page")
+]
+TypeName = Annotated[
+    str,
+    _shaped(
+        rf"[^\x00-\x1f\x7f]{{1,{MAX_TYPE_LENGTH}}}",
+        f"a type is one line of 1 to {MAX_TYPE_LENGTH} characters",
+    ),
+]
+Variable = Annotated[
+    str, _shaped(r"[A-Za-z_]\w*", "give the name of an environment variable, not its value")
+]
+Url = Annotated[str, _shaped(r"https?://[^\s/]\S*", "write an http:// or https:// address")]
+PublicUrl = Annotated[
+    str,
+    _shaped(
+        r"https?://[^\s/@]+(/[^\s@#?]*)?",
+        "write an http:// or https:// address, with no password and no query",
+    ),
+]
+HeaderName = Annotated[
+    str, _shaped(r"[A-Za-z0-9_-]{1,100}", "write a header's name"), AfterValidator(str.lower)
+]
+JsonPath = Annotated[str, _compiles(parse_path)]
+Pattern = Annotated[str, _compiles(Mask)]
+Duration = Annotated[int, BeforeValidator(parse_duration), PlainSerializer(format_duration)]
+Amount = Annotated[Decimal, BeforeValidator(_amount), PlainSerializer(format_amount)]
+Count = Annotated[int, Field(strict=True, ge=0, le=10**9)]
+Positive = Annotated[int, Field(strict=True, ge=1, le=10**9)]
+Flag = Annotated[bool, Field(strict=True)]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
+
+
+class Window(Section):
+    events: Positive
+    per: Duration
+
+
+class Rate(Window):
+    max_delay: Duration | None = None
+
+    @property
+    def longest_wait(self) -> int:
+        return self.max_delay or max(5 * MINUTE, self.per)
+
+
+class BudgetLimits(Section):
+    depth: Count = 1000
+    events: Positive = 100_000
+    tokens: Amount | None = None
+    cost: Amount | None = None
+    rate: Rate | None = None
+
+
+class KillSwitch(Section):
+    loops: Annotated[int, Field(strict=True, ge=0, le=10_000)] = 10
+    per: Duration = 10 * MINUTE
+
+
+class Charge(Section):
+    tokens: Amount = ZERO
+    cost: Amount = ZERO
+
+
+class Echo(Section):
+    """Fields of an outbound event that will come back in an inbound one."""
+
+    of: TypeName
+    type: TypeName
+    match: Annotated[dict[JsonPath, JsonPath], Field(min_length=1)]
+    within: Duration = 1 * MINUTE
+
+
+class Gateway(Section):
+    auth: Literal["standard-webhooks", "github", "stripe", "bearer"]
+    secret_env: Variable
+    type_header: HeaderName | None = None
+    id_header: HeaderName | None = None
+    type_prefix: str = ""
+    max_bytes: Positive = 1_000_000
+
+
+_FOR_SOURCES = ("token_header", "token_from", "token_in_text", "join_id_from", "echoes")
+
+
+class Wiring(Section):
+    kind: Literal["source", "handler"]
+    owner: Owner
+    topic: TopicName | None = None
+    type: TypeName | None = None
+    type_from: JsonPath | None = None
+    subject_from: JsonPath | None = None
+    id_from: JsonPath | None = None
+    consumes: tuple[TypeName, ...] = ()
+    emits: tuple[TypeName, ...] = ()
+    rule: Literal["repeat", "stall"] = "repeat"
+    stall_after: Annotated[int, Field(strict=True, ge=2, le=10**9)] = 3
+    mode: Literal["enforce", "observe"] = "enforce"
+    rounds: Positive | None = None
+    charge: Charge = Field(default_factory=Charge)
+    subject_limit: Window | None = None
+    kill_switch: Flag = True
+    cooldown: Duration | None = None
+    max_attempts: Positive | None = None
+    token_header: HeaderName | None = None
+    token_from: Annotated[JsonPath, AfterValidator(_not_the_root)] | None = None
+    token_in_text: JsonPath | None = None
+    join_id_from: JsonPath | None = None
+    echoes: tuple[Echo, ...] = ()
+    join_wait: Annotated[Duration, Field(le=MINUTE)] = 2 * SECOND
+    join_within: Duration = 1 * DAY
+    gateway: Gateway | None = None
+
+    @property
+    def needs_joining(self) -> bool:
+        """Whether a record's cause depends on what came before, and so takes state to find."""
+        return bool(self.token_from or self.token_in_text or self.join_id_from or self.echoes)
+
+    @model_validator(mode="after")
+    def _keys_agree(self) -> Self:
+        if self.type and self.type_from:
+            raise ValueError("it has both `type` and `type_from`; keep one")
+        for key in _FOR_SOURCES if self.kind == "handler" else ():
+            if getattr(self, key):
+                raise ValueError(f"`{key}` is for sources; a handler's events carry their token")
+        if self.kind == "source" and (self.cooldown or self.max_attempts):
+            raise ValueError("`cooldown` and `max_attempts` are for handlers; use `subject_limit`")
+        return self
+
+
+class MaskRule(Section):
+    path: JsonPath
+    pattern: Pattern
+
+
+class TypeRules(Section):
+    preset: str | None = None
+    """A label only: the file's reader copies the preset's settings in, so they cannot drift."""
+    only: tuple[JsonPath, ...] = ()
+    ignore: tuple[Annotated[JsonPath, AfterValidator(_not_the_root)], ...] = ()
+    masks: tuple[MaskRule, ...] = ()
+    unordered: tuple[JsonPath, ...] = ()
+    subject_masks: tuple[Pattern, ...] = ()
+    repeats: Count | None = None
+    must_deliver: Flag = False
+
+
+class Contact(Section):
+    """Where the notifier posts an owner's alarms."""
+
+    webhook: Url | None = None
+    webhook_env: Variable | None = None
+    secret_env: Variable | None = None
+    format: Literal["json", "slack"] = "json"
+    min_severity: Severity = Severity.INFO
+
+    @model_validator(mode="after")
+    def _complete(self) -> Self:
+        if (self.webhook is None) == (self.webhook_env is None):
+            raise ValueError("it needs one address; set either `webhook` or `webhook_env`")
+        if self.format == "json" and self.secret_env is None:
+            raise ValueError("posts are signed; set `secret_env` to the variable with the secret")
+        return self
+
+
+class Topics(Section):
+    """How topics are created. What is left out is the broker's default."""
+
+    replication_factor: Annotated[int, Field(strict=True, ge=1, le=32)] | None = None
+    min_insync_replicas: Annotated[int, Field(strict=True, ge=1, le=32)] | None = None
+
+    @model_validator(mode="after")
+    def _can_be_met(self) -> Self:
+        if (self.min_insync_replicas or 0) > (self.replication_factor or 32):
+            raise ValueError("`min_insync_replicas` is above `replication_factor`; lower it")
+        return self
+
+
+class Topology(Section):
+    name: Name
+    min_version: Annotated[Positive, AfterValidator(_beyond_version_1)] | None = None
+    partitions: Annotated[int, Field(strict=True, ge=1, le=4096)] = 12
+    retention: Duration = 7 * DAY
+    token_lifetime: Duration = 90 * DAY
+    journal_retention: Duration = 30 * DAY
+    delivered_format: Literal["avro", "passthrough"] = "avro"
+    schema_registry: PublicUrl | None = None
+    console_url: PublicUrl = "http://127.0.0.1:9465"
+    topics: Topics = Field(default_factory=Topics)
+    budget: BudgetLimits = Field(default_factory=BudgetLimits)
+    kill_switch: KillSwitch = Field(default_factory=KillSwitch)
+    wirings: Annotated[dict[Name, Wiring], Field(min_length=1)]
+    types: dict[TypeName, TypeRules] = Field(default_factory=dict)
+    approvers: dict[Owner, Annotated[str, AfterValidator(_public_key)]] = Field(
+        default_factory=dict
+    )
+    # A webhook's address can be a secret, so contacts stay out of the journal.
+    owners: dict[Owner, Contact] = Field(default_factory=dict, exclude=True)
+
+    def raw_topic(self, wiring: str) -> str:
+        return self.wirings[wiring].topic or f"{self.name}.raw.{wiring}"
+
+    def backfill_topic(self, wiring: str) -> str:
+        return f"{self.name}.backfill.{wiring}"
+
+    def inputs(self) -> dict[str, str]:
+        """Each topic that is stamped, and the wiring that it speaks as."""
+        adopted = (name for name, wiring in self.wirings.items() if wiring.topic)
+        raw = {self.raw_topic(name): name for name in self.wirings}
+        return raw | {self.backfill_topic(name): name for name in adopted}
+
+    def newer_keys(self) -> dict[str, int]:
+        """The keys in use that version 1 lacks, with the deployment version that each needs."""
+        return versions_needed(self.model_dump(exclude_none=True))
+
+    @property
+    def version_needed(self) -> int:
+        return max(self.newer_keys().values(), default=1)
+
+    def document(self) -> str:
+        """As JSON. Defaults are written out, so that a later release replays it the same way."""
+        return self.model_dump_json(exclude_none=True)

@@ -1,0 +1,86 @@
+"""Deployment versions: every difference between them is in this table.
+
+A deployment keeps its version until `lockgroove apply --upgrade`, so that workers of two releases
+can run side by side, and so that a replay judges each record by the rules of its time.
+
+A released row never changes. To change a format or a rule, add a field with the old behaviour as
+its default, and set it in the newest row.
+"""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from lockgroove.core.model.errors import LockgrooveError
+
+
+@dataclass(frozen=True, kw_only=True)
+class Version:
+    number: int
+    schemas: Mapping[str, int] = field(default_factory=dict)
+    """Which file of `schemas/` writes each kind of value, where it is not version 1.
+
+    `verdict`, `alarm` and `recovery` are never here, as other people's consumers read them.
+    `control` stays at version 2 of the journal's schema, so that handlers outlast an upgrade.
+    """
+    times_releases: bool = False
+    """Whether a parked event is judged at the time of its release, and not of its arrival."""
+    keys: tuple[str, ...] = ()
+    """The topology keys that it adds. Each defaults to None, so it is journalled only when set."""
+    changes: tuple[str, ...] = ()
+    """What `apply --upgrade` tells the operator."""
+
+
+VERSIONS = (
+    Version(number=1),
+    Version(
+        number=2,
+        schemas={"journal": 2, "control": 2},
+        times_releases=True,
+        keys=("min_version",),
+        changes=(
+            "A parked event is judged at the time of its release. Rates, subject limits and "
+            "expected echoes count from then, and no longer from its first arrival.",
+            "The journal and the control topic are written with schemas/journal.v2.avsc. "
+            "Verdicts, alarms, recovery records and tokens do not change.",
+        ),
+    ),
+)
+OLDEST, NEWEST = VERSIONS[0], VERSIONS[-1]
+
+
+def version_numbered(number: int) -> Version:
+    if not 1 <= number <= NEWEST.number:
+        raise LockgrooveError(
+            f"this release of Lockgroove knows deployment versions 1 to {NEWEST.number}, and not "
+            f"{number}; run a newer release"
+        )
+    return VERSIONS[number - 1]
+
+
+def require_readable(table_version: int) -> None:
+    if table_version > NEWEST.number:
+        raise LockgrooveError(
+            f"the state has format version {table_version}, and this release reads up to "
+            f"{NEWEST.number}; run the newer release"
+        )
+
+
+def versions_needed(settings: Mapping[str, Any]) -> dict[str, int]:
+    """The keys of a topology that version 1 lacks, with the version that each needs."""
+    return {
+        key: value if key == "min_version" else version.number
+        for version in VERSIONS
+        for pattern in version.keys
+        for key, value in _find(settings, pattern.split("."))
+    }
+
+
+def _find(table: Mapping[str, Any], steps: list[str]) -> Iterator[tuple[str, Any]]:
+    """`*` stands for any name that the user chose, as in `wirings.*.topic`."""
+    first, *rest = steps
+    for name in table if first == "*" else table.keys() & {first}:
+        if rest:
+            yield from ((f"{name}.{key}", value) for key, value in _find(table[name], rest))
+        else:
+            yield name, table[name]

@@ -1,0 +1,99 @@
+"""The stamp stage: raw records in, journal records out."""
+
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+from lockgroove.core.correlation.joins import partition_for
+from lockgroove.core.model.enums import Reason
+from lockgroove.core.model.journal import Entry
+from lockgroove.core.model.tokens import Keyring
+from lockgroove.wire.controls import ControlLog
+from lockgroove.wire.entries import encode_entry, encode_join
+from lockgroove.wire.envelopes import producer_headers
+from lockgroove.wire.framing import framed
+from lockgroove.wire.grants import stamp_request
+from lockgroove.wire.records import Output, Partition, RawRecord, Record
+from lockgroove.wire.registry_payloads import RegistryDownError, Schemas
+from lockgroove.wire.stamp import MESSAGE_LIMIT, Stamped, Stamper
+
+
+class StampedBatch(NamedTuple):
+    outputs: list[Output]
+    stalled: dict[Partition, int]
+    """Partitions that wait for the Schema Registry, and the offset to read again from."""
+    unwired: set[Partition]
+    """Partitions of a wiring that the policy no longer has. Nothing of them was stamped."""
+    saw_bad_token: bool
+
+
+class StampStage:
+    def __init__(
+        self,
+        controls: ControlLog,
+        keyring: Keyring,
+        message_limit: int = MESSAGE_LIMIT,
+        registry: Callable[[str], Schemas] | None = None,
+    ) -> None:
+        """`registry` gives the producers' schemas at a policy's `schema_registry`."""
+        self._controls = controls
+        self._keyring = keyring
+        self._message_limit = message_limit
+        self._registry = registry
+        self._journal = controls.names.journal
+        self._adopt_policy()
+
+    def follow_policy(self) -> bool:
+        """Returns whether there was a new one."""
+        is_new = self._controls.latest.number != self._policy_number
+        if is_new:
+            self._adopt_policy()
+        return is_new
+
+    def process(self, records: Iterable[RawRecord]) -> StampedBatch:
+        """Each step goes over all the records, which keeps its code in the processor's caches."""
+        stamper, wirings, grants = self.stamper, self.inputs, self._controls.names.grants
+        outputs: list[Output] = []
+        stamped: list[Stamped] = []
+        stalled: dict[Partition, int] = {}
+        unwired: set[Partition] = set()
+        for raw in records:
+            if stalled and raw[:2] in stalled:
+                continue
+            try:
+                if raw.topic in wirings:
+                    stamped.append(stamper.stamp(raw, wirings[raw.topic]))
+                elif raw.topic == grants:
+                    outputs.append(self._journal_record(*stamp_request(stamper, raw)))
+                else:
+                    unwired.add(raw[:2])
+            except RegistryDownError:
+                stalled[raw[:2]] = raw.offset
+        outputs += map(self.route, stamped)
+        saw_bad_token = any(one.stamp.token_fault is Reason.BAD_TOKEN for one in stamped)
+        return StampedBatch(framed(outputs, self._schema_ids), stalled, unwired, saw_bad_token)
+
+    def route(self, stamped: Stamped) -> Output:
+        """To the journal, or to the join if the event's cause is still to be found."""
+        partition, stamp, record, arrival = stamped
+        output = self._journal_record(partition, stamp, record)
+        if arrival is None:
+            return output
+        partition = partition_for(arrival.wiring, self._policy.topology.partitions)
+        value = encode_join(arrival, output.value or b"", self._policy.version)
+        return Output(self._controls.names.joins, value, output.key, partition, output.headers)
+
+    def _journal_record(self, partition: int, entry: Entry, record: Record | None) -> Output:
+        """The key and headers are those of the verdict, so that the judge need not decode."""
+        key, headers = (record.key, producer_headers(record)) if record else (None, None)
+        value = encode_entry(entry, record, self._policy.version)
+        return Output(self._journal, value, key, partition, headers)
+
+    def _adopt_policy(self) -> None:
+        latest, policy = self._controls.latest, self._controls.policy
+        self._policy, self._policy_number = policy, latest.number
+        self._schema_ids = latest.schema_ids
+        url = policy.topology.schema_registry
+        schemas = self._registry(url) if url and self._registry else None
+        self.stamper = Stamper(policy, latest.number, self._keyring, self._message_limit, schemas)
+        self.inputs = policy.topology.inputs()
+        """Each raw topic, and its wiring."""

@@ -1,0 +1,134 @@
+"""A named loop: its runs, and what a person does to its state."""
+
+import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from datetime import UTC, datetime, timedelta
+from typing import TYPE_CHECKING, Literal
+
+from lockgroove.core.model.durations import from_datetime, parse_duration
+from lockgroove.core.model.errors import LockgrooveError
+from lockgroove.jobs.files import Files
+from lockgroove.jobs.items import as_time, plain_key
+from lockgroove.jobs.ledger import Ledger
+from lockgroove.jobs.records import Rehearsal, Rules
+from lockgroove.jobs.report import ENOUGH_RUNS, Report, examine
+from lockgroove.jobs.run import Plan, Run
+from lockgroove.jobs.status import LoopStatus, status_of
+from lockgroove.jobs.stores import Backend, MemoryLoopStore
+
+if TYPE_CHECKING:
+    from lockgroove.runtime.source import Source
+
+Duration = str | timedelta
+
+
+class Loop:
+    def __init__(
+        self,
+        name: str,
+        *,
+        cooldown: Duration | None = None,
+        max_attempts: int | None = None,
+        window: Duration = "30d",
+        cursor: Literal["time", "id"] = "time",
+        store: Backend | None = None,
+        source: "Source | None" = None,
+        wait: Duration = "10s",
+        clock: Callable[[], datetime] | None = None,
+    ) -> None:
+        """`window` is how long a handled item is remembered, and `wait` how long a run waits for
+        another. `cursor` is the kind that a first run sets. The store defaults to `Files()`.
+        """
+        if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._-]{0,99}", name):
+            raise LockgrooveError(
+                f"{name!r} will not do as a loop's name, which becomes that of a file or a topic; "
+                "use up to 100 letters, digits, '.', '_' and '-', and start with a letter or digit"
+            )
+        if max_attempts is not None and max_attempts < 1:
+            raise LockgrooveError("max_attempts is 1 or more")
+        if cursor not in ("time", "id"):
+            raise LockgrooveError('cursor is "time" or "id"')
+        self.name = name
+        pause = None if cooldown is None else _milliseconds("cooldown", cooldown)
+        self._rules = Rules(_milliseconds("window", window), pause, max_attempts)
+        self._by_id = cursor == "id"
+        self._backend = store or Files()
+        self._source = source
+        self._wait = _milliseconds("wait", wait)
+        self._clock = clock or (lambda: datetime.now(UTC))
+
+    @contextmanager
+    def run(self, *, since: datetime | str | None = None, dry_run: bool = False) -> Iterator[Run]:
+        """With `since` it is a backfill, which needs a dry run of the same range first."""
+        backfill = (
+            None if since is None else Rehearsal(str(since), self._moment(since), self._now())
+        )
+        with self._backend.open(self.name, create=True, wait=self._wait) as store:
+            plan = Plan(self.name, self._by_id, dry_run, backfill, self._source, self._now())
+            decides = MemoryLoopStore.copy_of(store) if dry_run else store
+            run = Run(plan, store, Ledger(decides, self._rules, self._now, self._wait))
+            try:
+                run._begin()
+                yield run
+            except BaseException as error:
+                run._end(error)
+                raise
+            run._end(None)
+
+    def status(self, key: str | None = None) -> LoopStatus:
+        """With `key`, also what is known of the item or the entity of that name."""
+        with self._ledger(read_only=True) as ledger:
+            return status_of(self.name, ledger, self._now(), key and plain_key(key))
+
+    def report(self, *, since: datetime | str | None = None, runs: int = ENOUGH_RUNS) -> Report:
+        with self._ledger(read_only=True) as ledger:
+            return examine(self.name, ledger, 0 if since is None else self._moment(since), runs)
+
+    def reset(self) -> None:
+        """Clear the cursor and the handled set. Cooldowns, counters and marks stay."""
+        with self._ledger() as ledger:
+            ledger.reset()
+
+    def resolve(self, key: str, *, acted: bool) -> None:
+        """Settle an action that was left in flight, by its item's id, its entity or its stored key.
+
+        One that did not happen is due again.
+        """
+        with self._ledger() as ledger:
+            names = {*ledger.item_keys(plain_key(key)), *ledger.entity_keys(plain_key(key))}
+            claims = [
+                one for one in ledger.claims() if names & {one.flight.item, one.flight.entity}
+            ]
+            if not claims:
+                raise LockgrooveError(
+                    f"{key} is not in flight; see `lockgroove loop show {self.name}`"
+                )
+            for claim in claims[1:]:  # Racing runs can each leave a mark, and only the first acted.
+                ledger.put_back(claim, attempted=False)
+            ledger.finish(claims[0]) if acted else ledger.put_back(claims[0], attempted=False)
+
+    @contextmanager
+    def _ledger(self, *, read_only: bool = False) -> Iterator[Ledger]:
+        with self._backend.open(self.name, read_only=read_only, wait=self._wait) as store:
+            yield Ledger(store, self._rules, self._now, self._wait)
+
+    def _now(self) -> int:
+        return from_datetime(self._clock())
+
+    def _moment(self, since: datetime | str) -> int:
+        with suppress(ValueError):
+            return max(self._now() - parse_duration(since), 0)
+        try:
+            return as_time(since)
+        except ValueError as error:
+            raise LockgrooveError(f"since: {error}, or as an age such as 7d") from None
+
+
+def _milliseconds(name: str, duration: Duration) -> int:
+    if isinstance(duration, timedelta):
+        duration = f"{duration // timedelta(milliseconds=1)}ms"
+    try:
+        return parse_duration(duration)
+    except ValueError as error:
+        raise LockgrooveError(f"{name}: {error}") from None

@@ -1,0 +1,254 @@
+"""What a test does and sees: the producer's, the operator's and the reader's side."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from decimal import Decimal
+from functools import reduce
+from itertools import count
+from os import PathLike
+from threading import RLock
+from typing import Any
+
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+
+from lockgroove.core.model.alarm import Alarm
+from lockgroove.core.model.amounts import ZERO, add, format_amount
+from lockgroove.core.model.durations import as_datetime, from_datetime, parse_duration
+from lockgroove.core.model.enums import Ruling
+from lockgroove.core.model.errors import LockgrooveError
+from lockgroove.core.model.phases import MEANINGS
+from lockgroove.core.policy.topology import Topology
+from lockgroove.core.policy.versions import NEWEST, version_numbered
+from lockgroove.recovery import Allowance, Refusal, sign
+from lockgroove.recovery.signing import public_key
+from lockgroove.recovery.status import fold
+from lockgroove.runtime.app import App
+from lockgroove.runtime.call import Draft, draft
+from lockgroove.runtime.event import Event
+from lockgroove.runtime.source import require_wiring, root_event
+from lockgroove.simulation.deployment import Deployment
+from lockgroove.testing.event_loops import awaitable
+from lockgroove.testing.handlers import MemoryHandlers
+from lockgroove.testing.sender import BROKER_DEFAULT_LIMIT, MemorySender
+from lockgroove.topology import find_topology
+from lockgroove.wire.grants import submission_record
+from lockgroove.wire.outgoing import encode_data
+from lockgroove.wire.records import RawRecord
+
+_START = datetime(2030, 1, 1, tzinfo=UTC)
+
+
+@dataclass(frozen=True)
+class Totals:
+    """What has been charged to budgets."""
+
+    events: int
+    tokens: Decimal
+    cost: Decimal
+
+
+class Driver:
+    def __init__(
+        self,
+        app: App | Topology | str | PathLike[str],
+        *,
+        start: datetime = _START,
+        raise_errors: bool = True,
+        version: int = NEWEST.number,
+        max_message_bytes: int = BROKER_DEFAULT_LIMIT,
+    ) -> None:
+        """With `raise_errors` off, a handler's error is retried and recorded as in production.
+
+        `version` is the deployment's, and `max_message_bytes` is that setting of its raw topics.
+        """
+        app = app if isinstance(app, App) else App(app)
+        self._deployment = Deployment(app.topology, from_datetime(start), version_numbered(version))
+        self._lock = RLock()
+        self._sender = MemorySender(self._deployment, self._lock, max_message_bytes)
+        self._handlers = MemoryHandlers(
+            app.handlers, self._deployment, self._sender, self._lock, raise_errors=raise_errors
+        )
+        self._sent = count()
+
+    @property
+    def now(self) -> datetime:
+        return as_datetime(self._deployment.now)
+
+    def send(
+        self,
+        wiring: str,
+        type: str,
+        data: Any = None,
+        *,
+        subject: str | None = None,
+        id: str | None = None,
+        key: str | bytes | None = None,
+        content_type: str | None = None,
+        headers: Mapping[str, str | bytes] | None = None,
+    ) -> Event:
+        """Send an event as a source, run all that follows from it, and return it with its verdict.
+
+        If it waits to be joined, the wait is skipped, unless a call falls due during it.
+        """
+        raw = self._post(wiring, id, draft(type, data, subject, key, content_type, headers))
+        while not (judged := self._deployment.verdict_of(raw)):
+            self._handlers.run_out_a_wait()
+        return Event.of(judged)
+
+    def post(
+        self,
+        wiring: str,
+        type: str,
+        data: Any = None,
+        *,
+        subject: str | None = None,
+        id: str | None = None,
+        key: str | bytes | None = None,
+        content_type: str | None = None,
+        headers: Mapping[str, str | bytes] | None = None,
+    ) -> None:
+        """`send` without waiting for the verdict, as a webhook's sender does."""
+        self._post(wiring, id, draft(type, data, subject, key, content_type, headers))
+
+    def advance(self, duration: str | timedelta) -> None:
+        """Turn the clock. Paced events, retries, waits and expiry each happen at their moment."""
+        if isinstance(duration, timedelta):
+            self._handlers.run(from_datetime(self.now + duration))
+        else:
+            self._handlers.run(self._deployment.now + parse_duration(duration))
+
+    def apply(self, topology: Topology | str | PathLike[str], *, upgrade: bool = False) -> None:
+        new = find_topology(topology)
+        if new.partitions != self._topology.partitions:
+            raise LockgrooveError(f"partitions: it is fixed at {self._topology.partitions}")
+        with self._lock:
+            self._deployment.apply(
+                new.model_copy(update={"name": self._topology.name}), upgrade=upgrade
+            )
+
+    def stop(self, wiring: str) -> None:
+        self._set_switch(wiring, stopped=True)
+
+    def resume(self, wiring: str, *, release: bool = False) -> None:
+        with self._lock:
+            self._set_switch(wiring, stopped=False)
+            if release:
+                self._deployment.release(wiring)
+        self._handlers.run(self._deployment.now)
+
+    def recover(
+        self,
+        refused: Event,
+        data: Any,
+        *,
+        to: str,
+        accept: Iterable[str],
+        then: Iterable[str] = (),
+        allowance: Allowance | None = None,
+    ) -> str:
+        """Grant `to` one attempt at corrected `data`, as an approver. Returns where it ends up."""
+        deployment, key = self._deployment, Ed25519PrivateKey.generate()
+        approvers = self._topology.approvers | {"driver": public_key(key)}
+        self.apply(self._topology.model_copy(update={"approvers": approvers}))
+        judged = next(one for one in deployment.verdicts if one.verdict.event == refused.event_id)
+        artifact, content_type = encode_data(data)
+        grant = sign(
+            Refusal.of(judged),
+            key,
+            reason="a test",
+            artifact=artifact,
+            content_type=content_type,
+            to=to,
+            accept=accept,
+            then=then,
+            allowance=allowance,
+            now=self.now,
+        )
+        with self._lock:
+            admitted = deployment.request(submission_record(grant, grant.id, "driver"))
+        if denial := admitted.notice.denial:
+            raise LockgrooveError(f"refused: {denial}: {MEANINGS[denial]}")
+        self._handlers.run(deployment.now)
+        return next(str(one.phase) for one in fold(deployment.notices) if one.grant == grant.id)
+
+    # For an async test. Async handlers then run on the test's own event loop.
+    send_async = awaitable(send)
+    post_async = awaitable(post)
+    advance_async = awaitable(advance)
+    resume_async = awaitable(resume)
+    recover_async = awaitable(recover)
+
+    def is_stopped(self, wiring: str) -> bool:
+        return self._deployment.controls.is_stopped(wiring)
+
+    def spent(self, event: Event | None = None, *, wiring: str | None = None) -> Totals:
+        """The counters of an event's lineage, or of all lineages; with `wiring`, only its share."""
+        if wiring is not None:
+            self._require(wiring)
+        with self._lock:
+            roots = (
+                {event.root} if event else {one.verdict.root for one in self._deployment.verdicts}
+            )
+            lineages = list(filter(None, map(self._deployment.lineage_of, roots)))
+        shares = [
+            share
+            for lineage in lineages
+            for name, share in lineage.shares.items()
+            if wiring in (None, name)
+        ]
+        return Totals(
+            sum(share.events for share in shares),
+            Decimal(format_amount(reduce(add, (share.tokens for share in shares), ZERO))),
+            Decimal(format_amount(reduce(add, (share.cost for share in shares), ZERO))),
+        )
+
+    @property
+    def events(self) -> list[Event]:
+        """Every event that has a verdict, in the order judged."""
+        return [Event.of(judged) for judged in self._deployment.verdicts]
+
+    @property
+    def delivered(self) -> list[Event]:
+        return self._ruled(Ruling.DELIVERED)
+
+    @property
+    def suppressed(self) -> list[Event]:
+        return self._ruled(Ruling.SUPPRESSED)
+
+    @property
+    def exhausted(self) -> list[Event]:
+        return self._ruled(Ruling.EXHAUSTED)
+
+    @property
+    def rejected(self) -> list[Event]:
+        return self._ruled(Ruling.REJECTED)
+
+    @property
+    def alarms(self) -> list[Alarm]:
+        """Each alarm with its count so far. Unlike the worker, this does not wait for more."""
+        with self._lock:
+            return self._deployment.latest_alarms()
+
+    @property
+    def _topology(self) -> Topology:
+        return self._deployment.policy.topology
+
+    def _post(self, wiring: str, id: str | None, event: Draft) -> RawRecord:
+        require_wiring(self._topology, wiring, "source")
+        outgoing = root_event(wiring, id or f"sent-{next(self._sent)}", event)
+        (raw,) = self._sender.write(self._topology.raw_topic(wiring), [outgoing])
+        self._handlers.run(self._deployment.now)
+        return raw
+
+    def _set_switch(self, wiring: str, *, stopped: bool) -> None:
+        self._require(wiring)
+        with self._lock:
+            if self.is_stopped(wiring) != stopped:
+                self._deployment.set_switch(wiring, stopped=stopped)
+
+    def _require(self, wiring: str) -> None:
+        require_wiring(self._topology, wiring, self._deployment.policy.wiring(wiring).kind)
+
+    def _ruled(self, ruling: Ruling) -> list[Event]:
+        return [Event.of(one) for one in self._deployment.verdicts if one.verdict.verdict is ruling]

@@ -1,0 +1,177 @@
+"""An app's handlers, fed from a deployment in memory as the runtime feeds them from Kafka."""
+
+import secrets
+from collections import deque
+from collections.abc import Callable, Mapping
+from functools import partial
+from threading import RLock
+
+from lockgroove.core.model.enums import Ruling
+from lockgroove.jobs.stores import MemoryLoopStore
+from lockgroove.runtime.backlog import Backlog, Job
+from lockgroove.runtime.caller import Caller, Outlet
+from lockgroove.runtime.claims import Claims
+from lockgroove.runtime.cooldowns import Cooldowns
+from lockgroove.runtime.handler import Handler, Invocation, claim_record
+from lockgroove.runtime.progress import Progress
+from lockgroove.runtime.scheduler import Scheduler, Turn
+from lockgroove.simulation.deployment import Deployment
+from lockgroove.testing.event_loops import finish, off_the_loop
+from lockgroove.wire.envelopes import NoticeRecord
+
+_Work = Callable[[], None]
+
+
+class _RaisingCaller(Caller):
+    def on_error(self, invocation: Invocation, error: BaseException, *, is_final: bool) -> None:
+        self._cooldowns.settle(invocation)
+        raise error
+
+
+class _Feed:
+    """One handler's share of what `Dispatcher` and `Claimant` hold."""
+
+    def __init__(self, handler: Handler, caller: Caller) -> None:
+        self.handler, self.caller = handler, caller
+        self.scheduler = Scheduler[Job](handler.concurrency)
+        self.backlog, self.progress = Backlog(), Progress(0)
+        self.claims = Claims(handler.wiring)
+
+
+class MemoryHandlers:
+    def __init__(
+        self,
+        handlers: Mapping[str, Handler],
+        deployment: Deployment,
+        sender: Outlet,
+        lock: RLock,
+        *,
+        raise_errors: bool,
+    ) -> None:
+        """`lock` guards the deployment. It is free during a call, which may itself send events."""
+        self._handlers, self._deployment, self._lock = handlers, deployment, lock
+        cooldowns = Cooldowns(_shared_store, lambda: deployment.now)
+        self._new_caller = partial(
+            _RaisingCaller if raise_errors else Caller, sender, finish, cooldowns
+        )
+        self._feeds: dict[str, _Feed] = {}
+        self._woken: deque[_Feed] = deque()
+        """A feed for each event given out, so that handlers take turns in the order delivered."""
+        self._verdicts_read = self._notices_read = 0
+        self._is_running = False
+
+    def run(self, until: int) -> None:
+        """Make every call that falls due by then, one at a time, and leave the clock there."""
+        with self._lock:
+            if self._is_running:  # The run that is under way will make the calls.
+                self._deployment.advance(until)
+                return
+            self._is_running = True
+        off_the_loop(partial(self._work_until, until))
+
+    def run_out_a_wait(self) -> None:
+        """A call that is due while the join holds a record may be the cause that it waits for."""
+        deployment = self._deployment
+        with self._lock:
+            end, calls = deployment.end_of_wait(), [] if self._is_running else self._calls_due()
+            until = min((due for due in calls if end is not None and due < end), default=None)
+            if until is None:
+                deployment.skip_wait()
+        self.run(deployment.now if until is None else until)
+
+    def _calls_due(self) -> list[int]:
+        due = (feed.scheduler.next_due() for feed in self._feeds.values())
+        return [time for time in due if time is not None]
+
+    def _work_until(self, until: int) -> None:
+        try:
+            while work := self._next_work(until):
+                work()
+        except BaseException:
+            self._is_running = False
+            raise
+
+    def _next_work(self, until: int) -> _Work | None:
+        deployment = self._deployment
+        with self._lock:
+            while True:
+                self._read_outputs()
+                if work := self._work_due_now():
+                    return work
+                times = self._calls_due()
+                if (due := deployment.next_due()) is not None:
+                    times.append(due)
+                if not times or min(times) > max(until, deployment.now):
+                    deployment.advance(until)
+                    self._is_running = False
+                    return None
+                deployment.advance(min(times))
+
+    def _work_due_now(self) -> _Work | None:
+        while self._woken:
+            if work := self._take(self._woken.popleft()):
+                return work
+        return next(filter(None, map(self._take, self._feeds.values())), None)
+
+    def _take(self, feed: _Feed) -> _Work | None:
+        controls = self._deployment.controls
+        if attempt := feed.claims.next_to_claim(controls):
+            return partial(self._attempt, feed, attempt)
+        feed.scheduler.paused = feed.handler.is_paused(controls)
+        turn = feed.scheduler.take(self._deployment.now)
+        return partial(self._step, feed, turn) if turn else None
+
+    def _read_outputs(self) -> None:
+        deployment = self._deployment
+        for wiring in (one for one in self._handlers if one not in self._feeds):
+            self._feeds[wiring] = _Feed(self._handlers[wiring], self._new_caller())
+        for offset in range(self._verdicts_read, len(deployment.verdicts)):
+            if deployment.verdicts[offset].verdict.verdict is Ruling.DELIVERED:
+                self._give_out(offset)
+        for notice in deployment.notices[self._notices_read :]:
+            for feed in self._feeds.values():
+                feed.claims.note(notice)
+        self._verdicts_read, self._notices_read = len(deployment.verdicts), len(deployment.notices)
+
+    def _give_out(self, offset: int) -> None:
+        deployment = self._deployment
+        verdict, _, record = judged = deployment.verdicts[offset]
+        at = deployment.names.of(Ruling.DELIVERED), 0
+        for feed in self._feeds.values():
+            handler = feed.handler
+            if handler.takes(record.type or "", deployment.policy) and not handler.has_acted_on(
+                verdict
+            ):
+                job = feed.backlog.add(at, offset, feed.progress, judged, 0)
+                feed.scheduler.submit(job.key, job.crowd, job, verdict.not_before)
+                self._woken.append(feed)
+
+    def _step(self, feed: _Feed, turn: Turn[Job]) -> None:
+        deployment, job, wait = self._deployment, turn.job, None
+        judged = deployment.verdicts[job.offset]
+        try:
+            wait = feed.caller.step(
+                job.offset, lambda: Invocation(feed.handler, judged, deployment.policy)
+            )
+        finally:
+            if wait is None:
+                feed.scheduler.finish(turn)
+                feed.backlog.finish(job)
+            else:
+                feed.scheduler.defer(turn, deployment.now + wait)
+
+    def _attempt(self, feed: _Feed, attempt: NoticeRecord) -> None:
+        policy, nonce = self._deployment.policy, secrets.token_hex(16)
+        topic = policy.topology.raw_topic(feed.handler.wiring)
+        feed.caller.sender.send(topic, [claim_record(attempt, nonce)])
+        with self._lock:
+            self._read_outputs()
+        assert feed.claims.is_answered(attempt.notice.grant), "the judge answers every claim"
+        if feed.claims.is_won(attempt.notice.grant, nonce):
+            feed.caller.attempt(feed.handler, attempt, policy)
+
+
+def _shared_store(_wiring: str) -> MemoryLoopStore:
+    store = MemoryLoopStore()
+    store.exclusive = False  # As on Kafka, a call that is under way is waited for.
+    return store

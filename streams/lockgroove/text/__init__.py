@@ -1,0 +1,1 @@
+"""Text that people write and read: files, JSON Lines, times and terminal output."""

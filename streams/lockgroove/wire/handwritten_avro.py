@@ -1,0 +1,206 @@
+"""Avro written out by hand, for the three shapes that nearly every event has.
+
+fastavro walks the schema for each value, which takes three times as long. These give the same
+bytes for version 1 of the schemas, and a test holds them to fastavro's. Any other shape, such as a
+refusal or a fault, gets None here and goes through fastavro.
+"""
+
+from functools import lru_cache
+
+from lockgroove.core.model.journal import Stamp, Ticket
+from lockgroove.core.model.verdict import Verdict
+from lockgroove.wire.records import Record
+
+_NULL = b"\x00"
+"""Also 0, false, "", an empty array, and the first branch of a union."""
+_SOME = b"\x02"
+
+# Avro's integers are zigzag varints: twice the number, seven bits a byte, low bits first.
+_LAST_14 = [bytes((n,) if n < 128 else (n & 127 | 128, n >> 7)) for n in range(1 << 14)]
+_MORE_14 = [bytes((n & 127 | 128, n >> 7 | 128)) for n in range(1 << 14)]
+_SMALL = _LAST_14[::2]
+
+
+def _long(number: int) -> bytes:
+    if 0 <= number < 8192:
+        return _SMALL[number]
+    bits, encoded = number << 1 ^ number >> 63, b""
+    while bits >= 16384:
+        encoded += _MORE_14[bits & 16383]
+        bits >>= 14
+    return encoded + _LAST_14[bits]
+
+
+def _bytes(value: bytes) -> bytes:
+    size = len(value)
+    return (_SMALL[size] if size < 8192 else _long(size)) + value
+
+
+def _optional(value: bytes | None) -> bytes:
+    if value is None:
+        return _NULL
+    size = len(value)
+    return b"\x02%b%b" % (_SMALL[size] if size < 8192 else _long(size), value)
+
+
+@lru_cache(maxsize=4096)
+def _name(text: str) -> bytes:
+    """For text that recurs, and is short."""
+    return _bytes(text.encode())
+
+
+def write_record(record: Record) -> bytes:
+    parts = [
+        _name(record.topic),
+        _long(record.partition),
+        _long(record.offset),
+        _optional(record.key),
+        _optional(record.value),
+    ]
+    if headers := record.headers:
+        parts.append(_long(len(headers)))
+        for header in headers:
+            name = header.name
+            parts += (
+                (_name(name) if len(name) < 64 else _bytes(name.encode())),
+                _optional(header.value),
+            )
+    parts.append(_NULL)
+    for text in (record.id, record.source, record.type, record.subject):
+        parts.append(_NULL if text is None else _optional(text.encode()))
+    parts += (
+        b"\x01" if record.structured else _NULL,
+        _NULL if record.digest is None else _optional(record.digest.encode()),
+        _NULL if record.decoded is None else _optional(record.decoded),
+    )
+    return b"".join(parts)
+
+
+def write_stamp(stamp: Stamp) -> bytes | None:
+    """With its branch of the journal's union."""
+    unusual = stamp.fault or stamp.token_fault or stamp.via or stamp.through or stamp.expects
+    if unusual or stamp.detail or stamp.bad_report:
+        return None
+    cause = stamp.cause
+    ticket = _NULL
+    if cause:
+        numbers = cause.home, cause.root, cause.event, cause.depth, cause.issued
+        ticket = _SOME + b"".join(map(_long, numbers))
+    return b"".join(
+        (
+            _NULL,
+            _name(stamp.wiring),
+            _name(stamp.type),
+            _long(stamp.time),
+            _long(stamp.policy),
+            _bytes(stamp.fingerprint),
+            _bytes(stamp.key),
+            _bytes(stamp.subject),
+            _bytes(stamp.identity),
+            ticket,
+            _NO_FAULTS,
+            _name(stamp.spent_tokens),
+            _name(stamp.spent_cost),
+            _NO_EXTRAS,
+        )
+    )
+
+
+_NO_FAULTS = _NULL * 3  # fault, detail, token_fault
+_NO_EXTRAS = _NULL * 4  # bad_report, via, through, expects
+
+
+def read_stamp(value: bytes, at: int) -> tuple[Stamp, int] | None:
+    """What `write_stamp` wrote at `at`, and where it ends."""
+    try:
+        if value[at] or value[at + 1] > 127:
+            return None
+        end = at + 2 + (value[at + 1] >> 1)
+        wiring = value[at + 2 : end].decode()
+        if value[end] > 127:
+            return None
+        at = end + 1 + (value[end] >> 1)
+        type = value[end + 1 : at].decode()
+        (time, policy), at = _read_longs(value, at, 2)
+        hashes = []
+        for _ in range(4):
+            end = at + 1 + (value[at] >> 1)
+            hashes.append(value[at + 1 : end])
+            at = end
+        cause, at = None, at + 1
+        if value[at - 1]:
+            numbers, at = _read_longs(value, at, 5)
+            cause = Ticket(*numbers)
+        if not value.startswith(_NO_FAULTS, at) or value[at + 3] > 127:
+            return None
+        end = at + 4 + (value[at + 3] >> 1)
+        tokens = value[at + 4 : end].decode()
+        at = end + 1 + (value[end] >> 1)
+        if value[end] > 127 or not value.startswith(_NO_EXTRAS, at):
+            return None
+        stamp = Stamp(
+            wiring=wiring,
+            type=type,
+            time=time,
+            policy=policy,
+            fingerprint=hashes[0],
+            key=hashes[1],
+            subject=hashes[2],
+            identity=hashes[3],
+            cause=cause,
+            spent_tokens=tokens,
+            spent_cost=value[end + 1 : at].decode(),
+        )
+    except (IndexError, UnicodeDecodeError):
+        return None
+    return stamp, at + len(_NO_EXTRAS)
+
+
+def _read_longs(value: bytes, at: int, count: int) -> tuple[list[int], int]:
+    numbers = []
+    for _ in range(count):
+        bits = shift = 0
+        while (byte := value[at]) > 127:
+            bits |= (byte & 127) << shift
+            shift += 7
+            at += 1
+        bits |= byte << shift
+        at += 1
+        numbers.append(bits >> 1 ^ -(bits & 1))
+    return numbers, at
+
+
+def write_delivery(verdict: Verdict, token: str | None) -> bytes | None:
+    """All that stands before the record, for an event that was delivered with nothing to remark."""
+    left, spent = verdict.left, verdict.spent
+    remarked = verdict.reason or verdict.repeats_event or verdict.not_before or verdict.via
+    if remarked or verdict.released_from or verdict.grant or left is None or token is None:
+        return None
+    parts = (
+        _bytes(verdict.event.encode()),
+        _DELIVERED,
+        _name(verdict.wiring),
+        _name(verdict.owner),
+        _bytes(verdict.root.encode()),
+        _NULL if verdict.cause is None else _optional(verdict.cause.encode()),
+        _long(verdict.depth),
+        _long(verdict.time),
+        _bytes(verdict.fingerprint.encode()),
+        _NO_REMARKS,
+        _SOME
+        + b"".join(map(_name, (spent.tokens, spent.cost, spent.total_tokens, spent.total_cost)))
+        if spent
+        else _NULL,
+        _SOME,
+        _long(left.depth),
+        _long(left.events),
+        _NULL if left.tokens is None else _SOME + _name(left.tokens),
+        _NULL if left.cost is None else _SOME + _name(left.cost),
+        _NULL,  # evidence
+        _optional(token.encode()),
+    )
+    return b"".join(parts)
+
+
+_DELIVERED = _bytes(b"delivered") + _NULL * 2  # verdict, reason, detail
+_NO_REMARKS = _NULL * 10  # from waived_by to via

@@ -1,0 +1,126 @@
+"""Producers' payloads in Confluent's framing, as JSON, so that they compare by value."""
+
+from collections.abc import Callable, Iterator
+from io import BytesIO
+from math import isfinite
+from typing import Any, NamedTuple
+from uuid import UUID
+
+import msgspec
+from fastavro import parse_schema, schemaless_reader
+from fastavro._read_py import schemaless_reader as read_in_python
+
+from lockgroove.core.model.enums import Reason
+from lockgroove.core.model.errors import LockgrooveError, UnreadableError
+from lockgroove.wire.records import RawRecord
+
+_ID_HEADER = "__value_schema_id"
+
+SchemaId = int | str
+"""An id, or a GUID."""
+Decode = Callable[[bytes], bytes]
+Schemas = Callable[[SchemaId], Decode | None]
+"""None for a schema whose payloads compare as bytes. It raises KeyError for an unknown one."""
+
+
+class RegistryDownError(LockgrooveError):
+    """A passing failure, which is never a verdict."""
+
+
+class Framed(NamedTuple):
+    schema: SchemaId
+    body: bytes
+
+
+def unframe(raw: RawRecord) -> Framed | None:
+    if raw.value is None:
+        return None
+    header = next((value for name, value in raw.headers or () if name == _ID_HEADER), None)
+    frame = header or raw.value
+    size = {b"\x00": 5, b"\x01": 17}.get(frame[:1])
+    if size is None or len(frame) < size:
+        return None
+    schema = int.from_bytes(frame[1:5]) if size == 5 else str(UUID(bytes=frame[1:17]))
+    return Framed(schema, raw.value if header else raw.value[size:])
+
+
+def avro_decoder(definition: Any, references: list[Any]) -> Decode | None:
+    """`references` are the schemas that it names, each after those that it names in turn."""
+    named: dict[str, Any] = {}
+    for one in (*references, definition):
+        schema = parse_schema(_without_logical_types(one), named)
+    if any(_is_empty(items, named, ()) for items in _array_items([schema, *named.values()])):
+        return None  # A few bytes could claim a billion such items.
+    # The compiled reader would overflow its stack on a deep value of a recursive type.
+    read: Any = read_in_python if _is_recursive(schema, named, ()) else schemaless_reader
+    if isinstance(schema, dict):
+        schema["__named_schemas"] = named
+
+    def decode(body: bytes) -> bytes:
+        buffer = BytesIO(body)
+        try:
+            value = _as_json(read(buffer, schema))
+        except RecursionError:
+            raise UnreadableError(Reason.TOO_DEEP, "the Avro nests past 128 levels") from None
+        except Exception:  # fastavro has no one class for a bad datum.
+            raise UnreadableError(Reason.BAD_AVRO, "it does not fit its schema") from None
+        if buffer.read(1):
+            raise UnreadableError(Reason.BAD_AVRO, "it is longer than its schema accounts for")
+        return _encode(value)
+
+    return decode
+
+
+_encode = msgspec.json.Encoder(decimal_format="number").encode
+
+
+def _as_json(value: Any) -> Any:
+    if type(value) is dict:
+        return {name: _as_json(member) for name, member in value.items()}
+    if type(value) is list:
+        return [_as_json(item) for item in value]
+    return repr(value) if type(value) is float and not isfinite(value) else value
+
+
+def _without_logical_types(schema: Any) -> Any:
+    """A timestamp stays a number, as not every number is a datetime. A decimal needs its scale."""
+    if isinstance(schema, list):
+        return [_without_logical_types(one) for one in schema]
+    if not isinstance(schema, dict):
+        return schema
+    kept = {k: v for k, v in schema.items() if k != "logicalType" or v == "decimal"}
+    return {k: v if k == "default" else _without_logical_types(v) for k, v in kept.items()}
+
+
+def _parts(schema: Any) -> list[Any]:
+    if isinstance(schema, dict):
+        inner = [schema[key] for key in ("items", "values") if key in schema]
+        return inner + [field["type"] for field in schema.get("fields", ())]
+    return schema if isinstance(schema, list) else []
+
+
+def _array_items(schema: Any) -> Iterator[Any]:
+    if isinstance(schema, dict) and "items" in schema:
+        yield schema["items"]
+    for part in _parts(schema):
+        yield from _array_items(part)
+
+
+def _is_empty(schema: Any, named: dict[str, Any], inside: tuple[str, ...]) -> bool:
+    """Whether its values take no bytes."""
+    if isinstance(schema, str):
+        is_new_name = schema in named and schema not in inside
+        return (
+            _is_empty(named[schema], named, (*inside, schema)) if is_new_name else schema == "null"
+        )
+    if isinstance(schema, dict) and "fields" in schema:
+        return all(_is_empty(part, named, inside) for part in _parts(schema))
+    return isinstance(schema, dict) and (schema["type"] == "null" or schema.get("size") == 0)
+
+
+def _is_recursive(schema: Any, named: dict[str, Any], inside: tuple[str, ...]) -> bool:
+    if isinstance(schema, str):
+        return schema in inside or (schema in named and _is_recursive(named[schema], named, inside))
+    if isinstance(schema, dict) and "name" in schema:
+        inside = (*inside, schema["name"])
+    return any(_is_recursive(part, named, inside) for part in _parts(schema))

@@ -1,0 +1,227 @@
+"""A runner reads a batch for its stage, and commits the outputs in one Kafka transaction.
+
+Its Kafka calls run one at a time, and only when its agent asks, so no transaction is ever open
+during a rebalance callback.
+"""
+
+import asyncio
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+from threading import Event, Thread
+from typing import Any, TypeVar
+
+import structlog
+from confluent_kafka import KafkaError, KafkaException, TopicPartition
+
+from lockgroove.core.model.errors import LockgrooveError
+from lockgroove.core.model.names import Names
+from lockgroove.core.model.tokens import Keyring
+from lockgroove.kafka.cluster import Cluster
+from lockgroove.kafka.inbox import Batch, Inbox
+from lockgroove.kafka.messages import produce_all
+from lockgroove.storage.rocksdb import DamagedStateError
+from lockgroove.wire.records import Output, Partition
+from lockgroove.worker.metrics import Metrics
+
+OUR_COMMIT = "lockgroove"
+"""The metadata of our offset commits, which tells them from an operator's reset."""
+
+_IDLE_COMMIT_EVERY = 5.0
+_MOST_ABORTS_IN_A_ROW = 30
+_MOST_RETRIES = 30
+_CALL_TIMEOUT, _OVERDUE_AFTER = 10, 15  # seconds, for one try of a transaction's call
+
+T = TypeVar("T")
+log = structlog.get_logger()
+
+
+@dataclass(frozen=True)
+class Context:
+    """What the runners of one worker share."""
+
+    cluster: Cluster
+    names: Names
+    keyring: Keyring
+    message_limit: int
+    worker_id: str
+    folder: Path
+    batch_size: int
+    metrics: Metrics
+    stopping: Event
+
+
+class Runner(ABC):
+    name: str
+    waits_on_io = False
+    """Whether `process` reads from Kafka, and so must not run on the event loop."""
+
+    def __init__(self, context: Context) -> None:
+        self.context = context
+        self.names = context.names
+        self.inbox = Inbox(context.cluster, self.names.of(self.name), self.let_go)
+        self.last_alive = time.monotonic()
+        self._thread = ThreadPoolExecutor(1, thread_name_prefix=self.name)
+        self._uncommitted: set[Partition] = set()
+        self._last_idle_commit = self._last_report = time.monotonic()
+        self._aborts = 0
+
+    async def on_thread(self, call: Callable[..., T], *arguments: Any) -> T:
+        return await asyncio.get_running_loop().run_in_executor(self._thread, call, *arguments)
+
+    @property
+    def ready(self) -> bool:
+        return self.inbox.joined and not self.inbox.waiting
+
+    def open(self) -> None:
+        # The id outlives the process, so a restart aborts at once what a kill left open.
+        transactional_id = f"{self.inbox.group}.{self.context.worker_id}"
+        self.producer = self.context.cluster.producer(transactional_id)
+
+    def close(self) -> None:
+        self.inbox.close()
+
+    def pull(self) -> Batch | None:
+        """The next batch, or None once the worker is stopping."""
+        inbox = self.inbox
+        while not self.context.stopping.is_set():
+            batch = inbox.pull(self.context.batch_size, 0 if inbox.waiting else 0.1)
+            if inbox.waiting:
+                for partition, offset in self.prepare(set(inbox.waiting)).items():
+                    inbox.start(partition, offset)
+                    self._uncommitted.add(partition)
+            self._look_around()
+            if batch.messages or self.has_timed_work():
+                return batch
+            if idle := self._idle_batch(batch):
+                return idle
+        return None
+
+    def commit(self, batch: Batch, outputs: list[Output]) -> None:
+        producer = self.producer
+        offsets = [TopicPartition(*at, to, OUR_COMMIT) for at, to in batch.positions.items()]
+        try:
+            # 1. Open the transaction.
+            producer.begin_transaction()
+            # 2. The outputs, and the changes of state that go with them.
+            produce_all(producer, outputs)
+            self.write_state(batch)
+            # 3. The input's offsets. The group's generation in them is what fences a zombie.
+            membership = self.inbox.consumer.consumer_group_metadata()
+            _retrying(producer.send_offsets_to_transaction, offsets, membership)
+            # 4. Commit.
+            _retrying(producer.commit_transaction)
+        except KafkaException as failure:
+            self._abort(failure.args[0])
+            return
+        # 5. Only now may anything local reflect the batch.
+        self._aborts = 0
+        self.inbox.positions.update(batch.positions)
+        self._uncommitted -= batch.positions.keys()
+        self.after_commit(batch)
+
+    @abstractmethod
+    def prepare(self, waiting: set[Partition]) -> dict[Partition, int]:
+        """Work toward reading newly assigned partitions. Returns where the ready ones start."""
+
+    @abstractmethod
+    def process(self, batch: Batch) -> list[Output]: ...
+
+    @abstractmethod
+    def write_state(self, batch: Batch) -> None:
+        """Send the state that must commit with the batch."""
+
+    def let_go(self, partitions: set[Partition]) -> None:
+        self._uncommitted -= partitions
+
+    def rebuild(self, damage: DamagedStateError) -> None:
+        """Drop the batch in hand, and restore. No transaction is open."""
+        raise damage
+
+    def after_commit(self, batch: Batch) -> None: ...  # noqa: B027
+
+    def after_abort(self) -> None: ...  # noqa: B027
+
+    def follow_controls(self) -> None:  # noqa: B027
+        """Called between batches, at least ten times a second when idle."""
+
+    def every_second(self) -> None:
+        self.context.metrics.lag.labels(self.name).set(self.inbox.lag())
+
+    def has_timed_work(self) -> bool:
+        return False
+
+    def _look_around(self) -> None:
+        self.follow_controls()
+        self.last_alive = time.monotonic()
+        if self.last_alive - self._last_report >= 1:
+            self._last_report = self.last_alive
+            self.every_second()
+
+    def _idle_batch(self, batch: Batch) -> Batch | None:
+        """Now and then, commit positions that only moved over markers.
+
+        If retention then empties the partition, a restart does not take that for a loss.
+        """
+        positions = self.inbox.positions
+        self._uncommitted.update(at for at, to in batch.positions.items() if to != positions[at])
+        positions.update(batch.positions)
+        if not self._uncommitted or self.last_alive - self._last_idle_commit < _IDLE_COMMIT_EVERY:
+            return None
+        self._last_idle_commit = self.last_alive
+        return Batch([], {at: positions[at] for at in self._uncommitted})
+
+    def _abort(self, error: KafkaError) -> None:
+        self._aborts += 1
+        log.warning("aborting a transaction", stage=self.name, said=error.str())
+        try:
+            if error.fatal() or self._aborts > _MOST_ABORTS_IN_A_ROW:
+                raise KafkaException(error)
+            _retrying(self.producer.abort_transaction)
+        except KafkaException as failure:
+            raise LockgrooveError(
+                f"the {self.name} stage cannot commit: {failure.args[0].str()}. Nothing is lost; "
+                "a restart goes on from the last commit"
+            ) from None
+        self.after_abort()
+        self.inbox.rewind()
+        self.context.stopping.wait(min(0.02 * 2**self._aborts, 2))
+
+
+def _retrying(call: Callable[..., object], *arguments: object) -> None:
+    for attempt in range(1, _MOST_RETRIES + 1):
+        try:
+            _within_its_timeout(call, *arguments, _CALL_TIMEOUT)
+        except KafkaException as failure:
+            if not failure.args[0].retriable() or attempt == _MOST_RETRIES:
+                raise
+        else:
+            return
+
+
+def _within_its_timeout(call: Callable[..., object], *arguments: object) -> None:
+    """When a broker goes away, librdkafka may never return from sending offsets, whatever the
+    timeout. The stage would sit on its partitions, and SIGTERM would wait for it.
+    """
+    outcome: Future[object] = Future()
+
+    def run() -> None:
+        try:
+            outcome.set_result(call(*arguments))
+        except BaseException as error:
+            outcome.set_exception(error)
+
+    thread = Thread(target=run, daemon=True)
+    thread.start()
+    for _ in range(_OVERDUE_AFTER):  # Counted in steps, so that a frozen process is not overdue.
+        thread.join(1)
+        if outcome.done():
+            outcome.result()
+            return
+    raise LockgrooveError(
+        f"the Kafka client is stuck in {call.__name__}. Nothing is lost; a restart goes on from "
+        "the last commit"
+    )
