@@ -1,5 +1,6 @@
 """The handler runtime's rules, through the public test driver."""
 
+import random
 import uuid
 from datetime import timedelta
 from decimal import Decimal
@@ -7,7 +8,7 @@ from decimal import Decimal
 import pytest
 
 from lockgroove import App, LockgrooveError
-from lockgroove.testing import Driver
+from lockgroove.testing import Driver, Totals
 from lockgroove.topology import parse_topology
 from tests.support.memory import topology_text
 
@@ -136,3 +137,78 @@ def test_an_odd_argument_to_emit_is_converted_or_fails_only_that_call(options, r
     driver = Driver(app, raise_errors=False)
     driver.send("start", "t")
     assert [event.reason for event in driver.events] == [None, reason]
+
+
+def test_spending_is_shown_by_lineage_and_wiring_with_that_of_silent_and_failed_calls():
+    def handler(event, call):
+        call.spend(tokens=100, cost=0.1)
+        if event.data == "fail":
+            raise ConnectionError
+        if event.data == "emit":
+            call.emit("done")
+
+    driver = Driver(app_with(handler, options={"retries": 1}), raise_errors=False)
+    roots = [driver.send("start", "t", data) for data in ("emit", "silent", "fail")]
+    driver.advance("1s")
+    assert [driver.spent(root).tokens for root in roots] == [100, 100, 200]
+    assert driver.spent() == Totals(4, Decimal(400), Decimal("0.4"))
+    assert driver.spent(roots[0], wiring="start") == Totals(1, 0, 0)
+
+
+def test_an_output_that_kafka_would_refuse_raises_unless_the_limit_is_raised():
+    app = app_with(lambda _, call: call.emit("done", random.Random(0).randbytes(2_000_000)))
+    with pytest.raises(LockgrooveError, match=r"max\.message\.bytes of test\.raw\.a"):
+        Driver(app).send("start", "t")
+    roomy = Driver(app, max_message_bytes=3_000_000)
+    roomy.send("start", "t")
+    assert len(roomy.delivered) == 2
+
+
+HOOK = '[wirings.hook]\nkind = "source"\nowner = "o"\njoin_id_from = "id"'
+
+
+@pytest.mark.parametrize("is_async", [False, True])
+def test_a_webhook_that_beats_the_reply_waits_for_its_id(is_async):
+    def handler(event, call):
+        driver.post("hook", "created", {"id": 7})
+        call.expect("hook", 7)
+
+    async def coroutine(event, call):
+        handler(event, call)
+
+    driver = Driver(app_with(coroutine if is_async else handler, HOOK))
+    assert driver.send("hook", "edited", {"id": 1}).cause is None  # Its wait is skipped.
+    root = driver.send("start", "t")
+    assert (driver.events[-1].cause, driver.events[-1].via) == (root.event_id, "id")
+    assert driver.now == root.time
+
+
+def test_a_webhook_that_nothing_expects_is_held_for_the_wait():
+    driver = Driver(app_with(countdown, HOOK))
+    driver.post("hook", "edited", {"id": 1})
+    driver.advance("1999ms")
+    assert driver.events == []
+    driver.advance("1ms")
+    assert [event.depth for event in driver.events] == [0]
+
+
+def test_a_sent_webhook_waits_for_a_retry_that_is_due_within_the_wait():
+    def handler(event, call):
+        if call.tries == 1:
+            raise ConnectionError
+        call.expect("hook", 7)
+
+    driver = Driver(app_with(handler, HOOK), raise_errors=False)
+    root = driver.send("start", "t")
+    assert driver.send("hook", "created", {"id": 7}).cause == root.event_id
+
+
+def test_the_loops_of_one_call_are_judged_before_they_trip_the_switch():
+    def handler(event, call):
+        for _ in range(3):
+            call.emit("t", event.data)
+
+    driver = Driver(app_with(handler, loops=1))
+    driver.send("start", "t", 1)
+    assert [event.reason for event in driver.suppressed] == ["loop"] * 3
+    assert [(alarm.kind, alarm.count) for alarm in driver.alarms] == [("loop", 3), ("trip", 1)]

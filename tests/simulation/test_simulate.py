@@ -107,3 +107,17 @@ def test_a_bad_trace_names_the_line_and_the_mend(second_line, said):
     with pytest.raises(LockgrooveError, match=r"^file: line 2") as error:
         simulate(parse_trace(text, "file"), parse_topology(topology_text()), "file")
     assert said in str(error.value)
+
+
+@pytest.mark.parametrize(("late", "root"), [(1, "root"), (3, "echo"), (None, "echo")])
+def test_an_echo_that_is_recorded_before_its_cause_waits_for_it_as_in_production(late, root):
+    echoes = 'echoes = [{ of = "write", type = "hook", match = { n = "n" } }]'
+    lines = [
+        {"id": "root", "wiring": "start", "type": "t", "time": 100},
+        {"id": "echo", "wiring": "start", "type": "hook", "data": {"n": 1}, "time": late and 100},
+        {"id": "write", "wiring": "a", "type": "write", "data": {"n": 1}, "cause": "root"},
+    ]
+    lines[2]["time"] = late and 100 + late
+    trace = parse_trace("\n".join(map(json.dumps, lines)), "trace")
+    results = simulate(trace, parse_topology(topology_text(start=echoes))).results
+    assert [one.root for one in results] == ["root", root, "root"]

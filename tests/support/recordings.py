@@ -3,7 +3,6 @@
 from lockgroove.audit.exports import export
 from lockgroove.audit.recording import FAMILIES, Extent, Place, Snapshot, Stored
 from lockgroove.core.model.journal import Control
-from lockgroove.wire.entries import encode_entry
 from lockgroove.wire.envelopes import (
     encode_notice,
     encode_record,
@@ -21,10 +20,11 @@ class MemoryRecording:
         self.homes = len(deployment.journal)
         self.topics = {topic: [] for topic in FAMILIES}
         self.starts = dict.fromkeys(range(self.homes), 0)
-        for home, entries in enumerate(deployment.journal):
-            for offset, (entry, record) in enumerate(entries):
-                place, time = Place("journal", home, offset), getattr(entry, "time", 0)
-                value = encode_entry(entry, record)
+        for partition, entries in enumerate(deployment.journal):
+            raws = deployment.topics.read((deployment.names.journal, partition))
+            for (entry, record), raw in zip(entries, raws, strict=True):
+                place, time = Place("journal", partition, raw.offset), entry.time or 0
+                value = raw.value
                 self.topics["journal"].append(Stored(place, time, record and record.key, [], value))
         for judged in deployment.verdicts:
             self.add(judged)
