@@ -1,1 +1,1 @@
-"""Speed and memory. They print figures and ratios from one run, and are no part of the tests."""
+"""Speed and memory. They print figures and ratios from one run, and are not part of the tests."""

@@ -45,7 +45,7 @@ def contender(bootstrap: str, name: str, batch_size: int) -> Iterator[tuple[Load
         if name == "worker"
         else peer(load, name, batch_size) as process,
     ):
-        # Joining the group, opening stores and first calls are no part of an event's cost.
+        # Joining the group, opening stores and first calls are not part of an event's cost.
         list(load.run_paced([process], 1000, 2, 2000))
         yield load, process
         load.check_verdicts()

@@ -83,7 +83,7 @@ class Faults:
         struck: Event,
         victim: Service,
     ) -> None:
-        """The share is let go only once the victim is at hand, so that it is in flight."""
+        """The share is let go only once the victim is chosen, so that it is in flight."""
         clock, traffic.allowed = self._clock, share_ends
         clock.wait_for(f"{moment:.0f} verdicts", lambda: traffic.judged >= moment, 0.01)
         print(f"{clock.elapsed:6.0f} s {traffic.judged:>10,} verdicts  {kind} {victim.name}")

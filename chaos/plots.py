@@ -72,7 +72,7 @@ class Plot:
 
 
 class Spiral(Plot):
-    """New data on each lap. Its last lap is a pair of twins, which are no loop."""
+    """New data on each lap. Its last lap is a pair of twins, which are not a loop."""
 
     root_type = "draft"
 

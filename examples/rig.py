@@ -117,7 +117,7 @@ class Rig:
         return sorted((one for one in self._events if one.root in roots), key=lambda one: one.depth)
 
     def follow(self, subject: str, ended: Callable[[Event], bool]) -> list[Event]:
-        """Wait until a lineage has come to an event that ends it, with all before it in hand."""
+        """Wait until a lineage has come to an event that ends it, with all before it read."""
 
         def whole() -> bool:
             events = self.events(subject)

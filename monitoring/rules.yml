@@ -12,10 +12,10 @@ groups:
         expr: time() - max by (job, wiring, owner) (lockgroove_last_signal_timestamp_seconds{kind="exhaustion"}) < 600
         labels: {severity: warning}
         annotations:
-          summary: "{{ $labels.wiring }} (owner: {{ $labels.owner }}) spent a budget"
+          summary: "{{ $labels.wiring }} (owner: {{ $labels.owner }}) exhausted a budget"
           description: "Run: lockgroove tail budget-exhausted --since 15m --wiring {{ $labels.wiring }}"
       - alert: LockgrooveRejections
-        # Resends have severity "info", and wake nobody.
+        # Resends have severity "info", and do not alert.
         expr: time() - max by (job, wiring, owner) (lockgroove_last_signal_timestamp_seconds{kind="rejection", severity!="info"}) < 600
         labels: {severity: warning}
         annotations:
@@ -26,7 +26,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "{{ $labels.wiring }} (owner: {{ $labels.owner }}) is stopped, and its output is parked"
-          description: "Once it is mended, run: lockgroove wiring resume {{ $labels.wiring }} --release"
+          description: "Fix the cause, then run: lockgroove wiring resume {{ $labels.wiring }} --release"
   - name: lockgroove-workers
     rules:
       - alert: LockgrooveFallingBehind

@@ -39,9 +39,9 @@ class Hops:
         self._states: dict[int, State] = {}
 
     def stamp(self, raw: RawRecord) -> Output:
-        home, stamp, record, _ = self._stamper.stamp(raw, self.wirings[raw.topic])
+        partition, stamp, record, _ = self._stamper.stamp(raw, self.wirings[raw.topic])
         value = encode_entry(stamp, record)
-        return Output(self._journal, value, record.key, home, producer_headers(record))
+        return Output(self._journal, value, record.key, partition, producer_headers(record))
 
     def judge(
         self, home: int, offset: int, key: bytes | None, value: bytes, headers: Headers
@@ -52,8 +52,8 @@ class Hops:
         token = self._sign(outcome.ticket) if outcome.ticket else None
         return self._router.route(outcome, token, state, key, headers, record)
 
-    def _open(self, home: int) -> State:
+    def _open(self, partition: int) -> State:
         # A peer never rolls back here, so one State serves for the whole run.
-        state = self._states[home] = State(self._store_of(home), home)
+        state = self._states[partition] = State(self._store_of(partition), partition)
         judge(self._policy, 0, state)
         return state

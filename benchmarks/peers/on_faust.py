@@ -20,7 +20,7 @@ STUCK_AFTER = 0.5
 
 
 class TableStore:
-    """Faust picks the partition by the event in hand."""
+    """Faust picks the partition by the current event."""
 
     def __init__(self, table: faust.Table) -> None:
         self._table = table
@@ -50,8 +50,10 @@ class Stragglers:
 
     def __init__(self, app: faust.App, job: Job) -> None:
         self._app = app
-        homes = range(job.policy.topology.partitions)
-        self.positions = {TopicPartition(job.names.journal, home): 0 for home in homes}
+        partitions = range(job.policy.topology.partitions)
+        self.positions = {
+            TopicPartition(job.names.journal, partition): 0 for partition in partitions
+        }
         self.stamped = self.judged = 0
         self._last_seen = (0, 0)
 

@@ -19,7 +19,7 @@ COMMIT_INTERVAL = 1.0
 
 
 class CheckpointStore:
-    """The store of the journal partition in hand, within the current checkpoint."""
+    """The store of the current journal partition, within the current checkpoint."""
 
     transaction: PartitionTransaction
 

@@ -34,9 +34,9 @@ class Neighbourhood:
         _, roots = load.drain([worker], mix.roots(range(1 + _QUIET_LINEAGES)))
         self._tokens = tokens_of(roots)
         places = {one.event.lineage: partitions_of(one) for one in roots}
-        raw, home = places.pop(_RUNAWAY)
+        raw, partition = places.pop(_RUNAWAY)
         self._quiet = sorted(places)
-        self.neighbours = {one for one, at in places.items() if at[0] == raw or at[1] == home}
+        self.neighbours = {one for one, at in places.items() if at[0] == raw or at[1] == partition}
         self._laps = count(1)
 
     def alone(self) -> tuple[list[float], list[float]]:

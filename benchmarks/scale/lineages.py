@@ -38,7 +38,7 @@ class Population:
             self._send(worker, mix.roots(range(first, min(first + _BACKLOG, size))))
 
     def stir(self, worker: psutil.Process) -> Cost:
-        """Children and loops in lineages picked afresh from all, so that no cache is favoured."""
+        """Children and loops in lineages picked at random from all, so no cache is favoured."""
         self._lap += 1
         picked = random.sample(range(len(self._tokens)), min(self._sample, len(self._tokens)))
         tokens = {lineage: self._tokens[lineage] for lineage in picked}

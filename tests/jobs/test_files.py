@@ -91,7 +91,7 @@ def test_a_lost_key_is_an_error_as_every_item_would_look_new(tmp_path):
 
 @pytest.mark.parametrize("name", ["../x", "a/b", "/x", "..", ".x", "", "a\\b", "a\n"])
 def test_a_name_cannot_reach_outside_the_folder(name):
-    with pytest.raises(LockgrooveError, match="will not do"):
+    with pytest.raises(LockgrooveError, match="is not a valid loop name"):
         Loop(name)
 
 
@@ -143,7 +143,7 @@ import json, os, sys
 item = json.load(sys.stdin)
 print("got", item["id"], item.get("text"), flush=True)
 if item["id"] == "crash": os.kill(os.getpid(), 9)
-sys.exit(item["id"] == "bad" and not os.path.exists("mended"))
+sys.exit(item["id"] == "bad" and not os.path.exists("fixed"))
 """
     items = [{"id": id, "time": "2100-01-01", "text": "$(x)"} for id in (7, "bad", "crash")]
     (tmp_path / "items").write_text("\r\n\r\n".join(map(json.dumps, items)), "utf-16")
@@ -155,7 +155,7 @@ sys.exit(item["id"] == "bad" and not os.path.exists("mended"))
 
     assert run(0) == []
     assert run(1) == ["7 $(x)", "bad $(x)", "crash $(x)"]
-    (tmp_path / "mended").touch()
+    (tmp_path / "fixed").touch()
     assert run(1) == ["bad $(x)"]
     assert "in flight" in lockgroove("loop", "show", "job", cwd=tmp_path).stdout
     lockgroove("loop", "resolve", "job", "crash", "--done", cwd=tmp_path)

@@ -48,14 +48,15 @@ def test_a_backfill_needs_a_dry_run_and_copies_nothing_twice_even_after_a_crash(
     assert Counter(Counter(one.record.value for one in site.final_verdicts()).values()) == {1: 13}
 
 
-def test_the_doctor_names_each_mend_and_apply_sets_retention(deploy):
+def test_the_doctor_names_each_fix_and_apply_sets_retention(deploy):
     site = deploy(topology_text(top="topics.min_insync_replicas = 1"))
 
     def troubles(status, **environment):
         site.environment |= environment
         findings = site.json("doctor", status=status)[0]["findings"]
+        assert all(one["fix"] == one["mend"] for one in findings)
         return "\n".join(
-            f"{one['message']} {one['mend']}" for one in findings if one["level"] != "ok"
+            f"{one['message']} {one['fix']}" for one in findings if one["level"] != "ok"
         )
 
     assert "does not exist yet" in troubles(0)
@@ -74,13 +75,13 @@ def test_the_doctor_names_each_mend_and_apply_sets_retention(deploy):
     ).values():
         done.result()
     said = troubles(1, LOCKGROOVE_SECRET="not-the-secret-of-this-deployment")
-    for mend in (
+    for fix in (
         "set it to delete",
         "no worker is running",
         "is not the secret",
         "replication_factor",
     ):
-        assert mend in said
+        assert fix in said
 
 
 def test_a_secret_rotates_under_load_with_no_bad_token(deploy):

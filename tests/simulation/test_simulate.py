@@ -102,7 +102,7 @@ def test_spellings_of_a_time(spelling):
     ],
     ids=range(10),
 )
-def test_a_bad_trace_names_the_line_and_the_mend(second_line, said):
+def test_a_bad_trace_names_the_line_and_the_fix(second_line, said):
     text = '{"id": 1, "type": "t", "wiring": "start"}\n' + second_line
     with pytest.raises(LockgrooveError, match=r"^file: line 2") as error:
         simulate(parse_trace(text, "file"), parse_topology(topology_text()), "file")

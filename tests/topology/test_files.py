@@ -22,11 +22,17 @@ PING_PONG = {
             "wirings.a.charge.price: unknown key; use one of: tokens",
         ),
         ({"a": 'retention = "1d"'}, "wirings.a.retention: unknown key here; move it above"),
-        ({"extra": "[wirings.c]\nkind = 'source'"}, "wirings.c.owner: missing; an alarm needs"),
+        (
+            {"extra": "[wirings.c]\nkind = 'source'"},
+            "wirings.c.owner: missing; add the team or person",
+        ),
         ({"extra": "[wirings.'c d']\nkind = 'source'\nowner = 'o'"}, "letters, digits"),
         ({"extra": "[types.a.b]\nrepeats = 1"}, 'quote it: [types."a.b"]'),
-        ({"start": 'topic = "test.delivered"'}, "wirings.start.topic: test.delivered is an output"),
-        ({"start": 'topic = "test.raw.a"'}, "start reads test.raw.a too"),
+        (
+            {"start": 'topic = "test.delivered"'},
+            "wirings.start.topic: test.delivered is written by the worker",
+        ),
+        ({"start": 'topic = "test.raw.a"'}, "start also reads test.raw.a"),
         ({"start": 'type = "t"\ntype_from = "t"'}, "keep one"),
         ({"top": "retention = 7"}, "retention: 7 is not a duration"),
         ({"a": 'rule = "loop"'}, "wirings.a.rule: it must be 'repeat' or 'stall'"),
@@ -49,7 +55,7 @@ PING_PONG = {
         ),
     ],
 )
-def test_an_error_names_the_file_the_key_and_the_mend(settings, said):
+def test_an_error_names_the_file_the_key_and_the_fix(settings, said):
     with pytest.raises(LockgrooveError, match=r"^file\.toml: ") as error:
         parse_topology(topology_text(**settings), "file.toml")
     assert said in str(error.value)

@@ -84,7 +84,7 @@ def test_a_structured_page_with_unreadable_data_is_still_a_page():
     assert outcome(send(memory, value, **STRUCTURED)) == "delivered:too-deep"
 
 
-def test_a_home_goes_by_key_then_subject_and_by_subject_first_under_a_limit():
+def test_a_partition_goes_by_key_then_subject_and_by_subject_first_under_a_limit():
     memory = Memory(
         '[wirings.c]\nkind = "source"\nowner = "o"\nsubject_limit = { events = 99, per = "1s" }'
     )

@@ -53,7 +53,7 @@ def test_loops_over_all_partitions_and_two_workers_trip_one_wiring(deploy):
     assert set(map(outcome, fresh("b"))) == {"delivered"}
 
     before = len(site.verdicts())
-    resume = ("wiring", "resume", "a", "--release", "--by", "on-call", "--reason", "mended")
+    resume = ("wiring", "resume", "a", "--release", "--by", "on-call", "--reason", "fixed")
     assert site.json(*resume)[0]["released"] == 25
     assert site.json(*resume)[0]["released"] == 0
     group = site.names.of("release.a")  # Even with its place forgotten, nothing is judged twice.
@@ -72,7 +72,7 @@ def test_loops_over_all_partitions_and_two_workers_trip_one_wiring(deploy):
     history = site.json("wiring", "list", "--history")[0]
     assert [(one["state"], one["by"], one["reason"]) for one in history] == [
         ("tripped", "kill switch", "24 loops within 10m"),
-        ("running", "on-call", "mended"),
+        ("running", "on-call", "fixed"),
     ]
 
 

@@ -1,4 +1,4 @@
-"""A worker's own copy of the state is believed only when it is sound, and restoring is patient."""
+"""A worker's own copy of the state is trusted only when it is intact, and restoring is patient."""
 
 import os
 import re

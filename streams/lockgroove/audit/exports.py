@@ -146,7 +146,10 @@ class ExportedRecording:
         with self._open("journal") as (_, blocks):
             note = blocks.metadata[_MANIFEST]
             if msgspec.json.decode(note)["version"] > VERSION:
-                raise LockgrooveError(f"{folder} was exported by a newer release; run that one")
+                raise LockgrooveError(
+                    f"{folder} was exported by a newer release of Lockgroove; use that release to "
+                    "read it"
+                )
             self._manifest = msgspec.json.decode(note, type=_Manifest)
         self.id = self._manifest.id
         if not self.id.replace("-", "").isalnum():
@@ -154,7 +157,10 @@ class ExportedRecording:
         for topic in FAMILIES.keys() - {"journal"}:
             with self._open(topic) as (_, blocks):
                 if msgspec.json.decode(blocks.metadata[_MANIFEST]) != self.id:
-                    raise LockgrooveError(f"{folder}: {topic}.avro is from another export")
+                    raise LockgrooveError(
+                        f"{folder}: {topic}.avro belongs to a different export; export the "
+                        "journal again"
+                    )
 
     def controls(self) -> list[Control]:
         return [*self._manifest.policies, *self._manifest.switches]
@@ -200,7 +206,9 @@ class ExportedRecording:
             said = f"{error.strerror}; name a folder that `lockgroove journal export` wrote"
             raise LockgrooveError(f"{path}: {said}") from None
         except (EOFError, IndexError, KeyError, ValueError, zlib.error, msgspec.DecodeError):
-            raise LockgrooveError(f"{path} is damaged or cut short, or is no export") from None
+            raise LockgrooveError(
+                f"{path} is damaged, truncated or not part of an export; export the journal again"
+            ) from None
 
 
 def _records(topic: str, metadata: dict[str, str], block: Any) -> Iterator[Stored]:

@@ -62,8 +62,8 @@ class History:
                 return rows
         if event and ours:
             raise LockgrooveError(
-                f"{event} has no verdict on record: it is no event, or is not judged yet, or is "
-                "older than `journal_retention`"
+                f"no verdict was found for {event}: the id does not belong to an event, the event "
+                "has not been judged yet, or it is older than `journal_retention`"
             )
         what = by or "event id, producer's id or subject"
         raise LockgrooveError(f"no event of this deployment has the {what} {name}")

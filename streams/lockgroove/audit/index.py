@@ -52,7 +52,7 @@ _NOTHING_SPENT = dict.fromkeys(Spent.__struct_fields__, "0")
 
 
 class Row(NamedTuple):
-    """An event. `offset`, `root`, `cause` and `repeats` are offsets in its home partition."""
+    """An event. `offset`, `root`, `cause` and `repeats` are offsets in journal partition `home`."""
 
     home: int
     offset: int
@@ -226,10 +226,10 @@ class Index:
                 yield from self._attempt_rows(record)
                 return
             said, _ = VERDICTS.read(record.value, split=True)
-            _, home, offset = said["event"].split("-")
+            _, partition, offset = said["event"].split("-")
             headers = dict(record.headers)
             yield (
-                int(home),
+                int(partition),
                 int(offset),
                 _offset(said["root"]),
                 _offset(said["cause"]),
@@ -246,9 +246,9 @@ class Index:
     def _attempt_rows(self, stored: Stored) -> Iterator[tuple[Any, ...]]:
         notice, _, record = decode_notice(stored.value)
         if notice.approval and notice.attempt and record:
-            home, offset = map(int, notice.attempt.split("-")[1:])
+            partition, offset = map(int, notice.attempt.split("-")[1:])
             # It is drawn under the refusal that it corrects, and its owner is the approver.
-            where = home, offset, _offset(notice.root), _offset(notice.event), notice.depth
+            where = partition, offset, _offset(notice.root), _offset(notice.event), notice.depth
             who = notice.approval.wiring, notice.approval.approver, record.type
             outcome = ATTEMPT, None, None, None, *_NOTHING_SPENT.values()
             yield *where, notice.time, *who, *outcome, *stored.place, None, None

@@ -100,6 +100,8 @@ def _named(record: Stored, headers: dict[str, bytes | None]) -> tuple[EventId, i
     if not (event and root):
         verdict = decode_verdict(record.value).verdict
         event, root = verdict.event, verdict.root
-    deployment, home, offset = event.split("-")
+    deployment, partition, offset = event.split("-")
     # SQLite's integers have 18 digits.
-    return EventId(deployment, int(home[:18]), int(offset[:18])), int(root.rpartition("-")[2][:18])
+    return EventId(deployment, int(partition[:18]), int(offset[:18])), int(
+        root.rpartition("-")[2][:18]
+    )

@@ -32,7 +32,7 @@ from lockgroove.wire.envelopes import decode_notice, decode_verdict, encode_verd
 
 
 class Range(NamedTuple):
-    """Which verdicts to report on. A partition is judged from its start all the same."""
+    """Which verdicts to report on. A partition is still judged from its start."""
 
     since: int | None = None
     until: int | None = None
@@ -43,9 +43,12 @@ class Range(NamedTuple):
         return in_lineage and (self.since or 0) <= time <= (self.until or time)
 
     def of(self, journal: Extent) -> Extent:
-        homes = [self.lineage.partition] if self.lineage else list(journal.starts)
+        partitions = [self.lineage.partition] if self.lineage else list(journal.starts)
         return Extent(
-            *({home: one[home] for home in homes} for one in (journal.starts, journal.ends))
+            *(
+                {partition: one[partition] for partition in partitions}
+                for one in (journal.starts, journal.ends)
+            )
         )
 
 
@@ -75,7 +78,7 @@ class _Suspect(NamedTuple):
     copy: VerdictDigest
 
 
-class _Home:
+class _Partition:
     """One partition of the journal, and the verdicts recorded for it."""
 
     def __init__(
@@ -111,7 +114,7 @@ class _Replay:
         self._snapshot: Snapshot = recording.snapshot()
         self._controls = recording.controls()
         self._deployment = next(c.deployment for c in self._controls if isinstance(c, PolicyChange))
-        self._homes: dict[int, _Home] = {}
+        self._partitions: dict[int, _Partition] = {}
         self._suspects: list[_Suspect] = []
         self._notices: Counter[Notice] = Counter()
         self._pending_notices: Counter[Notice] = Counter()
@@ -130,15 +133,15 @@ class _Replay:
                 judged = self._snapshot.judged.get(
                     number, recorded.last(number, journal.ends[number]) + 1
                 )
-                self._homes[number] = _Home(number, start, judged, recorded.of(number))
+                self._partitions[number] = _Partition(number, start, judged, recorded.of(number))
             for stored in meter.over(recording.read("journal", journal)):
                 self._take(stored)
-            for home in self._homes.values():
-                self._pass_over(home, float("inf"))
+            for partition in self._partitions.values():
+                self._pass_over(partition, float("inf"))
         for stray in recorded.strays:
             if self._within.holds(stray.time, None):
                 self._report(
-                    "extra", None, f"{_where(stray.place)} is no verdict of this deployment"
+                    "extra", None, f"{_where(stray.place)} is not a verdict of this deployment"
                 )
         self._examine_suspects()
         self._compare_notices()
@@ -146,45 +149,47 @@ class _Replay:
 
     def _take(self, stored: Stored) -> None:
         _, number, offset, _ = stored.place
-        home = self._homes[number]
-        if home.upcoming and home.upcoming[0].offset < offset:
-            self._pass_over(home, offset)
-        state = home.state or self._begin(home, stored)
+        partition = self._partitions[number]
+        if partition.upcoming and partition.upcoming[0].offset < offset:
+            self._pass_over(partition, offset)
+        state = partition.state or self._begin(partition, stored)
         self._scratch.step()
         self._result.records += 1
         try:
             entry, record = split_entry(stored.value)
         except FormatError as error:
             raise LockgrooveError(f"{_where(stored.place)}: {error}") from None
-        copies, stamp = next(home.copies_before(offset + 1), []), stamp_of(entry)
+        copies, stamp = next(partition.copies_before(offset + 1), []), stamp_of(entry)
 
-        if home.start and stamp and _rests_on_the_unknown(home, entry, copies):
+        if partition.start and stamp and _rests_on_the_unknown(partition, entry, copies):
             time = (isinstance(entry, Release) and release_time(entry, state)) or stamp.time
             state.advance(time)
-            home.unsure_since[stamp.wiring] = time
+            partition.unsure_since[stamp.wiring] = time
             root = copies[0].root if copies else stamp.cause.root if stamp.cause else None
             self._result.incomplete += self._within.holds(time, root)
             return
         outcome = judge(entry, offset, state)
         for notice in outcome.notices:
-            (self._notices if offset < home.judged else self._pending_notices)[notice] += 1
+            (self._notices if offset < partition.judged else self._pending_notices)[notice] += 1
         if outcome.verdict:
-            self._compare(home, state, stored, outcome, record, copies)
+            self._compare(partition, state, stored, outcome, record, copies)
         else:
-            self._account_for(home, copies)
+            self._account_for(partition, copies)
 
-    def _begin(self, home: _Home, first: Stored) -> State:
-        home.began = first.time
-        known = in_force_at(self._controls, first.time) if home.start else []
-        state = home.state = self._scratch.state(home.number, known)
-        if home.start and home.upcoming:  # The partition's time had got at least this far.
-            for stored in self._recording.fetch([home.upcoming[0].at]).values():
+    def _begin(self, partition: _Partition, first: Stored) -> State:
+        partition.began = first.time
+        known = in_force_at(self._controls, first.time) if partition.start else []
+        state = partition.state = self._scratch.state(partition.number, known)
+        if (
+            partition.start and partition.upcoming
+        ):  # The partition's time had got at least this far.
+            for stored in self._recording.fetch([partition.upcoming[0].at]).values():
                 state.advance(decode_verdict(stored.value).verdict.time)
         return state
 
     def _compare(
         self,
-        home: _Home,
+        partition: _Partition,
         state: State,
         stored: Stored,
         outcome: Outcome,
@@ -198,29 +203,34 @@ class _Replay:
         expected = digest(str(verdict.verdict), stored.key, lineage_headers(verdict, None), value)
         agrees = bool(copies) and copies[0].digest == expected
 
-        limit = state.policy.wiring(verdict.wiring).subject_limit if home.start else None
+        limit = state.policy.wiring(verdict.wiring).subject_limit if partition.start else None
         unsure = (
-            limit and verdict.time < home.unsure_since.get(verdict.wiring, home.began) + limit.per
+            limit
+            and verdict.time
+            < partition.unsure_since.get(verdict.wiring, partition.began) + limit.per
         )
         if unsure and not agrees:
             state.store.put(b"?" + u64(root), b"\x01")
-            home.unsure_since[verdict.wiring] = verdict.time
+            partition.unsure_since[verdict.wiring] = verdict.time
         if not self._within.holds(verdict.time, root):
             return
         if len(copies) > 1:
             self._report(
                 "doubled",
                 verdict.event,
-                "it is at " + " and ".join(_where(one.at) for one in copies),
+                "the verdict was written more than once, at "
+                + " and ".join(_where(one.at) for one in copies),
             )
-        elif not copies and stored.place.offset >= home.judged:
+        elif not copies and stored.place.offset >= partition.judged:
             result.pending += 1
         elif unsure or not (
             copies or stored.time > self._snapshot.horizons.get(verdict.verdict, -1)
         ):
             result.incomplete += 1
         elif not copies:
-            self._report("missing", verdict.event, f"{verdict.verdict} should hold it")
+            self._report(
+                "missing", verdict.event, f"the verdict is missing from the {verdict.verdict} topic"
+            )
         elif agrees:
             result.matched += 1
         else:
@@ -228,21 +238,28 @@ class _Replay:
             if len(self._suspects) >= 200:
                 self._examine_suspects()
 
-    def _pass_over(self, home: _Home, offset: float) -> None:
-        for copies in home.copies_before(offset):
-            self._account_for(home, copies)
+    def _pass_over(self, partition: _Partition, offset: float) -> None:
+        for copies in partition.copies_before(offset):
+            self._account_for(partition, copies)
 
-    def _account_for(self, home: _Home, copies: list[VerdictDigest]) -> None:
+    def _account_for(self, partition: _Partition, copies: list[VerdictDigest]) -> None:
         """These are verdicts where the journal has no event."""
         for copy in (one for one in copies if self._within.holds(one.time, one.root)):
-            event = str(EventId(self._deployment, home.number, copy.offset))
-            if copy.offset >= home.start:
-                self._report("extra", event, f"the journal has no such event for {_where(copy.at)}")
+            event = str(EventId(self._deployment, partition.number, copy.offset))
+            if copy.offset >= partition.start:
+                self._report(
+                    "extra",
+                    event,
+                    f"{_where(copy.at)} is a verdict for an event that is not in the journal",
+                )
             elif copy is copies[0]:
                 self._result.incomplete += 1
             else:
                 self._report(
-                    "doubled", event, f"it is at {_where(copies[0].at)} and {_where(copy.at)}"
+                    "doubled",
+                    event,
+                    f"the verdict was written more than once, at {_where(copies[0].at)} and "
+                    f"{_where(copy.at)}",
                 )
 
     def _examine_suspects(self) -> None:
@@ -264,16 +281,18 @@ class _Replay:
             try:
                 recorded[decode_notice(stored.value).notice] += 1
             except FormatError:
-                self._report("extra", None, f"{_where(stored.place)} is no notice")
+                self._report("extra", None, f"{_where(stored.place)} is not a recovery notice")
         missing, extra = self._notices - recorded, recorded - self._notices - self._pending_notices
         horizon = self._snapshot.horizons.get("recovery", -1)
         for notice in (recorded | self._notices).elements():
             root = EventId.parse(notice.root) if notice.root else EventId("", 0, 0)
-            home = self._homes.get(root.partition % len(self._snapshot.extents["journal"].starts))
-            if home is None or not self._within.holds(notice.time, root.offset):
+            partition = self._partitions.get(
+                root.partition % len(self._snapshot.extents["journal"].starts)
+            )
+            if partition is None or not self._within.holds(notice.time, root.offset):
                 continue
             about = f"the notice that grant {notice.grant} is {notice.phase or notice.denial}"
-            if home.is_unknown(root.offset) or (missing[notice] and notice.time <= horizon):
+            if partition.is_unknown(root.offset) or (missing[notice] and notice.time <= horizon):
                 self._result.incomplete += 1
             elif missing[notice] or extra[notice]:
                 kind = (
@@ -293,10 +312,10 @@ class _Replay:
         self._result.findings.append(Mismatch(kind, event, detail))
 
 
-def _rests_on_the_unknown(home: _Home, entry: Entry, copies: list[VerdictDigest]) -> bool:
+def _rests_on_the_unknown(partition: _Partition, entry: Entry, copies: list[VerdictDigest]) -> bool:
     stamp = stamp_of(entry)
     roots = [copy.root for copy in copies] + ([stamp.cause.root] if stamp and stamp.cause else [])
-    return any(map(home.is_unknown, roots))
+    return any(map(partition.is_unknown, roots))
 
 
 def _differences(suspect: _Suspect, stored: Stored) -> Iterator[str]:

@@ -102,7 +102,7 @@ def _try(
 ) -> list[Suggestion]:
     if not proposals:
         return []
-    # What the policy in force already changes of old traffic is no proposal's doing.
+    # Changes that the policy in force already makes to old traffic are not due to a proposal.
     topology = history.policy().topology
     topologies = [topology, *(proposal.applied_to(topology) for proposal in proposals)]
     as_it_is, *results = what_if(history.recording, topologies, Range(), progress)
@@ -117,7 +117,7 @@ def _for_spent(history: History, row: Row) -> Iterator[Proposal]:
     if laps and laps.ignore:
         paths, table = [one.path for one in laps.changed], _table(history.policy(), laps.type)
         table["ignore"] = list(dict.fromkeys([*table.get("ignore", []), *paths]))
-        reason = f"it spent its budget while only {', '.join(paths)} moved"
+        reason = f"the lineage exhausted its budget while only {', '.join(paths)} changed"
         yield Proposal(
             "ignore", "types", laps.type, table, reason, history.id(row.home, row.offset)
         )
@@ -138,11 +138,13 @@ def _for_loop(history: History, row: Row) -> Iterator[Proposal]:
     types = {one.type for one in causes if one}
     between = compare(types.pop(), laps, policy) if len(types) == 1 else None
     if between and between.changed and not between.ignore:
-        reason = f"{row.type} came back the same, but after a {between.type} that was new"
+        reason = (
+            f"{row.type} repeated with the same data, but the {between.type} before it had new data"
+        )
         yield Proposal("stall", "wirings", row.wiring, {"rule": "stall"}, reason, example)
     elif _POLL_NAME.search(row.type) or _says_unfinished(comparable_payload(read[row][1])):
         table = {"repeats": _POLLS_ALLOWED} | _table(policy, row.type)
-        reason = "it was cut as a loop, and its name or its status is that of a poll"
+        reason = "it was suppressed as a loop, but its type or status suggests that it is a poll"
         yield Proposal("poll", "types", row.type, table, reason, example)
 
 
@@ -158,7 +160,7 @@ def _as_poll(unsafe: Suggestion) -> Proposal:
     return unsafe.proposal._replace(
         kind="poll",
         settings=unsafe.proposal.settings | {"repeats": repeats},
-        reason=f"{unsafe.proposal.reason}, and others like it did come to an end",
+        reason=f"{unsafe.proposal.reason}, and similar lineages finished by themselves",
     )
 
 

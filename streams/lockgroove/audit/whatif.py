@@ -125,8 +125,8 @@ class _World:
     def take(
         self, stored: Stored, entry: Entry, record: Record | None, was: Outcome, policy: Policy
     ) -> None:
-        _, home, offset, _ = stored.place
-        state, stamp = self._states[home], stamp_of(entry)
+        _, partition, offset, _ = stored.place
+        state, stamp = self._states[partition], stamp_of(entry)
         if stamp and record:
             stamp = self._restamp(stamp, record)
             entry = stamp if isinstance(entry, Stamp) else replace(entry, stamp=stamp)
@@ -233,20 +233,20 @@ def what_if(
     with Scratch() as scratch:
         worlds = [_World(topology, within, scratch) for topology in topologies]
         for stored in ProgressMeter([journal], progress).over(recording.read("journal", journal)):
-            _, home, offset, _ = stored.place
-            if home not in states:
-                known = in_force_at(controls, stored.time) if journal.starts[home] else []
-                states[home] = scratch.state(home, known)
+            _, partition, offset, _ = stored.place
+            if partition not in states:
+                known = in_force_at(controls, stored.time) if journal.starts[partition] else []
+                states[partition] = scratch.state(partition, known)
                 for world in worlds:
-                    world.begin(home, known)
+                    world.begin(partition, known)
             scratch.step()
             records += 1
             entry, record = decode_entry(stored.value)
             stamp = stamp_of(entry)
-            if stamp and stamp.cause and stamp.cause.root < journal.starts[home]:
+            if stamp and stamp.cause and stamp.cause.root < journal.starts[partition]:
                 incomplete += within.holds(stamp.time, stamp.cause.root)
                 continue
-            was = judge(entry, offset, states[home])
+            was = judge(entry, offset, states[partition])
             for world in worlds:
-                world.take(stored, entry, record, was, states[home].policy)
+                world.take(stored, entry, record, was, states[partition].policy)
         return [WhatIf(records, incomplete, world.changes()) for world in worlds]

@@ -35,7 +35,10 @@ def apply(
     ] = False,
     upgrade: Annotated[
         bool,
-        typer.Option("--upgrade", help="Also move the deployment to the newest version, for good."),
+        typer.Option(
+            "--upgrade",
+            help="Also upgrade the deployment to the newest version. This cannot be undone.",
+        ),
     ] = False,
     yes: Annotated[bool, typer.Option("--yes", help="Do not ask before an upgrade.")] = False,
     why: Why = "",
@@ -44,7 +47,7 @@ def apply(
 ) -> None:
     """Make a topology the policy of the running deployment, through the journal.
 
-    No worker needs a restart. A raised limit reopens no budget that is already spent.
+    No worker needs a restart. Raising a limit does not reopen a budget that is already exhausted.
 
     `--upgrade` first says what will change and what must run this release. At a terminal it then
     asks before it goes on.
@@ -65,7 +68,7 @@ def apply(
         if not as_json:
             _show(plan, changes)
         if plan and not (dry_run or yes or as_json) and sys.stdin.isatty():
-            typer.confirm("Is all of that upgraded?", abort=True)
+            typer.confirm("Is everything listed above running this release?", abort=True)
         applied = not dry_run and policies.apply(
             controls, wanted, by=by or current_user(), why=why, upgrade=upgrade
         )
@@ -80,7 +83,7 @@ def apply(
         say(f"Policy {number} stays in force{'' if changes else ', and is the same as the file'}.")
     if version < NEWEST.number:
         hint = "" if upgrade else "; see `lockgroove apply --upgrade --dry-run`"
-        say(f"The deployment stays at version {version}, and {NEWEST.number} is the newest{hint}.")
+        say(f"The deployment stays at version {version}; the newest is {NEWEST.number}{hint}.")
     elif upgrade:
         say(f"The deployment is at version {version}, which is the newest.")
 
@@ -91,7 +94,7 @@ def _show(plan: "UpgradePlan | None", changes: list[dict[str, Any]]) -> None:
         say("What changes:")
         for one in plan.changes:
             say("  - ", one)
-        say("What must run this release first (an older one stops, and loses nothing):")
+        say("Install this release on these first (older releases will stop, without losing data):")
         for program in plan.must_upgrade:
             owner = f" (owner: {program.owner})" if program.owner else ""
             say("  - ", program.name, owner, _running(program.hosts))

@@ -27,28 +27,47 @@ def grant(
         str, typer.Argument(metavar="EVENT", help="The refused event's id, or an exported refusal.")
     ],
     key: Annotated[Path, typer.Option(metavar="FILE", help="Your OpenSSH Ed25519 private key.")],
-    reason: Annotated[str, typer.Option(metavar="TEXT", help="Why, for the record.")],
+    reason: Annotated[
+        str, typer.Option(metavar="TEXT", help="Why you approve this. Kept in the audit trail.")
+    ],
     out: Annotated[Path, typer.Option(metavar="GRANT", help="The file to write.")],
     artifact: Annotated[
         Path | None, typer.Option(metavar="FILE", help="The corrected payload, if it is to change.")
     ] = None,
-    to: Annotated[str | None, typer.Option(metavar="WIRING", help="Who gets the attempt.")] = None,
+    to: Annotated[
+        str | None, typer.Option(metavar="WIRING", help="The handler wiring that gets the attempt.")
+    ] = None,
     accept: Annotated[
-        list[str] | None, typer.Option(metavar="TYPE", help="An output that means acceptance.")
+        list[str] | None,
+        typer.Option(metavar="TYPE", help="An output type that means the attempt succeeded."),
     ] = None,
     then: Annotated[
-        list[str] | None, typer.Option(metavar="WIRING", help="A wiring that may go on afterwards.")
+        list[str] | None,
+        typer.Option(
+            metavar="WIRING",
+            help="A wiring that may continue the lineage after the attempt succeeds.",
+        ),
     ] = None,
-    allow_events: Annotated[int, typer.Option(min=0, help="The allowance of those wirings.")] = 10,
+    allow_events: Annotated[
+        int, typer.Option(min=0, help="How many events the --then wirings may emit.")
+    ] = 10,
     allow_tokens: Annotated[str | None, typer.Option(metavar="N")] = None,
     allow_cost: Annotated[str | None, typer.Option(metavar="N")] = None,
     release: Annotated[
         bool, typer.Option("--release", help="Deliver a wrongly suppressed or rejected event.")
     ] = False,
-    type: Annotated[str | None, typer.Option(help="If not the refused event's.")] = None,
-    content_type: Annotated[str | None, typer.Option(help="If not the refused event's.")] = None,
-    expires: Annotated[str, typer.Option(help="How long it may wait to be claimed.")] = "24h",
-    deadline: Annotated[str, typer.Option(help="How long the handler has, once claimed.")] = "15m",
+    type: Annotated[
+        str | None, typer.Option(help="The event type. Defaults to the refused event's.")
+    ] = None,
+    content_type: Annotated[
+        str | None, typer.Option(help="The content type. Defaults to the refused event's.")
+    ] = None,
+    expires: Annotated[
+        str, typer.Option(help="How long the grant may wait for a handler to claim it.")
+    ] = "24h",
+    deadline: Annotated[
+        str, typer.Option(help="How long the handler has to finish after claiming the grant.")
+    ] = "15m",
     topology: TopologyFile = DEFAULT_TOPOLOGY,
     bootstrap: Bootstrap = DEFAULT_BOOTSTRAP,
     as_json: Json = False,
@@ -97,7 +116,7 @@ def grant(
     write_new(out, signed.to_json().encode())
     terms, doubts = signed.terms, list(doubts_about(signed.terms, policy))
     doubts += [
-        f"grant {one} for this event was accepted, so its work would be done twice"
+        f"grant {one} for this event was already accepted, so another would repeat its work"
         for one in earlier
     ]
     if as_json:
@@ -107,7 +126,7 @@ def grant(
         return
     for doubt in doubts:
         say(("warning: ", "bold yellow"), doubt)
-    say(f"Wrote grant {signed.id}, good until {format_time(terms.expires)}.")
+    say(f"Wrote grant {signed.id}, valid until {format_time(terms.expires)}.")
     say("Next: ", (f"lockgroove recover submit {out}", "bold"))
 
 

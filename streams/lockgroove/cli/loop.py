@@ -20,11 +20,15 @@ app = typer.Typer(no_args_is_help=True, help="Scheduled jobs that remember what 
 
 BUSY = 75  # EX_TEMPFAIL
 
-Name = Annotated[str, typer.Argument(metavar="NAME", help="The loop, or with --kafka a wiring.")]
+Name = Annotated[
+    str, typer.Argument(metavar="NAME", help="The loop's name, or with --kafka a wiring's name.")
+]
 Folder = Annotated[
     Path, typer.Option("--dir", envvar="LOCKGROOVE_LOOPS", metavar="DIR", help="The loops' files.")
 ]
-InKafka = Annotated[bool, typer.Option("--kafka", help="The state is in Kafka, and not in files.")]
+InKafka = Annotated[
+    bool, typer.Option("--kafka", help="Use state stored in Kafka instead of in files.")
+]
 
 _FOLDER = Path(".agents/loops")
 
@@ -52,29 +56,49 @@ def run(
         Path, typer.Option(metavar="FILE", help="JSON Lines with id, time and entity; - for stdin.")
     ],
     command: Annotated[
-        list[str] | None, typer.Argument(metavar="-- COMMAND...", help="Gets the item on stdin.")
+        list[str] | None,
+        typer.Argument(
+            metavar="-- COMMAND...",
+            help="The command to run for each item. It gets the item on stdin.",
+        ),
     ] = None,
-    cooldown: Annotated[str | None, _duration("The least time between acts on an entity.")] = None,
+    cooldown: Annotated[
+        str | None, _duration("The minimum time between actions on the same entity.")
+    ] = None,
     max_attempts: Annotated[
-        int | None, typer.Option(min=1, metavar="N", help="For each entity, failed ones too.")
+        int | None,
+        typer.Option(
+            min=1,
+            metavar="N",
+            help="The maximum number of attempts per entity, including failed ones.",
+        ),
     ] = None,
     since: Annotated[
-        str | None, typer.Option(metavar="TIME", help="Backfill from here, after a dry run.")
+        str | None,
+        typer.Option(metavar="TIME", help="Backfill from this time. Requires a dry run first."),
     ] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only list what is due.")] = False,
     window: Annotated[str, _duration("How long a handled item is remembered.")] = "30d",
-    by_id: Annotated[bool, typer.Option("--by-id", help="Start a cursor of ids.")] = False,
+    by_id: Annotated[
+        bool, typer.Option("--by-id", help="Track position by item id instead of by time.")
+    ] = False,
     limit: Annotated[
-        int | None, typer.Option(min=1, metavar="N", help="Items in this run.")
+        int | None,
+        typer.Option(min=1, metavar="N", help="The maximum number of items in this run."),
     ] = None,
     timeout: Annotated[
-        float | None, typer.Option(min=0, metavar="SECONDS", help="For each command.")
+        float | None,
+        typer.Option(min=0, metavar="SECONDS", help="The time limit for each command."),
     ] = None,
-    wait: Annotated[str, _duration("For another run to end.")] = "10s",
-    note: Annotated[str | None, typer.Option(metavar="TEXT", help="For the run log.")] = None,
+    wait: Annotated[str, _duration("How long to wait for another run to finish.")] = "10s",
+    note: Annotated[
+        str | None, typer.Option(metavar="TEXT", help="A note to add to the run log.")
+    ] = None,
     emit: Annotated[
         tuple[str, str] | None,
-        typer.Option(metavar="WIRING TYPE", help="Send each due item as this source's event."),
+        typer.Option(
+            metavar="WIRING TYPE", help="Send each due item as an event from this source wiring."
+        ),
     ] = None,
     folder: Folder = _FOLDER,
     in_kafka: InKafka = False,
@@ -90,7 +114,7 @@ def run(
     from lockgroove.runtime.app import App
 
     if bool(command) == bool(emit) and (emit or not dry_run):
-        raise LockgrooveError("say what to do with each item: either -- COMMAND, or --emit")
+        raise LockgrooveError("specify what to do with each item: either -- COMMAND or --emit")
     loop = _loop(
         name,
         *(folder, in_kafka, topology, bootstrap),
@@ -165,7 +189,12 @@ def resolve(
     key: Annotated[str, typer.Argument(metavar="KEY", help="The id, or the key in `loop show`.")],
     acted: Annotated[
         bool | None,
-        typer.Option("--done/--retry", help="It happened; or it did not, and is due again."),
+        typer.Option(
+            "--done/--retry",
+            help=(
+                "--done if the action happened; --retry if it did not, to make the item due again."
+            ),
+        ),
     ] = None,
     folder: Folder = _FOLDER,
     in_kafka: InKafka = False,
@@ -173,21 +202,34 @@ def resolve(
     bootstrap: Bootstrap = DEFAULT_BOOTSTRAP,
     as_json: Json = False,
 ) -> None:
-    """Settle an action that a crash left in flight, once you know whether it happened."""
+    """Resolve an action that a crash left in flight, once you know whether it happened."""
     if acted is None:
-        raise typer.BadParameter("say whether the action happened (--done) or not (--retry)")
+        raise typer.BadParameter("specify whether the action happened (--done) or not (--retry)")
     _loop(name, folder, in_kafka, topology, bootstrap).resolve(key, acted=acted)
     said = (
-        f"{key} counts as acted on." if acted else f"{key} is due when it is next listed or sent."
+        f"{key} is marked as done."
+        if acted
+        else f"{key} will be retried when it is next listed or sent."
     )
     write_json({"loop": name, "key": key, "acted": acted}) if as_json else say(said)
 
 
 @app.command()
 def report(
-    name: Annotated[str | None, typer.Argument(metavar="[NAME]", help="Else every loop.")] = None,
-    since: Annotated[str | None, typer.Option(metavar="WHEN", help="A time, or an age.")] = None,
-    runs: Annotated[int, typer.Option(min=1, help="The fewest runs that show a habit.")] = 10,
+    name: Annotated[
+        str | None,
+        typer.Argument(metavar="[NAME]", help="The loop to report on. Defaults to all loops."),
+    ] = None,
+    since: Annotated[
+        str | None, typer.Option(metavar="WHEN", help="Start from this time, or an age such as 7d.")
+    ] = None,
+    runs: Annotated[
+        int,
+        typer.Option(
+            min=1,
+            help="The minimum number of runs before flagging a loop that never or always acts.",
+        ),
+    ] = 10,
     folder: Folder = _FOLDER,
     in_kafka: InKafka = False,
     topology: TopologyFile = DEFAULT_TOPOLOGY,
@@ -241,15 +283,15 @@ def _summarise(name: str, run: "Run", *, as_json: bool) -> None:
             say(f"would act on {item.id}")
         say(run.line)
     if run.lost_state:
-        warn(f"{name} has acted before, and its state is gone, with its cooldowns")
+        warn(f"{name} has acted before, but its state is missing, so its cooldowns are lost")
     for item in run.blocked:
-        warn(f"{item.id} waits, as another action on its entity is in flight")
+        warn(f"{item.id} is waiting, because another action on its entity is in flight")
     for item in run.interrupted:
         warn(f"{item.id} was interrupted, and may or may not have been acted on")
     if run.in_flight:
         fail(
-            f"left in flight: {', '.join(run.in_flight)}. Find out if each happened, and then: "
-            f"lockgroove loop resolve {name} ID --done (or --retry)"
+            f"these items were left in flight: {', '.join(run.in_flight)}. Check whether each "
+            f"action happened, then run: lockgroove loop resolve {name} ID --done (or --retry)"
         )
     if run.failed:
-        fail(f"{counted(run.failed, 'item')} failed, and will be tried on the next run")
+        fail(f"{counted(run.failed, 'item')} failed and will be retried on the next run")

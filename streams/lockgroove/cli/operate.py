@@ -23,7 +23,13 @@ _LEVELS = {"ok": "green", "warning": "bold yellow", "error": "bold red"}
 
 def acls(
     principal: Annotated[
-        str, typer.Option(metavar="PATTERN", help="With {role}, and {name} for the deployment's.")
+        str,
+        typer.Option(
+            metavar="PATTERN",
+            help=(
+                "The principal for each role. Must contain {role}; {name} is the deployment's name."
+            ),
+        ),
     ] = "User:{name}-{role}",
     topology: TopologyFile = DEFAULT_TOPOLOGY,
     bootstrap: Bootstrap = DEFAULT_BOOTSTRAP,
@@ -38,7 +44,9 @@ def acls(
     from lockgroove.operations.acls import acls as needed
 
     if "{role}" not in principal:
-        raise LockgrooveError("--principal needs {role}, or every wiring could write as any other")
+        raise LockgrooveError(
+            "--principal must contain {role}; otherwise every wiring could write as any other"
+        )
     read = read_topology(topology)
     rules = sorted(needed(read), key=lambda acl: acl.role)
     named = {
@@ -62,7 +70,7 @@ def doctor(
     bootstrap: Bootstrap = DEFAULT_BOOTSTRAP,
     as_json: Json = False,
 ) -> None:
-    """Check the cluster and the deployment, and name each mend. Exits 1 on an error."""
+    """Check the cluster and the deployment, and suggest fixes. Exits 1 on an error."""
     from lockgroove.kafka.cluster import Cluster
     from lockgroove.operations.doctor import ERROR, examine
     from lockgroove.process.logs import configure_logging
@@ -71,25 +79,33 @@ def doctor(
     findings = list(examine(Cluster(bootstrap), read_topology(topology)))
     healthy = all(finding.level != ERROR for finding in findings)
     if as_json:
-        write_json({"ok": healthy, "findings": [finding._asdict() for finding in findings]})
-    for level, check, message, mend in () if as_json else findings:
+        # Released programs read the fix from `mend`.
+        rows = [finding._asdict() | {"fix": finding.mend} for finding in findings]
+        write_json({"ok": healthy, "findings": rows})
+    for level, check, message, fix in () if as_json else findings:
         say((f"{level:<8}", _LEVELS[level]), (check, "bold"), f": {message}" if message else "")
-        if mend:
-            say_indented(f"Mend: {mend}", " " * 8)
+        if fix:
+            say_indented(f"Fix: {fix}", " " * 8)
     raise typer.Exit(0 if healthy else 1)
 
 
 def backfill(
-    wiring: Annotated[str, typer.Argument(metavar="WIRING", help="One that names a `topic`.")],
+    wiring: Annotated[
+        str, typer.Argument(metavar="WIRING", help="A wiring that reads an existing `topic`.")
+    ],
     since: Annotated[str, typer.Option(metavar="WHEN", help="A time, or an age such as 7d.")],
     dry_run: Annotated[
-        bool, typer.Option("--dry-run", help="Count and try; it must come first.")
+        bool,
+        typer.Option(
+            "--dry-run",
+            help="Only count the records and preview their verdicts. Required before a real run.",
+        ),
     ] = False,
     topology: TopologyFile = DEFAULT_TOPOLOGY,
     bootstrap: Bootstrap = DEFAULT_BOOTSTRAP,
     as_json: Json = False,
 ) -> None:
-    """Judge what an existing topic held before its wiring was added. No record goes in twice."""
+    """Judge the records that a topic held before its wiring was added. None is judged twice."""
     from lockgroove.operations.backfill import Backfill
 
     with deployment(topology, bootstrap) as controls:

@@ -30,9 +30,20 @@ Bootstrap = Annotated[
     typer.Option("--bootstrap", envvar="LOCKGROOVE_BOOTSTRAP", metavar="HOST:PORT", help="Kafka."),
 ]
 Json = Annotated[bool, typer.Option("--json", help="Write JSON.")]
-Why = Annotated[str, typer.Option("--reason", "--why", metavar="TEXT", help="Why, for the record.")]
+Why = Annotated[
+    str,
+    typer.Option(
+        "--reason",
+        "--why",
+        metavar="TEXT",
+        help="The reason for this change. Kept in the audit trail.",
+    ),
+]
 By = Annotated[
-    str | None, typer.Option("--by", metavar="NAME", help="Who, if not the user who runs this.")
+    str | None,
+    typer.Option(
+        "--by", metavar="NAME", help="Who is making this change. Defaults to the current user."
+    ),
 ]
 
 

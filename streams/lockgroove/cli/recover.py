@@ -39,7 +39,9 @@ Which = Annotated[
 def list_refusals(
     topology: TopologyFile = DEFAULT_TOPOLOGY,
     bootstrap: Bootstrap = DEFAULT_BOOTSTRAP,
-    since: Annotated[str | None, typer.Option(metavar="WHEN", help="A time, or an age.")] = None,
+    since: Annotated[
+        str | None, typer.Option(metavar="WHEN", help="Start from this time, or an age such as 7d.")
+    ] = None,
     wiring: Annotated[str | None, typer.Option(metavar="NAME", help="Only this wiring.")] = None,
     as_json: Json = False,
 ) -> None:
@@ -74,10 +76,19 @@ def show(
     event: Annotated[str, typer.Argument(metavar="EVENT", help="The refused event's id.")],
     payload: Annotated[
         Path | None,
-        typer.Option("--out", "--payload", metavar="FILE", help="Write its payload, to correct."),
+        typer.Option(
+            "--out",
+            "--payload",
+            metavar="FILE",
+            help="Write the payload to this file, so that you can correct it.",
+        ),
     ] = None,
     export: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Write the refusal, to sign offline.")
+        Path | None,
+        typer.Option(
+            metavar="FILE",
+            help="Write the refusal to this file, so that you can sign a grant offline.",
+        ),
     ] = None,
     topology: TopologyFile = DEFAULT_TOPOLOGY,
     bootstrap: Bootstrap = DEFAULT_BOOTSTRAP,
@@ -123,7 +134,7 @@ def submit(
     timeout: Timeout = 60,
     as_json: Json = False,
 ) -> None:
-    """Put a grant to the judge. Exits 0 only if this very submission was admitted."""
+    """Submit a grant to the judge. Exits 0 only if this submission was admitted."""
     from lockgroove.recovery import Grant
 
     signed = Grant.from_json(read_text(file), str(file))
@@ -137,7 +148,7 @@ def submit(
 @app.command()
 def revoke(
     which: Annotated[
-        str, typer.Argument(metavar="GRANT", help="Its file, or an admitted one's id.")
+        str, typer.Argument(metavar="GRANT", help="The grant's file, or its id if it was admitted.")
     ],
     topology: TopologyFile = DEFAULT_TOPOLOGY,
     bootstrap: Bootstrap = DEFAULT_BOOTSTRAP,
@@ -146,7 +157,7 @@ def revoke(
     timeout: Timeout = 60,
     as_json: Json = False,
 ) -> None:
-    """Bar a grant for good, or close its open attempt. A call that has begun is not undone."""
+    """Revoke a grant permanently, or close its open attempt. A started call is not undone."""
     from lockgroove.recovery import Grant
 
     target = Grant.from_json(read_text(Path(which)), which) if Path(which).is_file() else which
@@ -162,7 +173,7 @@ def status(
     bootstrap: Bootstrap = DEFAULT_BOOTSTRAP,
     as_json: Json = False,
 ) -> None:
-    """Show who approved what, when and why, and all that became of it."""
+    """Show who approved what, when and why, and what happened to each grant."""
     from lockgroove.recovery.status import status_json
 
     with open_recovery(topology, bootstrap) as recovery:
@@ -186,7 +197,8 @@ def reconcile(
 ) -> None:
     """After a crash, say where each attempt stands. Exits 1 if one still needs a worker.
 
-    It waits for the workers to judge recorded output and to call deadlines. It never dispatches.
+    It waits for the workers to judge recorded output and enforce deadlines. It never calls a
+    handler.
     """
     with open_recovery(topology, bootstrap) as recovery:
         findings = recovery.reconcile(_identify(which), timeout=timeout)
@@ -242,7 +254,7 @@ def _show_status(found: "Status") -> None:
         )
         if approval.accept:
             then = ", ".join(approval.then) or "nobody"
-            say_indented(f"Accepts {', '.join(approval.accept)}; {then} may go on.")
+            say_indented(f"Accepts {', '.join(approval.accept)}; {then} may continue.")
     for notice in found.history:
         said = [
             notice.phase or f"refused: {notice.denial}",

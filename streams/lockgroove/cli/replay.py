@@ -28,7 +28,9 @@ if TYPE_CHECKING:
     from lockgroove.audit.suggest import Suggestion
     from lockgroove.audit.whatif import WhatIf
 
-journal = typer.Typer(no_args_is_help=True, help="Take the journal away, to audit with no broker.")
+journal = typer.Typer(
+    no_args_is_help=True, help="Export the journal, to audit it without a broker."
+)
 
 When = Annotated[str | None, typer.Option(metavar="WHEN", help="A time, or an age such as 2h.")]
 
@@ -48,7 +50,9 @@ def replay(
     ] = None,
     since: When = None,
     until: When = None,
-    lineage: Annotated[str | None, typer.Option(metavar="EVENT", help="Only its lineage.")] = None,
+    lineage: Annotated[
+        str | None, typer.Option(metavar="EVENT", help="Only this event's lineage.")
+    ] = None,
     export: Export = None,
     topology: TopologyFile = DEFAULT_TOPOLOGY,
     bootstrap: Bootstrap = DEFAULT_BOOTSTRAP,
@@ -84,14 +88,17 @@ def replay(
 
 def suggest(
     out: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Write the topology with the proposals in.")
+        Path | None,
+        typer.Option(
+            metavar="FILE", help="Write the topology, with the proposals applied, to this file."
+        ),
     ] = None,
     export: Export = None,
     topology: TopologyFile = DEFAULT_TOPOLOGY,
     bootstrap: Bootstrap = DEFAULT_BOOTSTRAP,
     as_json: Json = False,
 ) -> None:
-    """Propose changes of topology from what was refused, each tried on the recorded traffic."""
+    """Propose topology changes based on refused events, each tested on the recorded traffic."""
     from lockgroove.audit.suggest import edited
     from lockgroove.audit.suggest import suggest as run
 
@@ -100,8 +107,9 @@ def suggest(
         in_force = history.policy().topology.document()
         if out and parse_topology(original, str(topology)).document() != in_force:
             raise LockgrooveError(
-                f"{topology} is not the policy in force, which proposals are tried on, and "
-                "applying it would change more than they do; see `lockgroove apply --dry-run`"
+                f"{topology} is not the policy in force. Proposals are tested against that "
+                "policy, so applying the result would also make untested changes; see the "
+                "differences with `lockgroove apply --dry-run`"
             )
         found = run(history, bar)
     safe, unsafe = [one for one in found if one.is_safe], [one for one in found if not one.is_safe]
@@ -165,7 +173,10 @@ def _show_replay(result: "Replayed") -> None:
     if not (result.matched or result.mismatches or result.incomplete):
         say("There was no verdict to check.")
     if result.incomplete:
-        say("What is incomplete rests on records that have been deleted, and was not checked.")
+        say(
+            "Incomplete verdicts depend on records that have been deleted, so they were not "
+            "checked."
+        )
 
 
 def _counts(result: "WhatIf") -> dict[str, int]:
@@ -218,4 +229,7 @@ def _show_what_if(result: "WhatIf") -> None:
     if doubt := _ended_by_themselves(result):
         say((doubt, "bold yellow"))
     if result.incomplete:
-        say(f"{counted(result.incomplete, 'event')} went untried, as their roots are deleted.")
+        say(
+            f"{counted(result.incomplete, 'event')} could not be tested, because their root "
+            "events have been deleted."
+        )

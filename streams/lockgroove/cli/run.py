@@ -30,7 +30,9 @@ def worker(
         typer.Option(
             envvar="LOCKGROOVE_DATA_DIR",
             metavar="DIR",
-            help="This worker's own copy of the state. Losing it costs only a restore.",
+            help=(
+                "The directory for this worker's local state. If lost, it is restored from Kafka."
+            ),
         ),
     ] = Path(".lockgroove/state"),
     http: Annotated[
@@ -43,14 +45,15 @@ def worker(
         ),
     ] = None,
     batch_size: Annotated[
-        int, typer.Option(min=1, max=20_000, help="The most records in one transaction.")
+        int,
+        typer.Option(min=1, max=20_000, help="The maximum number of records in one transaction."),
     ] = 2000,
     as_json: JsonLogs = False,
 ) -> None:
     """Run a worker: it creates missing topics, and logs `ready` once it is judging.
 
     LOCKGROOVE_SECRET must be set, and the same for every worker. Start more workers to share
-    the load. SIGTERM finishes the batch in hand and leaves the group.
+    the load. SIGTERM finishes the current batch and leaves the group.
     """
     from lockgroove.process.logs import configure_logging
     from lockgroove.worker.app import run_worker
@@ -65,7 +68,7 @@ def notify(
     bootstrap: Bootstrap = DEFAULT_BOOTSTRAP,
     as_json: JsonLogs = False,
 ) -> None:
-    """Post alarms to the webhooks in the topology's `[owners]`, retrying until each is taken."""
+    """Post alarms to the webhooks in the topology's `[owners]`, retrying until each succeeds."""
     from lockgroove.kafka.cluster import Cluster
     from lockgroove.notifier.courier import notify as run
     from lockgroove.process.logs import configure_logging
@@ -86,7 +89,7 @@ def gateway(
     bootstrap: Bootstrap = DEFAULT_BOOTSTRAP,
     as_json: JsonLogs = False,
 ) -> None:
-    """Take webhooks and CloudEvents at POST /WIRING, for each wiring that has a `gateway`."""
+    """Accept webhooks and CloudEvents at POST /WIRING, for each wiring that has a `gateway`."""
     import asyncio
 
     from lockgroove.gateway.server import Server
@@ -103,7 +106,8 @@ def console(
         str, typer.Option("--http", "--port", metavar="[HOST:]PORT", help="Where to listen.")
     ] = "127.0.0.1:9465",
     payloads: Annotated[
-        bool, typer.Option("--payloads/--no-payloads", help="Whether a viewer may ask for them.")
+        bool,
+        typer.Option("--payloads/--no-payloads", help="Whether viewers may see event payloads."),
     ] = True,
     export: Export = None,
     topology: TopologyFile = DEFAULT_TOPOLOGY,
@@ -130,7 +134,8 @@ def console(
 def broker(
     port: Annotated[int, typer.Option(min=1, max=65535, help="On 127.0.0.1.")] = 9092,
     folder: Annotated[
-        Path, typer.Option("--dir", metavar="DIR", help="Its data and its log.")
+        Path,
+        typer.Option("--dir", metavar="DIR", help="The directory for the broker's data and log."),
     ] = Path(".lockgroove/kafka"),
     as_json: Json = False,
 ) -> None:
@@ -152,7 +157,7 @@ def broker(
             kafka.process.wait()
     except KeyboardInterrupt:
         return
-    raise LockgrooveError(f"Kafka has stopped by itself; see {kafka.log}")
+    raise LockgrooveError(f"Kafka exited unexpectedly; see {kafka.log}")
 
 
 def parse_address(text: str) -> tuple[str, int]:

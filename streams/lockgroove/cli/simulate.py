@@ -27,7 +27,7 @@ def simulate(
         typer.Option(
             envvar="LOCKGROOVE_TOPOLOGY",
             metavar="FILE",
-            help="Without one, all wirings are sources.",
+            help="The topology file. Without one, every wiring is treated as a source.",
         ),
     ] = None,
     unfolded: Annotated[bool, typer.Option("--all", help="Do not fold long runs.")] = False,

@@ -44,7 +44,9 @@ def tail(
     topic: Annotated[str, typer.Argument(metavar="TOPIC", help=f"One of: {', '.join(_TOPICS)}.")],
     topology: TopologyFile = DEFAULT_TOPOLOGY,
     bootstrap: Bootstrap = DEFAULT_BOOTSTRAP,
-    follow: Annotated[bool, typer.Option("--follow", "-f", help="Wait for more.")] = False,
+    follow: Annotated[
+        bool, typer.Option("--follow", "-f", help="Keep waiting for new records.")
+    ] = False,
     since: Annotated[
         str | None, typer.Option(metavar="WHEN", help="A time, an age such as 10m, or `now`.")
     ] = None,

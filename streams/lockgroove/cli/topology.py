@@ -39,7 +39,7 @@ def init(
         write_json({"file": str(file), "name": name})
     else:
         say(
-            f"Wrote {file}. Make its wirings yours, and then run: ",
+            f"Wrote {file}. Replace the example wirings with your own, then run: ",
             (f"lockgroove check {file}", "bold"),
         )
 

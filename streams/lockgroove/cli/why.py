@@ -25,10 +25,17 @@ if TYPE_CHECKING:
 
 Event = Annotated[
     str | None,
-    typer.Argument(metavar="EVENT", help="The worker's id; else a producer's id, or a subject."),
+    typer.Argument(
+        metavar="EVENT",
+        help="An event id assigned by the worker, a producer's own id, or a subject.",
+    ),
 ]
-Id = Annotated[str | None, typer.Option("--id", metavar="ID", help="By the producer's id.")]
-Subject = Annotated[str | None, typer.Option(metavar="TEXT", help="By the subject.")]
+Id = Annotated[
+    str | None, typer.Option("--id", metavar="ID", help="Look the event up by the producer's id.")
+]
+Subject = Annotated[
+    str | None, typer.Option(metavar="TEXT", help="Look the event up by its subject.")
+]
 Unfolded = Annotated[bool, typer.Option("--all", help="Do not fold long runs.")]
 
 
@@ -133,7 +140,7 @@ def _name(event: str | None, id: str | None, subject: str | None) -> tuple[str, 
 def _the_one(history: "History", name: str, by: str | None) -> "Row":
     rows = history.find(name, by)
     if len(rows) > 1:
-        warn("several events match, and this is the latest; `lockgroove find` lists them")
+        warn("several events match, so the latest is shown; list them all with `lockgroove find`")
     return next((row for row in rows if row.reason != "duplicate"), rows[0])
 
 
@@ -175,7 +182,7 @@ def _tell(history: "History", story: "Story", *, unfolded: bool) -> None:
 
     event, verdict, repeat = story.event, story.verdict, story.repeat
     if story.path[0].cause is not None:
-        say(("The events before this one are no longer on record.", "dim"))
+        say(("The events before this one are no longer in the journal.", "dim"))
     marks = {repeat.first.offset: "first here", event.offset: "the same again"} if repeat else {}
     _draw(history, outline(story.path, event, folded=not unfolded), marks)
     say()
@@ -186,7 +193,7 @@ def _tell(history: "History", story: "Story", *, unfolded: bool) -> None:
     if verdict and verdict.cycle:
         say(f"Cycle: {messages.ring(verdict.cycle)}.")
     if repeat and repeat.ignored:
-        say(f"The two differ only in what is ignored, at: {', '.join(repeat.ignored)}.")
+        say(f"The two payloads differ only in ignored fields: {', '.join(repeat.ignored)}.")
     elif repeat and repeat.ignored is not None:
         say("The two payloads are equal; nothing had to be ignored.")
     if verdict and verdict.evidence and verdict.evidence.spending:
@@ -201,6 +208,6 @@ def _tell(history: "History", story: "Story", *, unfolded: bool) -> None:
         )
     if story.convergence and story.convergence.ignore:
         say(
-            "For a fix that is tried on the recorded traffic: ",
+            "To get a suggested fix, tested against the recorded traffic: ",
             ("lockgroove suggest --out FILE", "bold"),
         )

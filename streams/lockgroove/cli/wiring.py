@@ -34,7 +34,7 @@ def list_wirings(
     history: Annotated[bool, typer.Option("--history", help="Show every change.")] = False,
     as_json: Json = False,
 ) -> None:
-    """Show each wiring's switch, and who last moved it and why."""
+    """Show whether each wiring is running or stopped, and who last changed that and why."""
     with deployment(topology, bootstrap) as controls:
         if history:
             rows = [_row(controls, change.wiring, change) for change in controls.switch_history]
@@ -61,7 +61,7 @@ def stop(
     by: By = None,
     as_json: Json = False,
 ) -> None:
-    """Stop one wiring. Its output is parked whole in suppressed-loop; pages still get through."""
+    """Stop one wiring. Its output is parked in suppressed-loop, except must-deliver events."""
     from lockgroove.kafka.control import current_user
     from lockgroove.kafka.switches import set_switch
 
@@ -106,9 +106,14 @@ def resume(
     if release:
         say(f"{counted(released, 'parked event')} went back to the judge.")
     elif changed:
-        say("What was parked stays parked; add --release to have it judged again.")
+        say("Parked events stay parked; add --release to have them judged again.")
     if gone:
-        say((f"{counted(gone, 'other')} had passed the journal's retention.", "bold yellow"))
+        say(
+            (
+                f"{counted(gone, 'other')} could not be released: past the journal's retention.",
+                "bold yellow",
+            )
+        )
 
 
 def _row(controls: "Controls", name: str, change: SwitchChange | None) -> dict[str, Any]:

@@ -74,7 +74,9 @@ def _download(repository: str, jar: Jar, file: Path, advance: Callable[[int], No
             for chunk in response.iter_content(1 << 16):
                 advance(output.write(chunk))
         if not _is_intact(jar, partial):
-            raise LockgrooveError(f"{file.name} does not have its pinned SHA-256, and was not kept")
+            raise LockgrooveError(
+                f"{file.name} does not match its pinned SHA-256, so the download was discarded"
+            )
         partial.replace(file)
     except OSError as error:
         raise LockgrooveError(

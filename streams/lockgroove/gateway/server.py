@@ -43,12 +43,12 @@ class Server:
             )
         if missing := set(map(topology.raw_topic, self._doors)) - cluster.partition_counts().keys():
             raise LockgrooveError(
-                f"Kafka has no topic {min(missing)} yet; start a worker, or apply"
+                f"Kafka has no topic {min(missing)} yet; start a worker, or run `lockgroove apply`"
             )
         self._producer = cluster.producer(linger_ms=1, message_timeout_ms=_KAFKA_PATIENCE)
 
     async def run(self, address: Address) -> None:
-        """Until SIGTERM or Ctrl-C. Requests in hand are answered first."""
+        """Until SIGTERM or Ctrl-C. Requests in progress are answered first."""
         app = web.Application()
         app.router.add_get("/healthz", _healthy)
         for name in self._doors:
@@ -97,9 +97,10 @@ class Server:
         if error and error.code() == KafkaError.MSG_SIZE_TOO_LARGE:
             raise _too_large(len(body) - 1, "the topic's max.message.bytes")
         if error:
-            log.warning("cannot write", wiring=wiring, said=error.str())
+            log.warning("cannot write to Kafka", wiring=wiring, error=error.str())
             raise web.HTTPServiceUnavailable(
-                text="Kafka does not have it; send it again\n", headers={"Retry-After": "5"}
+                text="the event could not be written to Kafka; send it again\n",
+                headers={"Retry-After": "5"},
             )
         return web.Response(status=202)
 

@@ -37,7 +37,8 @@ def parse_items(text: str, name: str) -> list[Item]:
 def require_program(command: Sequence[str]) -> None:
     if shutil.which(command[0]) is None:
         raise LockgrooveError(
-            f"{command[0]}: no such program. There is no shell, so give its arguments apart"
+            f"{command[0]}: no such program. The command is run without a shell, so pass the "
+            "program and each argument separately"
         )
 
 

@@ -55,8 +55,8 @@ def read_document(text: str, name: str) -> Document:
         return _read(text)
     except (ValueError, msgspec.ValidationError, RecursionError) as error:
         raise LockgrooveError(
-            f"{name} is damaged: {error}. It is left as it is, and nothing was run; mend it, or "
-            "restore it from a backup"
+            f"{name} is damaged: {error}. The file was not changed and nothing was run; fix it, "
+            "or restore it from a backup"
         ) from None
 
 
@@ -91,11 +91,15 @@ def write_document(loop: str, parts: Parts, unknown: dict[str, Any], key_id: str
 def _read(text: str) -> Document:
     found = _parse(text)
     if not isinstance(found, dict) or not found.keys() & set(_SHARED[1:]):
-        raise ValueError("it is not a loop's state, which has `cursor`, `handled` and so on")
+        raise ValueError(
+            "it is not a loop state file, which has keys such as `cursor` and `handled`"
+        )
     found = {key.lower() if key.lower() in _SHARED else key: value for key, value in found.items()}
     for key in ("cooldown", "counter", "inflight", "in-flight"):
         if isinstance(found.get(key), dict | list):
-            raise ValueError(f"`{key}` would go unread; {suggestion(key, _SHARED)}")
+            raise ValueError(
+                f"`{key}` is not a known key and would be ignored; {suggestion(key, _SHARED)}"
+            )
     written = found.pop("lockgroove", None)
     own = _Own(VERSION, "") if written is None else msgspec.convert(written, _Own)
     if own.version > VERSION:
@@ -153,7 +157,7 @@ def _once_each(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     if len(members) < len(pairs):
         ((key, _),) = Counter(key for key, _ in pairs).most_common(1)
         if any(value != members[key] for name, value in pairs if name == key):
-            raise ValueError(f"{key!r} is there twice, with two values")
+            raise ValueError(f"{key!r} appears twice, with different values")
     return members
 
 
@@ -191,7 +195,7 @@ def _text(name: str, value: Any) -> str:
 def _time(name: str, value: Any) -> int:
     text = _text(name, value)
     try:
-        if text.isdecimal() and len(text) < 8:  # "14" is no moment in 1970.
+        if text.isdecimal() and len(text) < 8:  # "14" is not a time in 1970.
             raise ValueError(f"{text!r} is not a time; write it as 2026-07-01T09:00:00Z")
         return as_time(text)
     except ValueError as error:

@@ -127,7 +127,9 @@ class FileStore(MemoryLoopStore):
             with suppress(BlockingIOError):
                 return fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
             if time.monotonic() >= deadline:
-                raise LoopBusyError(f"another run of {self._name} is still going; nothing was done")
+                raise LoopBusyError(
+                    f"another run of {self._name} is still in progress; nothing was done"
+                )
             time.sleep(0.02)
 
     def _is_locked(self) -> bool:
@@ -155,8 +157,8 @@ class FileStore(MemoryLoopStore):
                 return key
         if wanted:
             raise LockgrooveError(
-                f"{self._path('json')} holds hashes whose key is neither in {path} nor in "
-                f"{KEY_VARIABLE}. Without it the loop would act again; restore the key"
+                f"{self._path('json')} contains hashes, but their key is in neither {path} nor "
+                f"{KEY_VARIABLE}. Without it the loop would repeat its actions; restore the key"
             )
         secret = HashKey.new_secret()
         if may_make:
@@ -169,14 +171,17 @@ class FileStore(MemoryLoopStore):
             try:
                 version, steps = _decode_step(line)
                 if version > VERSION:
-                    raise LockgrooveError(f"{path} is from a newer release; run that one")
+                    raise LockgrooveError(
+                        f"{path} was written by a newer release of Lockgroove; use that release"
+                    )
                 changes = [
                     StateChange(part, key, msgspec.json.decode(value, type=KINDS[part] | None))
                     for part, key, value in steps
                 ]
             except (msgspec.DecodeError, UnicodeError, RecursionError):
                 raise LockgrooveError(
-                    f"{path} is damaged at line {number}. It is left as it is, and nothing was run"
+                    f"{path} is damaged at line {number}. The file was not changed and nothing "
+                    "was run"
                 ) from None
             super().write(changes)
 

@@ -42,11 +42,12 @@ class Loop:
         """
         if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._-]{0,99}", name):
             raise LockgrooveError(
-                f"{name!r} will not do as a loop's name, which becomes that of a file or a topic; "
-                "use up to 100 letters, digits, '.', '_' and '-', and start with a letter or digit"
+                f"{name!r} is not a valid loop name. The name is used for a file or a topic, so "
+                "use up to 100 letters, digits, '.', '_' and '-', and start with a letter or "
+                "digit"
             )
         if max_attempts is not None and max_attempts < 1:
-            raise LockgrooveError("max_attempts is 1 or more")
+            raise LockgrooveError("max_attempts must be at least 1")
         if cursor not in ("time", "id"):
             raise LockgrooveError('cursor is "time" or "id"')
         self.name = name

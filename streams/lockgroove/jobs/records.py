@@ -48,7 +48,7 @@ class Seen(Struct, array_like=True, frozen=True, gc=False):
 class Attempts(Struct, array_like=True, frozen=True, gc=False):
     count: int
     until: int | None = None
-    """None if it is kept for good, as it is when a stop condition rests on it."""
+    """None if it is kept forever, as it is when a stop condition rests on it."""
 
 
 class Rules(Struct, array_like=True, frozen=True):

@@ -66,7 +66,7 @@ class Kafka:
     ) -> Iterator[LoopStore]:
         cluster, names = self._cluster, self._names
         if not create and name not in self.names():
-            raise LockgrooveError(f"Kafka has no topic {names.loop(name)}, so no such loop")
+            raise LockgrooveError(f"there is no such loop: Kafka has no topic {names.loop(name)}")
         sender = Sender(cluster)
         with Reader(cluster, names.readers) as reader, TemporaryDirectory(prefix="loop-") as folder:
             key = self._found(name, reader, sender)
@@ -82,8 +82,8 @@ class Kafka:
         record, counts = self._key_record(name, reader), self._cluster.partition_counts()
         if record and topic not in counts:
             raise LockgrooveError(
-                f"{topic} is gone, and with an empty one the loop would act again; to start "
-                "afresh, give the loop or its wiring a new name"
+                f"the topic {topic} is missing, and recreating it empty would make the loop "
+                "repeat its actions. To start over, give the loop or its wiring a new name"
             )
         if counts.get(topic, 1) != 1:
             raise LockgrooveError(f"{topic} must have one partition")
@@ -101,7 +101,10 @@ class Kafka:
         for found in map(HashKey, filter(None, (record[1], given))):
             if found.id == record[0]:
                 return found
-        raise LockgrooveError(f"{topic} holds hashes whose key is not in {KEY_VARIABLE}; set it")
+        raise LockgrooveError(
+            f"{topic} contains hashes whose key is not in {KEY_VARIABLE}; set that variable to "
+            "the original key"
+        )
 
     def _key_record(self, name: str, reader: Reader) -> tuple[str, str | None] | None:
         prefix = f"{name}/".encode()

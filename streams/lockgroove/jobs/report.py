@@ -38,7 +38,10 @@ def examine(name: str, ledger: Ledger, since: int, enough: int) -> Report:
 
     findings = []
     if len(runs) >= enough and not acting:
-        said = f"none of its {len(runs):,} runs acted: its query is broken, or nobody needs it"
+        said = (
+            f"none of its {len(runs):,} runs acted: its query may be broken, or the loop may no "
+            "longer be needed"
+        )
         findings.append(LoopFinding("never-acts", said))
     if len(runs) >= enough and acting == len(runs):
         said = (
@@ -50,11 +53,11 @@ def examine(name: str, ledger: Ledger, since: int, enough: int) -> Report:
     if more := len(doubles[_DOUBLE_ACTS_SHOWN:]):
         findings.append(LoopFinding("double-act", f"and {more:,} more"))
     for _, flight in ledger.left_in_flight():
-        said = f"{flight.item} was left in flight; settle it with `lockgroove loop resolve`"
+        said = f"{flight.item} was left in flight; resolve it with `lockgroove loop resolve`"
         findings.append(LoopFinding("in-flight", said))
     if len(runs) >= 3 and all(line.ended(Ending.FAILED, Ending.INTERRUPTED) for line in runs[-3:]):
         findings.append(
-            LoopFinding("failing", "its last three runs failed, so its cursor stands still")
+            LoopFinding("failing", "its last three runs failed, so its cursor is not advancing")
         )
     return Report(
         loop=name,

@@ -47,7 +47,8 @@ class Due(Generic[T]):
     def __length_hint__(self) -> int:
         # `list` and `sorted` ask this first, and would mark every item as acted on.
         raise LockgrooveError(
-            "act on each due item as it comes: gathering them would mark them all as acted on"
+            "collecting the due items in a list would mark them all as acted on; iterate over "
+            "them and act on each as it comes"
         )
 
 
@@ -105,7 +106,9 @@ class Run:
     ) -> Due[T]:
         """Each item to act on. It counts as acted on when the next is asked for."""
         if self._asked:
-            raise LockgrooveError("a run has one list of items; chain them")
+            raise LockgrooveError(
+                "a run takes only one list of items; combine them, for example with itertools.chain"
+            )
         self._asked = True
         return Due(self._offer(items, Fields(id, time, entity), limit))
 
@@ -213,14 +216,16 @@ class Run:
             if self._cursor.is_lost and not plan.by_id:
                 raise LockgrooveError(
                     f"the cursor {head.last_id!r} is neither a time nor the id of a listed item. "
-                    'Mend it, or if all of the list is new, say --by-id (cursor="id")'
+                    'Fix the cursor or, if every listed item is new, pass --by-id (cursor="id")'
                 )
         else:
             self._cursor = TimeCursor(head.time, plan.started, since)
         for item, work in listed:
             self.checked += 1
             if work.time is None and head.time is not None:
-                raise LockgrooveError(f"item {self.checked} has no time, and the cursor is a time")
+                raise LockgrooveError(
+                    f"item {self.checked} has no time, but the loop's cursor is a time"
+                )
             yield item, work, self._cursor.admits(work)
 
     def _turn_away(self, item: Any, work: Work, obstacle: Obstacle) -> None:

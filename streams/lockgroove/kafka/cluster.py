@@ -53,7 +53,7 @@ class _ClientLog(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         # Each client remarks on the settings that are meant for the other kind.
         if not record.getMessage().startswith("CONFWARN"):
-            log.warning("kafka client", said=record.getMessage())
+            log.warning("kafka client", detail=record.getMessage())
 
 
 class Cluster:
@@ -104,8 +104,9 @@ class Cluster:
             for trouble in self._troubles:
                 if trouble.code() in (KafkaError._AUTHENTICATION, KafkaError._SSL):
                     raise LockgrooveError(
-                        f"Kafka at {self.bootstrap} will not have us: {trouble.str()}. Check "
-                        "security.protocol, ssl.ca.location and the sasl settings"
+                        f"the TLS handshake or authentication with Kafka at {self.bootstrap} "
+                        f"failed: {trouble.str()}. Check security.protocol, ssl.ca.location and "
+                        "the sasl settings"
                     ) from None
             raise LockgrooveError(
                 f"cannot reach Kafka at {self.bootstrap}: {error.args[0].str()}. Check the "
@@ -158,7 +159,7 @@ class Cluster:
             | _dotted(fixed)
         )
         if transactional_id:
-            # Without metadata in hand, the client looks for its coordinator only twice a second.
+            # Without cached metadata, the client looks for its coordinator only twice a second.
             producer.list_topics(timeout=TIMEOUT)
             producer.init_transactions(2 * TIMEOUT)
         return producer

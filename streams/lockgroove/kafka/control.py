@@ -88,7 +88,9 @@ class Controls(ControlLog):
                 time.sleep(random.uniform(0.1, 0.5) * (attempt + 1))
             else:
                 return bool(outputs)
-        raise LockgrooveError("others keep changing this deployment at the same time; try again")
+        raise LockgrooveError(
+            "someone else is changing this deployment at the same time; try again"
+        )
 
     def _take(self, messages: Iterable[Message]) -> bool:
         taken = False

@@ -145,10 +145,11 @@ class Inbox:
     def _on_error(self, error: KafkaError, at: Partition) -> None:
         raise_if_lasting(error)
         if error.code() != KafkaError._AUTO_OFFSET_RESET:
-            log.warning("kafka consumer", group=self.group, said=error.str())
+            log.warning("kafka consumer", group=self.group, error=error.str())
         elif at in self.positions:
             raise LockgrooveError(
                 f"{at[0]} partition {at[1]} no longer has offset {self.positions[at]}: records "
-                f"were deleted before {self.group} read them, or the topic was made anew. To "
-                "accept the loss, reset that group's offset for the partition with Kafka's tools"
+                f"were deleted before {self.group} read them, or the topic was recreated. To "
+                "accept the loss, reset that group's offset for the partition with "
+                "kafka-consumer-groups.sh"
             )

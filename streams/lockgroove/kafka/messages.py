@@ -60,7 +60,7 @@ def raw_headers_of(message: Message) -> Headers | None:
 
 
 def arrival_of(message: Message, now: int) -> int:
-    """The broker's time where the topic keeps it. The producer's is never believed."""
+    """The broker's time where the topic keeps it. The producer's is never trusted."""
     kind, timestamp = message.timestamp()
     return timestamp if kind == TIMESTAMP_LOG_APPEND_TIME else now
 

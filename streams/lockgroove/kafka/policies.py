@@ -42,7 +42,8 @@ def founding(controls: Controls, topology: Topology, by: str) -> tuple[str, list
         if any(True for _ in reader.read({(controls.names.journal, 0): 0})):
             raise LockgrooveError(
                 f"{controls.names.journal} has records but {controls.names.control} has no "
-                "policy, so that topic was deleted. To start afresh, give the topology a new `name`"
+                "policy, which means that the control topic was deleted. To start over, give the "
+                "topology a new `name`"
             )
     deployment = "".join(secrets.choice(_ID_LETTERS) for _ in range(8))
     return deployment, list(_change(controls, topology, NEWEST, deployment, by, "the first policy"))
@@ -71,7 +72,8 @@ def check_change(controls: Controls, topology: Topology, *, upgrade: bool = Fals
     current = controls.policy.topology
     if topology.partitions != current.partitions:
         raise LockgrooveError(
-            f"partitions: it is fixed at {current.partitions}, as tokens name their partition"
+            f"partitions: the count is fixed at {current.partitions}, because lineage tokens "
+            "contain a partition number"
         )
     require_adopted_topics(topology, controls.cluster.partition_counts())
     kept = topology.inputs()

@@ -21,7 +21,7 @@ _DENIED = (KafkaError.TOPIC_AUTHORIZATION_FAILED, KafkaError.GROUP_AUTHORIZATION
 def raise_if_lasting(error: KafkaError) -> None:
     """The client retries everything else by itself."""
     if error.fatal() or error.code() in _DENIED:
-        raise LockgrooveError(f"Kafka refuses to go on: {error.str()}")
+        raise LockgrooveError(f"Kafka returned an error that cannot be retried: {error.str()}")
 
 
 class Reader:
@@ -79,8 +79,8 @@ class Reader:
         while behind := [at for at, end in ends.items() if self.positions.get(at, end) < end]:
             if time.monotonic() > deadline:
                 raise LockgrooveError(
-                    f"reading {behind[0][0]} has stalled: a broker is away, or a transaction on "
-                    "that topic was left open"
+                    f"reading {behind[0][0]} has stalled: a broker is unavailable, or a "
+                    "transaction on that topic was left open"
                 )
             if messages := self.poll(0.1):
                 yield from messages

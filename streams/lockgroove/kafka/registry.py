@@ -90,7 +90,10 @@ class Registry:
                 self._unknown[schema] = time.monotonic() + _UNKNOWN_FOR
                 raise KeyError(schema) from None
             self._next_try = time.monotonic() + RETRY_AFTER
-            log.warning("records wait for the schema registry", said=self._trouble(error))
+            log.warning(
+                "the schema registry is unavailable; records will wait for the schema",
+                error=self._trouble(error),
+            )
             raise RegistryDownError(self.url) from None
         if found.schema_type not in (None, "AVRO"):
             return bytes if found.schema_type == "JSON" else None
@@ -99,7 +102,11 @@ class Registry:
                 json.loads(found.schema_str or ""), list(map(json.loads, references))
             )
         except Exception as error:
-            log.warning("payloads will compare as bytes", schema=schema, said=type(error).__name__)
+            log.warning(
+                "cannot use the schema; its payloads will be compared as raw bytes",
+                schema=schema,
+                error=type(error).__name__,
+            )
             return None
 
     def _is_final(self, error: Exception) -> bool:

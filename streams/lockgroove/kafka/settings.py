@@ -49,7 +49,9 @@ def parse_settings(text: str, name: str) -> dict[str, dict[str, str]]:
     for number, line in enumerate(map(str.strip, text.split("\n")), 1):
         if section := _SECTION.fullmatch(line):
             if not _ROLE.fullmatch(section[1]):
-                raise LockgrooveError(f"{name}: line {number}: a section is one of {_ROLES}")
+                raise LockgrooveError(
+                    f"{name}: line {number}: unknown section; use one of {_ROLES}"
+                )
             current = sections.setdefault(section[1], {})
         elif setting := _SETTING.fullmatch(line):
             key = setting[1].lower()
@@ -68,5 +70,5 @@ def parse_settings(text: str, name: str) -> dict[str, dict[str, str]]:
 
 def _objection(key: str) -> str | None:
     if key == "sasl.jaas.config" or "truststore" in key:
-        return "is the Java client's; use sasl.username, sasl.password and ssl.ca.location"
-    return "is Lockgroove's to set; remove it" if key in _OURS else None
+        return "is a Java client setting; use sasl.username, sasl.password and ssl.ca.location"
+    return "is set by Lockgroove and cannot be overridden; remove it" if key in _OURS else None

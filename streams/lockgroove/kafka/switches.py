@@ -64,8 +64,8 @@ def release(controls: Controls, wiring: str, timeout: float) -> tuple[int, int]:
     cluster, names = controls.cluster, controls.names
     if not wait_for_judge(controls, timeout):
         raise LockgrooveError(
-            f"{wiring} is resumed, but no worker has caught up, so more of its events may yet be "
-            "parked. Nothing was released: start a worker, and run this again"
+            f"{wiring} is resumed, but no worker has caught up, so more of its events may still "
+            "be parked. Nothing was released; start a worker and run this again"
         )
     group = names.of(f"release.{wiring}")
     producer = cluster.producer(group)
@@ -114,7 +114,9 @@ def _broker_time(producer: Producer, topic: str) -> int:
     producer.flush(TIMEOUT)
     producer.abort_transaction(TIMEOUT)
     if not times:
-        raise LockgrooveError(f"cannot write to {topic}; the operator needs that right to release")
+        raise LockgrooveError(
+            f"cannot write to {topic}; releasing parked events needs Write permission on that topic"
+        )
     return times[0]
 
 

@@ -69,8 +69,8 @@ def ensure_topics(cluster: Cluster, topology: Topology, *, founded: bool) -> int
     missing = [topic for topic in plans if topic.name not in existing]
     if founded and (lost := [topic.name for topic in missing if topic.holds_state]):
         raise LockgrooveError(
-            f"{', '.join(lost)} is gone, and an empty one would reset counters. To start afresh, "
-            "give the topology a new `name`"
+            f"Kafka no longer has {', '.join(lost)}, and recreating an empty topic would reset "
+            "counters. To start over, give the topology a new `name`"
         )
     create_topics(cluster, missing, topology.topics)
     return MESSAGE_LIMIT if cluster.is_mock else check_topics(cluster, topology)
@@ -82,7 +82,8 @@ def check_topics(cluster: Cluster, topology: Topology) -> int:
         if topic.holds_state and counts[topic.name] != topic.partitions:
             raise LockgrooveError(
                 f"{topic.name} has {counts[topic.name]} partitions and must have "
-                f"{topic.partitions}: tokens and state name their partition, so the count is fixed"
+                f"{topic.partitions}. The count cannot change, because lineage tokens and state "
+                "refer to partition numbers"
             )
     return _check_settings(cluster, topology, plans)
 
@@ -171,7 +172,11 @@ def _check_settings(cluster: Cluster, topology: Topology, plans: list[TopicPlan]
     for name, wiring in raw.items():
         windowed = wiring.subject_limit or topology.budget.rate
         if windowed and settings[name]["message.timestamp.type"] != "LogAppendTime":
-            log.warning("without LogAppendTime, a backlog will look like a burst", topic=name)
+            log.warning(
+                "the topic does not use LogAppendTime, so rate limits will treat a backlog as a "
+                "burst",
+                topic=name,
+            )
     names = Names(topology.name)
     carriers = [names.journal, names.joins, names.recovery, *map(names.of, Ruling)]
     limit, tightest = min((int(settings[name]["max.message.bytes"]), name) for name in carriers)

@@ -105,7 +105,10 @@ class Courier:
 def notify(cluster: Cluster, topology: Topology, stopping: Event) -> None:
     names, contacts = Names(topology.name), topology.owners
     if not contacts:
-        raise LockgrooveError("the topology has no [owners.NAME] table, so there is nobody to tell")
+        raise LockgrooveError(
+            "the topology has no [owners.NAME] table, so there is nowhere to send alarms; add "
+            "one with a webhook"
+        )
 
     def audience(contact: str) -> Callable[[str], bool]:
         return lambda owner: contact == (owner if owner in contacts else EVERYONE_ELSE)

@@ -19,7 +19,9 @@ class Webhook:
         key = f"owners.{owner}"
         self._url = contact.webhook or variable(f"{key}.webhook_env", contact.webhook_env or "")
         if not self._url.startswith(("http://", "https://")):
-            raise LockgrooveError(f"{key}: {contact.webhook_env} holds no http(s):// address")
+            raise LockgrooveError(
+                f"{key}: {contact.webhook_env} does not contain an http:// or https:// address"
+            )
         self._body = slack_body if contact.format == "slack" else json_body
         self._signer = (
             standard_webhook(f"{key}.secret_env", contact.secret_env)

@@ -50,7 +50,10 @@ class Backfill:
                 f"the policy has no wiring {wiring}; {suggestion(wiring, topology.wirings)}"
             )
         if topology.wirings[wiring].topic is None:
-            raise LockgrooveError(f"{wiring} names no `topic`, so it was read from its start")
+            raise LockgrooveError(
+                f"{wiring} has no `topic` setting, so its raw topic was read from the start and "
+                "there is nothing to backfill"
+            )
         self._wiring, self._topic = wiring, topology.raw_topic(wiring)
         # This fences any other backfill of the wiring, before the marks are read.
         self._producer: Producer = self._cluster.producer(topology.backfill_topic(wiring))

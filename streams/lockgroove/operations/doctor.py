@@ -1,4 +1,4 @@
-"""Looks a cluster over for a topology, and names the mend of each thing that is amiss."""
+"""Checks a cluster against a topology, and says how to fix each problem it finds."""
 
 import os
 from collections.abc import Iterator
@@ -26,7 +26,7 @@ _FAR_BEHIND = 100_000
 
 
 Troubles = Iterator[tuple[str, str, str]]
-"""A level, what is amiss, and its mend."""
+"""A level, the problem, and its fix."""
 
 
 class Diagnosis(NamedTuple):
@@ -34,6 +34,7 @@ class Diagnosis(NamedTuple):
     check: str
     message: str
     mend: str = ""
+    """How to fix the problem."""
 
 
 def examine(cluster: Cluster, topology: Topology) -> Iterator[Diagnosis]:
@@ -57,7 +58,9 @@ def examine(cluster: Cluster, topology: Topology) -> Iterator[Diagnosis]:
     try:
         controls = Controls.of_deployment(cluster, Names(topology.name))
     except NoDeploymentError:
-        yield Diagnosis(WARNING, "deployment", "it does not exist yet", "start `lockgroove worker`")
+        yield Diagnosis(
+            WARNING, "deployment", "the deployment does not exist yet", "start `lockgroove worker`"
+        )
         return
     except LockgrooveError as error:
         yield _failed("deployment", error)
@@ -78,29 +81,44 @@ def examine(cluster: Cluster, topology: Topology) -> Iterator[Diagnosis]:
 def _guarded(check: str, troubles: Troubles) -> Iterator[Diagnosis]:
     """One check that cannot be made must not hide the others."""
     try:
-        found = [Diagnosis(level, check, said, mend) for level, said, mend in troubles]
+        found = [Diagnosis(level, check, said, fix) for level, said, fix in troubles]
     except LockgrooveError as error:
         found = [_failed(check, error)]
     except KafkaException as error:
-        said = f"it cannot be checked: {error.args[0].str()}"
-        found = [Diagnosis(WARNING, check, said, "run this as an operator; see `lockgroove acls`")]
+        said = f"the check could not be run: {error.args[0].str()}"
+        found = [
+            Diagnosis(
+                WARNING,
+                check,
+                said,
+                "run this with the operator's credentials; see `lockgroove acls`",
+            )
+        ]
     yield from found or [Diagnosis(OK, check, "")]
 
 
 def _failed(check: str, error: LockgrooveError) -> Diagnosis:
-    return Diagnosis(ERROR, check, str(error))  # Its message has the mend.
+    return Diagnosis(ERROR, check, str(error))  # Its message has the fix.
 
 
 def _security(cluster: Cluster, metadata: Any) -> Troubles:
     if "ssl" not in cluster.protocol:
-        yield WARNING, "payloads and tokens travel in the clear", "set security.protocol=SASL_SSL"
+        yield (
+            WARNING,
+            "payloads and lineage tokens are sent unencrypted",
+            "set security.protocol=SASL_SSL",
+        )
     broker = ConfigResource(ResourceType.BROKER, str(min(metadata.brokers)))
     answer = cluster.admin.describe_configs([broker], request_timeout=TIMEOUT)[broker]
     if answer.exception():  # Only an authorizer would refuse.
         return
     if not answer.result()["authorizer.class.name"].value:
         said = "the brokers have no authorizer, so anyone can write as any wiring"
-        yield WARNING, said, "set authorizer.class.name, and add what `lockgroove acls` prints"
+        yield (
+            WARNING,
+            said,
+            "set authorizer.class.name, and add the ACLs that `lockgroove acls` prints",
+        )
 
 
 def _client_settings(cluster: Cluster, topology: Topology) -> Troubles:
@@ -108,7 +126,11 @@ def _client_settings(cluster: Cluster, topology: Topology) -> Troubles:
         try:
             Cluster(cluster.bootstrap, role=role).admin.poll(0)
         except KafkaException as error:
-            yield ERROR, f"{role}: {error.args[0].str()}", f"mend its section of {FILE_VARIABLE}"
+            yield (
+                ERROR,
+                f"{role}: {error.args[0].str()}",
+                f"fix this role's section in the file named by {FILE_VARIABLE}",
+            )
 
 
 def _registry(url: str) -> Troubles:
@@ -123,7 +145,7 @@ def _version(controls: Controls, topology: Topology) -> Troubles:
     if number == NEWEST.number:
         yield OK, f"{number}, the newest", ""
         return
-    said = f"the deployment is at version {number}, and {NEWEST.number} is the newest"
+    said = f"the deployment is at version {number}; the newest is {NEWEST.number}"
     if topology.version_needed > number:
         said += f"; the file needs {topology.version_needed}"
     yield WARNING, said, "see `lockgroove apply --upgrade --dry-run`"
@@ -131,7 +153,11 @@ def _version(controls: Controls, topology: Topology) -> Troubles:
 
 def _policy(controls: Controls, topology: Topology) -> Troubles:
     if controls.policy.topology.document() != topology.document():
-        yield WARNING, "the file is not the policy in force", "see `lockgroove apply --dry-run`"
+        yield (
+            WARNING,
+            "the topology file is not the policy in force",
+            "see `lockgroove apply --dry-run`",
+        )
     for wiring in filter(controls.is_stopped, controls.policy.topology.wirings):
         yield WARNING, f"{wiring} is stopped", f"lockgroove wiring resume {wiring} --release"
 
@@ -141,19 +167,23 @@ def _secret(controls: Controls) -> Troubles:
     keys = [SigningKey(secret, controls.latest.deployment) for secret in secrets]
     require_keys_in_use(controls, Keyring(keys, unwrap_hash_key(controls, keys)))
     if len(secrets[0]) < 16:
-        yield WARNING, "it is short enough to be guessed", "rotate to one of 32 random characters"
+        yield (
+            WARNING,
+            "LOCKGROOVE_SECRET is short enough to be guessed",
+            "rotate to a secret of 32 random characters",
+        )
 
 
 def _topics(cluster: Cluster, topology: Topology, metadata: Any) -> Troubles:
     plans = plan(topology)
     if missing := [one for one in plans if one.name not in metadata.topics]:
         for one in missing:
-            mend = (
-                "restore it, or start afresh under a new `name`"
+            fix = (
+                "restore the topic, or start over with a new `name` in the topology"
                 if one.holds_state
                 else "restart a worker"
             )
-            yield ERROR, f"{one.name} is missing", mend
+            yield ERROR, f"{one.name} is missing", fix
         return
     check_topics(cluster, topology)
     settings = topic_settings(cluster, list({*topology.inputs(), *(one.name for one in plans)}))
@@ -162,13 +192,13 @@ def _topics(cluster: Cluster, topology: Topology, metadata: Any) -> Troubles:
         if wanted and 0 <= int(actual) < int(wanted):
             yield (
                 WARNING,
-                f"{one.name} keeps less than `journal_retention`",
+                f"the retention of {one.name} is shorter than `journal_retention`",
                 f"set retention.ms={wanted}",
             )
     for topic, wiring in topology.inputs().items():
         is_windowed = topology.wirings[wiring].subject_limit or topology.budget.rate
         if is_windowed and settings[topic]["message.timestamp.type"] != "LogAppendTime":
-            said = f"a backlog in {topic} will look like a burst"
+            said = f"rate limits will treat a backlog in {topic} as a burst"
             yield WARNING, said, "set message.timestamp.type=LogAppendTime"
 
 
@@ -186,13 +216,19 @@ def _replication(cluster: Cluster, topology: Topology, metadata: Any) -> Trouble
             (
                 WARNING,
                 "fewer than three replicas",
-                "set topics.replication_factor = 3, and reassign those that exist",
+                (
+                    "set topics.replication_factor = 3, and add replicas to the existing topics "
+                    "with a partition reassignment"
+                ),
             ): copies < 3,
             (WARNING, "writes are acknowledged by one replica", "set min.insync.replicas=2"): copies
             >= 3
             and needed < 2,
-            (ERROR, "too few replicas are in sync to write", "bring the brokers back"): in_sync
-            < min(needed, copies),
+            (
+                ERROR,
+                "too few replicas are in sync to accept writes",
+                "bring the unavailable brokers back online",
+            ): in_sync < min(needed, copies),
             (
                 ERROR,
                 "a stale replica may become the leader",
@@ -201,8 +237,8 @@ def _replication(cluster: Cluster, topology: Topology, metadata: Any) -> Trouble
         }
         for trouble in filter(table.get, table):
             troubles.setdefault(trouble, []).append(topic)
-    for (level, said, mend), which in troubles.items():
-        yield level, f"{said}: {which[0]}" + f" and {len(which) - 1} more" * (len(which) > 1), mend
+    for (level, said, fix), which in troubles.items():
+        yield level, f"{said}: {which[0]}" + f" and {len(which) - 1} more" * (len(which) > 1), fix
 
 
 def _workers(controls: Controls) -> Troubles:
@@ -219,8 +255,12 @@ def _workers(controls: Controls) -> Troubles:
     }
     for at, start in cluster.start_offsets(raw).items():
         if start > stamped.get(at, start):
-            said = f"{at[0]} partition {at[1]} has lost records that were never stamped"
+            said = f"records in {at[0]} partition {at[1]} were deleted before a worker read them"
             yield ERROR, said, f"to accept the loss, reset the offset of the group {names.stamp}"
     behind = sum(end - stamped.get(at, 0) for at, end in cluster.end_offsets(raw).items())
     if behind > _FAR_BEHIND:
-        yield WARNING, f"about {behind:,} records are waiting", "add workers, up to `partitions`"
+        yield (
+            WARNING,
+            f"about {behind:,} records are waiting for a worker",
+            "add workers, up to one per journal partition (`partitions`)",
+        )

@@ -108,7 +108,10 @@ class Recovery:
             )
             terms = read_terms(approval.terms) if approval else None
             if terms is None:
-                raise LockgrooveError(f"no grant {grant} was admitted; revoke it by its file")
+                raise LockgrooveError(
+                    f"grant {grant} has not been admitted; to revoke it, pass its file instead of "
+                    "its id"
+                )
         else:
             terms = grant.terms
         request = secrets.token_hex(16)

@@ -39,8 +39,8 @@ class Refusal(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
         verdict, _, record = judged
         if verdict.evidence is None:
             raise LockgrooveError(
-                f"{verdict.event} is {verdict.verdict} ({verdict.reason or 'no reason'}), "
-                "which leaves no evidence and nothing to recover"
+                f"{verdict.event} is {verdict.verdict} ({verdict.reason or 'no reason'}), so it "
+                "has no evidence and there is nothing to recover"
             )
         payload, content_type = payload_bytes(record)
         return cls(
@@ -63,13 +63,13 @@ class Refusal(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
 
     @classmethod
     def from_json(cls, text: str, name: str = "the refusal") -> Self:
-        mend = "export it again with `lockgroove recover show EVENT --export FILE`"
+        fix = "export it again with `lockgroove recover show EVENT --export FILE`"
         try:
             refusal = msgspec.json.decode(text, type=cls)
         except (msgspec.DecodeError, RecursionError) as error:
-            raise LockgrooveError(f"{name}: not an exported refusal: {error}; {mend}") from None
+            raise LockgrooveError(f"{name}: not an exported refusal: {error}; {fix}") from None
         if refusal.checksum != refusal._computed_checksum():
-            raise LockgrooveError(f"{name}: it has changed since it was exported; {mend}")
+            raise LockgrooveError(f"{name}: the file has changed since it was exported; {fix}")
         return refusal
 
     def _computed_checksum(self) -> str:

@@ -81,11 +81,19 @@ def sign(
     """
     accept, then, evidence = _names(accept), _names(then), refusal.evidence
     if release and (to or accept or then):
-        raise LockgrooveError("a release goes to every consumer; leave out --to, --accept, --then")
+        raise LockgrooveError(
+            "a released event goes to every consumer; leave out --to, --accept and --then"
+        )
     if not release and not (to and accept):
-        raise LockgrooveError("say who gets the attempt (--to) and what means success (--accept)")
+        raise LockgrooveError(
+            "specify the wiring that gets the attempt (--to) and the output type that means "
+            "success (--accept)"
+        )
     if evidence.type in NOTES and not type:
-        raise LockgrooveError(f"{refusal.event} is a runtime's note, and no event to recover")
+        raise LockgrooveError(
+            f"{refusal.event} is a status record from a handler's runtime, not an event that can "
+            "be recovered"
+        )
     if release and not is_releasable(evidence.reason):
         raise LockgrooveError(
             f"an event refused for {evidence.reason} cannot be released; grant an attempt with "
@@ -135,11 +143,17 @@ def sign(
 def doubts_about(terms: Terms, policy: Topology | None) -> Iterator[str]:
     """What looks like a slip. It is a courtesy: the judge decides."""
     if terms.to and not terms.then:
-        yield "with no --then, handlers will get the accepted output, and what they emit is refused"
+        yield (
+            "without --then, handlers will receive the accepted output, but anything they emit "
+            "in response will be refused"
+        )
     if policy is None:
         return
     if terms.approver not in policy.approvers.values():
-        yield f'this key is not among the [approvers]; add NAME = "{terms.approver}", and apply'
+        yield (
+            f'this key is not among the [approvers]; add NAME = "{terms.approver}" and run '
+            "`lockgroove apply`"
+        )
     for wiring in filter(None, (terms.to, *terms.then)):
         if wiring not in policy.wirings:
             yield f"the policy has no wiring {wiring}; {suggestion(wiring, policy.wirings)}"
@@ -160,5 +174,5 @@ def _check_artifact(artifact: bytes | None, content_type: str | None) -> None:
         read_payload(artifact, content_type)
     except UnreadableError as error:
         raise LockgrooveError(
-            f"the artifact cannot be read: {error.detail}. Mend it, or set --content-type"
+            f"the artifact cannot be read: {error.detail}. Fix it, or set --content-type"
         ) from None

@@ -74,12 +74,13 @@ class App:
         patterns = (consumes,) if isinstance(consumes, str) else tuple(consumes)
         if not (patterns or self.topology.wirings[wiring].consumes):
             raise LockgrooveError(
-                f"nothing says which events {wiring} gets; set `consumes` on wirings.{wiring}"
+                f"{wiring} does not declare which events it receives; set `consumes` on "
+                f"wirings.{wiring}"
             )
         if wiring in self.handlers:
             raise LockgrooveError(f"{wiring} has a handler already")
         if retries < 0 or concurrency < 1:
-            raise LockgrooveError("`retries` is 0 or more, and `concurrency` 1 or more")
+            raise LockgrooveError("`retries` must be at least 0, and `concurrency` at least 1")
 
         def register(function: F) -> F:
             _check_signature(wiring, function)
@@ -186,7 +187,9 @@ class App:
 
 def _check_signature(wiring: str, function: Function) -> None:
     if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
-        raise LockgrooveError(f"the handler of {wiring} yields; send events with call.emit()")
+        raise LockgrooveError(
+            f"the handler of {wiring} must not be a generator; send events with call.emit()"
+        )
     try:
         inspect.signature(function).bind(None, None)
     except TypeError:

@@ -47,13 +47,13 @@ def draft(
     headers: Mapping[str, str | bytes] | None,
 ) -> Draft:
     if not isinstance(type, str) or not type or type.startswith("lockgroove."):
-        raise ValueError("an event's type is text, and does not start with 'lockgroove.'")
+        raise ValueError("an event's type must be a string that does not start with 'lockgroove.'")
     if not isinstance(content_type, str | None):
-        raise TypeError("`content_type` is text, such as 'text/plain'")
+        raise TypeError("`content_type` must be a string, such as 'text/plain'")
     own: Headers = []
     for name, value in (headers or {}).items():
         if name.lower().startswith("ce_") or name.lower() == "content-type":
-            raise ValueError(f"the runtime sets the header {name}")
+            raise ValueError(f"the runtime sets the header {name}; do not set it yourself")
         own.append((_as_bytes(name).decode(), _as_bytes(value)))
     subject = None if subject is None else _as_bytes(subject).decode()
     key = None if key is None else _as_bytes(key)

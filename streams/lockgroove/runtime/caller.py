@@ -71,7 +71,7 @@ class Caller:
 
     def on_error(self, invocation: Invocation, error: BaseException, *, is_final: bool) -> None:
         log.warning(
-            "handler failed" if is_final else "handler failed, and will be tried again",
+            "handler failed" if is_final else "handler failed and will be retried",
             wiring=invocation.handler.wiring,
             event_id=invocation.event_id,
             error=type(error).__name__,

@@ -60,7 +60,7 @@ class Claimant:
             )
             self._await_answer(grant)
             if self._claims.is_won(grant, nonce):
-                log.info("won a recovery attempt", wiring=handler.wiring, grant=grant)
+                log.info("claimed a recovery attempt", wiring=handler.wiring, grant=grant)
                 caller.attempt(handler, attempt, policy)
 
     def _await_answer(self, grant: str) -> None:

@@ -139,7 +139,9 @@ class Invocation:
                 return int(min(handler.backoff * 2 ** (self.tries - 1), _LONGEST_BACKOFF))
         else:
             if result is not None:  # It would be dropped in silence, and a retry cannot help.
-                self.fail(TypeError("a handler returns nothing; send events with call.emit()"))
+                self.fail(
+                    TypeError("a handler must not return a value; send events with call.emit()")
+                )
         return None
 
     def fail(self, error: BaseException) -> None:
@@ -184,7 +186,7 @@ class Invocation:
             }
             yield "failure", _note(FAILED_CALL, failure)
         elif (accept := self._accept) is not None:
-            # The first outcome is final, so an accepted output goes first. A page is no outcome,
+            # The first outcome is final, so an accepted output goes first. A page does not count,
             # so with nothing else a note closes the attempt.
             drafts = sorted(effects.drafts, key=lambda draft: draft.type not in accept)
             yield from ((str(index), draft) for index, draft in enumerate(drafts))

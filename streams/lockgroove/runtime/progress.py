@@ -1,6 +1,6 @@
 """How far a wiring has got in one partition, when events finish out of order.
 
-The committed offset is that of the oldest unfinished event. What is finished beyond it rides in
+The committed offset is that of the oldest unfinished event. What is finished beyond it is kept in
 the commit's metadata, so that one paced event does not make a restart repeat everything after it.
 Format 1 is "1:" and then, in turn, the length of a run to do and of a run to skip. A crowd would
 need too many runs, so each has a mark, ";ROOT@OFFSET": from there on, no event of it is skipped.

@@ -16,10 +16,10 @@ from lockgroove.wire.outgoing import Outgoing, binary_event
 def require_wiring(topology: Topology, name: str, kind: str) -> None:
     wiring = topology.wirings.get(name)
     if wiring is None:
-        mend = suggestion(name, topology.wirings)
-        raise LockgrooveError(f"the topology has no wiring {name!r}; {mend}")
+        fix = suggestion(name, topology.wirings)
+        raise LockgrooveError(f"the topology has no wiring {name!r}; {fix}")
     if wiring.kind != kind:
-        raise LockgrooveError(f"wirings.{name} is a {wiring.kind}, and this needs a {kind}")
+        raise LockgrooveError(f"wirings.{name} is a {wiring.kind}, but a {kind} is needed here")
 
 
 def root_event(wiring: str, id: str, event: Draft) -> Outgoing:

@@ -85,7 +85,9 @@ class Deployment:
         records = [self._append_raw(topic, event, time) for event in events]
         stamped = self._stamp.process(records)
         if stamped.stalled:
-            raise RegistryDownError(f"{self.policy.topology.schema_registry} does not answer")
+            raise RegistryDownError(
+                f"the schema registry at {self.policy.topology.schema_registry} is not responding"
+            )
         self._run(stamped.outputs)
         return records
 

@@ -81,7 +81,7 @@ class Replica:
         try:
             self._open()
         except DamagedStateError as damage:
-            log.warning("rebuilding damaged state", said=str(damage))
+            log.warning("rebuilding damaged state", error=str(damage))
             self.wipe()
 
     def get(self, key: bytes) -> bytes | None:
@@ -144,7 +144,9 @@ class Replica:
             try:
                 self._db.close()
             except Exception as error:  # What it could not flush is in the changelog.
-                log.warning("closing state", said=str(self._diagnose(error)))
+                log.warning(
+                    "could not close the local state cleanly", error=str(self._diagnose(error))
+                )
         if self._damaged:
             shutil.rmtree(self._folder)
             self._damaged = False
@@ -178,8 +180,8 @@ class Replica:
         """rocksdict raises a bare Exception, whose message is RocksDB's own."""
         if any(words in str(error) for words in _OUT_OF_ROOM):
             return LockgrooveError(
-                f"cannot write state to {self._folder}: {error}. Nothing is lost; make room, or "
-                "give another --data-dir"
+                f"cannot write state to {self._folder}: {error}. Nothing is lost; free some disk "
+                "space, or use another --data-dir"
             )
         self._damaged = True
         return DamagedStateError(self._folder, str(error))

@@ -121,7 +121,7 @@ class Driver:
     def apply(self, topology: Topology | str | PathLike[str], *, upgrade: bool = False) -> None:
         new = find_topology(topology)
         if new.partitions != self._topology.partitions:
-            raise LockgrooveError(f"partitions: it is fixed at {self._topology.partitions}")
+            raise LockgrooveError(f"partitions: the count is fixed at {self._topology.partitions}")
         with self._lock:
             self._deployment.apply(
                 new.model_copy(update={"name": self._topology.name}), upgrade=upgrade

@@ -73,7 +73,9 @@ def read_objects(text: str, name: str) -> Iterator[Object]:
                 said = f"{error.msg} at column {error.colno} of line {error.lineno}"
                 raise LineError(name, line, f"{said}; each line is one JSON object") from None
             except RecursionError:
-                raise LineError(name, line, "it nests far past the limit of 128 levels") from None
+                raise LineError(
+                    name, line, "the JSON nests far past the limit of 128 levels"
+                ) from None
             yield Object(line, fields)
 
 

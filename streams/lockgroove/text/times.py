@@ -17,13 +17,13 @@ def parse_time(text: str) -> int:
         while moment >= 10**14:  # finer than seconds: no trace is from after the year 5000
             moment /= 1000
         return int(moment)
-    mend = "write it as 2026-07-01T09:00:00Z"
+    fix = "write it as 2026-07-01T09:00:00Z"
     try:
         readings = {_read_time(text, other=other) for other in (False, True)}
     except (ValueError, ArithmeticError):
-        raise ValueError(f"{text[:60]!r} is not a time; {mend}") from None
+        raise ValueError(f"{text[:60]!r} is not a time; {fix}") from None
     if len(readings) > 1:
-        raise ValueError(f"{text!r} could be more than one day; {mend}")
+        raise ValueError(f"{text!r} could be more than one day; {fix}")
     if not 0 <= min(readings) <= _LATEST:
         raise ValueError(f"{text!r} is before 1970")
     return readings.pop()

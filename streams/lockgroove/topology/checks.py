@@ -24,20 +24,20 @@ def errors(topology: Topology) -> Iterator[Problem]:
         if topic in ours:
             yield Problem(
                 key,
-                f"{topic} is an output of the worker, and reading it would be a loop of its own; "
+                f"{topic} is written by the worker, so reading it as input would create a loop; "
                 "remove `topic`, and use `consumes` to react to delivered events",
             )
         elif readers.setdefault(topic, name) != name:
             yield Problem(
                 key,
-                f"{readers[topic]} reads {topic} too; the topic is what names the wiring, "
-                "so give each its own",
+                f"{readers[topic]} also reads {topic}. A record's topic identifies its wiring, so "
+                "give each wiring its own topic",
             )
     for cycle in graph.cycles(topology, Policy(topology).may_be_must_deliver):
         yield Problem(
             f"wirings.{cycle[0].emitter}.emits",
-            f"nothing could stop the cycle {graph.draw(cycle)}, as all its types are "
-            "must-deliver; make one of them an ordinary type",
+            f"nothing could stop the cycle {graph.draw(cycle)}, because all its types are "
+            "must-deliver; remove `must_deliver` from one of them",
         )
     owners = sorted({wiring.owner for wiring in topology.wirings.values()})
     for owner in topology.owners.keys() - {*owners, "*"}:
@@ -52,7 +52,11 @@ def warnings(topology: Topology) -> Iterator[Problem]:
             "it is shorter than `per`, so a fast spiral will be refused rather than paced",
         )
     if rate and rate.per > topology.retention:
-        yield Problem("budget.rate.per", "an idle lineage's window is forgotten after `retention`")
+        yield Problem(
+            "budget.rate.per",
+            "it is longer than `retention`, so an idle lineage's rate window will be forgotten "
+            "early",
+        )
     declared = all(wiring.emits or wiring.type for wiring in wirings.values())
     emitted = [name for one in wirings.values() for name in (*one.emits, one.type) if name]
     for name, wiring in wirings.items():
@@ -62,16 +66,19 @@ def warnings(topology: Topology) -> Iterator[Problem]:
         if wiring.topic and (wiring.subject_limit or rate):
             yield Problem(
                 f"wirings.{name}.topic",
-                f"unless {wiring.topic} has message.timestamp.type=LogAppendTime, a backlog "
-                "will look like a burst to the windowed budgets",
+                f"unless {wiring.topic} has message.timestamp.type=LogAppendTime, rate and "
+                "subject limits will treat a backlog as a burst",
             )
         has_a_way_back = wiring.needs_joining or wiring.token_header
         if wiring.kind == "source" and not (has_a_way_back or wiring.subject_limit):
             yield Problem(
                 f"wirings.{name}",
-                "if its events can be echoes from an outside service, each lap will start a new "
-                "lineage; give it a way back (`token_from`, `token_in_text`, `token_header`, "
-                "`join_id_from` or `echoes`), or a `subject_limit`",
+                "if an outside service can echo events back to this source, each echo will start "
+                "a new lineage and the loop will not be detected. Link echoes to their cause "
+                "(`token_from`, `token_in_text`, `token_header`, `join_id_from` or `echoes`), or "
+                "set a `subject_limit`",
             )
         if wiring.mode == "observe":
-            yield Problem(f"wirings.{name}.mode", "its loops are recorded, and not broken")
+            yield Problem(
+                f"wirings.{name}.mode", "in observe mode, loops are recorded but not broken"
+            )

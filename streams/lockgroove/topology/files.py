@@ -1,4 +1,4 @@
-"""Reads a topology file. Every error names the file, the key and the mend."""
+"""Reads a topology file. Every error names the file, the key and the fix."""
 
 import json
 import os
@@ -22,7 +22,7 @@ from lockgroove.topology.checks import Problem, errors
 
 _WHEN_MISSING = {
     "name": 'add the prefix of its topics at the top, such as name = "acme"',
-    "owner": 'an alarm needs a name to page, so add one, such as owner = "billing-team"',
+    "owner": 'add the team or person who should get the alarms, such as owner = "billing-team"',
     "kind": 'add kind = "source" if it starts lineages, or kind = "handler" if it reacts to events',
     "wirings": "add a [wirings.NAME] table for each thing that emits events",
 }
@@ -51,9 +51,7 @@ def parse_topology(text: str, name: str = "topology") -> Topology:
     try:
         document = tomllib.loads(text, parse_float=Decimal)
     except (ValueError, RecursionError) as error:
-        raise LockgrooveError(
-            f"{name}: this is not TOML: {error}{_toml_hint(text, error)}"
-        ) from None
+        raise LockgrooveError(f"{name}: invalid TOML: {error}{_toml_hint(text, error)}") from None
     problems = _expand_presets(document)
     try:
         topology = Topology.model_validate(document)
@@ -68,7 +66,7 @@ def parse_topology(text: str, name: str = "topology") -> Topology:
 
 def _toml_hint(text: str, error: Exception) -> str:
     if "\\" in str(error):
-        return "; put a pattern in single quotes, where a backslash is only a backslash"
+        return "; put a pattern in single quotes, so that backslashes are not treated as escapes"
     if re.search("[\u2018\u2019\u201c\u201d]", text):
         return "; if that line has curly quotes, make them straight"
     return "; text needs quotes, and so does a table's name with `*` or `.` in it"
@@ -86,8 +84,8 @@ def _expand_presets(document: dict[str, Any]) -> list[Problem]:
         if not isinstance(preset, str):
             continue
         if preset not in presets:
-            mend = suggestion(preset, sorted(presets))
-            problems.append(Problem(_key(("types", name, "preset")), f"no such preset; {mend}"))
+            fix = suggestion(preset, sorted(presets))
+            problems.append(Problem(_key(("types", name, "preset")), f"no such preset; {fix}"))
             continue
         for key, values in tomllib.loads(presets[preset].read_text("utf-8")).items():
             if isinstance(own := rules.get(key, []), list):

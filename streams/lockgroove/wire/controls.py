@@ -1,7 +1,7 @@
 """Controls: what concerns every partition, such as the policy and the kill switches.
 
 A control goes to every journal partition and to the control topic in one transaction. The judge
-obeys the journal; everything else follows the control topic, which is small and kept for good.
+obeys the journal; everything else follows the control topic, which is small and kept forever.
 """
 
 from collections.abc import Mapping

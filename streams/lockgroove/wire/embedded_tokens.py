@@ -1,4 +1,4 @@
-"""A token that rides through an outside service: how it is put in, and how it is taken out."""
+"""A token carried through an outside service: how it is put in, and how it is taken out."""
 
 import re
 from typing import Any

@@ -109,7 +109,10 @@ def _branch(entry: Entry | JoinEntry) -> tuple[str, Any]:
 def _entry(datum: dict[str, Any]) -> Any:
     name, fields = datum["entry"]
     if name not in _CLASSES:
-        raise FormatError(f"this release cannot read a {name} record: a newer release wrote it")
+        raise FormatError(
+            f"this release cannot read a {name} record, because a newer release wrote it; upgrade "
+            "Lockgroove"
+        )
     return typed(fields, _CLASSES[name])
 
 

@@ -43,7 +43,7 @@ class Grant(NamedTuple):
 
     @classmethod
     def from_json(cls, text: str, name: str = "the grant") -> Self:
-        """Reads it as it stands. Whether it is sound is for the judge to say."""
+        """Only parses it. The judge decides whether it is valid."""
         try:
             file = msgspec.json.decode(text, type=_File)
             return cls(file.terms, _strict_base64(file.signature), _strict_base64(file.artifact))
@@ -52,7 +52,7 @@ class Grant(NamedTuple):
 
 
 def submission_record(grant: Grant, request: str, by: str) -> Outgoing:
-    """The value is the artifact, untouched. The rest rides in headers."""
+    """The value is the artifact, untouched. The rest goes in headers."""
     record = _request(_SUBMIT, grant.terms, request, by, grant.artifact)
     record.headers.append(("signature", grant.signature))
     return record
@@ -65,19 +65,21 @@ def revocation_record(terms: Terms, request: str, by: str, why: str) -> Outgoing
 def stamp_request(
     stamper: Stamper, raw: RawRecord
 ) -> tuple[int, Submission | Revocation, Record | None]:
-    """A request's home, its journal entry, and the event that its artifact would become."""
+    """A request's partition, its journal entry, and the event that its artifact would become."""
     headers = {name: value or b"" for name, value in raw.headers or ()}
     request, by = (
         headers.get(name, b"")[:200].decode(errors="replace") for name in ("ce_id", "by")
     )
     document = headers.get("terms", b"")
     terms = read_terms(document) if len(document) <= _LARGEST_TERMS else None
-    home = EventId.parse(terms.event).partition % stamper.policy.topology.partitions if terms else 0
+    partition = (
+        EventId.parse(terms.event).partition % stamper.policy.topology.partitions if terms else 0
+    )
     canonical, value = terms.canonical().decode() if terms else "", raw.value or b""
     if headers.get("ce_type") == _REVOKE.encode():
         why = value[:2048].decode(errors="replace")
         return (
-            home,
+            partition,
             Revocation(request=request, by=by, time=raw.time, terms=canonical, why=why),
             None,
         )
@@ -97,7 +99,7 @@ def stamp_request(
         artifact=sha256(value).hexdigest(),
         stamp=stamp,
     )
-    return home, submission, record
+    return partition, submission, record
 
 
 def _request(type: str, terms: Terms, request: str, by: str, value: bytes) -> Outgoing:

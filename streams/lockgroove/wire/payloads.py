@@ -16,7 +16,7 @@ from lockgroove.wire.outgoing import encode_data
 from lockgroove.wire.records import Record
 
 _TEXT_SUBTYPES = ("xml", "yaml", "x-www-form-urlencoded", "x-ndjson", "jsonl")
-# Python has codecs that are no charsets, and some of them are not linear.
+# Python has codecs that are not charsets, and some of them are not linear.
 _CHARSETS = ("utf-16", "iso-8859-", "windows-125", "us-ascii", "latin1")
 
 Parse = Callable[[bytes], Any]

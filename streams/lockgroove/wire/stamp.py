@@ -41,10 +41,11 @@ _ERROR_NAME = re.compile(r"[A-Za-z_][\w.]{0,79}", re.ASCII)
 
 class Stamped(NamedTuple):
     home: int
+    """The journal partition."""
     stamp: Stamp
     record: Record
     arrival: Arrival | None = None
-    """Set where the join has the last word on its cause."""
+    """Set where the join decides its cause."""
 
 
 class Stamper:
@@ -118,14 +119,14 @@ class Stamper:
             return Stamped(cause.home, stamp, record)
         by_subject = settings.subject_limit is not None and record.subject is not None
         routing = subject if by_subject else _routing(raw, record)
-        home = xxh3_64_intdigest(routing) % policy.topology.partitions
+        partition = xxh3_64_intdigest(routing) % policy.topology.partitions
         if not joins:
-            return Stamped(home, stamp, record)
+            return Stamped(partition, stamp, record)
         kind = keyed(type.encode(), subject)
         arrival = Arrival(
             wiring=wiring,
             time=raw.time,
-            home=home,
+            home=partition,
             link=Link(cause, stamp.via),
             single_use=keyed(wiring.encode(), kind, signed) if in_payload else b"",
             kind=kind,
@@ -136,7 +137,7 @@ class Stamper:
             remember=policy.topology.retention,
             urgent=rules.rules.must_deliver,
         )
-        return Stamped(cause.home if cause else home, stamp, record, arrival)
+        return Stamped(cause.home if cause else partition, stamp, record, arrival)
 
     def _examine(
         self, reading: ParsedRecord, record: Record, payload: Any

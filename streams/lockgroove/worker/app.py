@@ -94,7 +94,10 @@ class Worker:
                 try:
                     await asyncio.to_thread(self._ticker.tick, judge.due, join.due)
                 except (KafkaException, LockgrooveError) as error:
-                    log.warning("expiry is put off", said=str(error))
+                    log.warning(
+                        "could not trigger state expiry; will retry on the next tick",
+                        error=str(error),
+                    )
 
         self.app.timer(ticker.INTERVAL)(tick)
 
@@ -107,7 +110,7 @@ class Worker:
         return all(time.monotonic() - runner.last_alive < _STUCK_AFTER for runner in self.runners)
 
     async def run(self, url: str) -> None:
-        """Run until told to stop, or until any stage fails. A batch in hand is finished first."""
+        """Run until told to stop, or until any stage fails. The current batch is finished first."""
         stopping = self._context.stopping
         try:
             await self._serve(url)

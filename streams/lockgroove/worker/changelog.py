@@ -139,10 +139,10 @@ def _checkpoint(replica: Replica) -> Checkpoint:
 
 def _flaw(have: Checkpoint, goal: Checkpoint, tombstone_life: int) -> str | None:
     if have.topic_id != goal.topic_id:
-        return "it is from another changelog of the same name"
+        return "the local state was built from another changelog with the same name"
     if have.offset > goal.offset:
-        return "it is ahead of the changelog"
+        return "the local state is ahead of the changelog"
     only_a_marker_is_new = goal.offset - have.offset <= 1
     if goal.time - have.time > tombstone_life and not only_a_marker_is_new:
-        return "it may have missed deletions that have been compacted away"
+        return "the local state may have missed deletions that have since been compacted away"
     return None

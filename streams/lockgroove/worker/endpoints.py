@@ -38,5 +38,9 @@ def serve(
                 raise
             host, port = DEFAULT_ADDRESS
             url = stack.enter_context(serving((host, 0), Handler))
-            log.warning("the default port for metrics is taken", port=port, mend="--http PORT")
+            log.warning(
+                "the default metrics port is in use; listening on a random port instead",
+                port=port,
+                fix="--http PORT",
+            )
         yield url

@@ -24,10 +24,10 @@ def read_secrets() -> list[str]:
     if not signing:
         raise LockgrooveError(
             "LOCKGROOVE_SECRET is not set. It signs lineage tokens and has no default; give "
-            f"every worker the same one, and keep it. To make one: {_MAKE_ONE}"
+            f"every worker the same value, and do not lose it. To generate one: {_MAKE_ONE}"
         )
     if len(signing) < 16:
-        log.warning("LOCKGROOVE_SECRET is short enough to be guessed", mend=_MAKE_ONE)
+        log.warning("LOCKGROOVE_SECRET is short enough to be guessed", fix=_MAKE_ONE)
     others = os.environ.get("LOCKGROOVE_OTHER_SECRETS", "").replace(",", " ").split()
     return list(dict.fromkeys([signing, *others]))
 
@@ -37,8 +37,9 @@ def unwrap_hash_key(controls: Controls, keys: list[SigningKey]) -> bytes:
         if key.id in controls.keys:
             return key.wrap(controls.keys[key.id].wrapped_hash_key)
     raise LockgrooveError(
-        f"LOCKGROOVE_SECRET is not the secret of {controls.names.prefix}. Use the one that it "
-        "was created with; to change it, keep the old one in LOCKGROOVE_OTHER_SECRETS"
+        f"LOCKGROOVE_SECRET is not the secret of the deployment {controls.names.prefix}. Use the "
+        "secret that the deployment was created with; to rotate it, keep the old one in "
+        "LOCKGROOVE_OTHER_SECRETS"
     )
 
 

@@ -35,7 +35,7 @@ class _Latencies(Collector):
         counts, total = self._totals
         yield HistogramMetricFamily(
             "lockgroove_latency_seconds",
-            "From a raw record's arrival to its committed verdict.",
+            "Time from a raw record's arrival to its committed verdict.",
             buckets=list(zip(map(floatToGoString, _LATENCIES), counts, strict=True)),
             sum_value=total / 1000,
         )
@@ -47,7 +47,7 @@ class Metrics:
         ProcessCollector(registry=registry)
         self.lag = Gauge(
             "lockgroove_lag_records",
-            "Offsets that this worker's partitions are behind.",
+            "Consumer lag, in offsets, of this worker's partitions.",
             ["stage"],
             registry=registry,
         )
@@ -63,12 +63,15 @@ class Metrics:
         self._latency = _Latencies()
         registry.register(self._latency)
         self._signals = Counter(
-            "lockgroove_signals", "Events that alarms count.", _SIGNAL_LABELS, registry=registry
+            "lockgroove_signals",
+            "Events that raised an alarm or were counted in one.",
+            _SIGNAL_LABELS,
+            registry=registry,
         )
         # A rule on a counter's increase would miss the first loop, which has no sample before it.
         self._last_signal = Gauge(
             "lockgroove_last_signal_timestamp_seconds",
-            "When this worker last judged an event that an alarm counts.",
+            "When this worker last judged an event that counts towards an alarm.",
             _SIGNAL_LABELS,
             registry=registry,
         )

@@ -138,7 +138,7 @@ class Runner(ABC):
         self._uncommitted -= partitions
 
     def rebuild(self, damage: DamagedStateError) -> None:
-        """Drop the batch in hand, and restore. No transaction is open."""
+        """Drop the current batch, and restore. No transaction is open."""
         raise damage
 
     def after_commit(self, batch: Batch) -> None: ...  # noqa: B027
@@ -176,7 +176,7 @@ class Runner(ABC):
 
     def _abort(self, error: KafkaError) -> None:
         self._aborts += 1
-        log.warning("aborting a transaction", stage=self.name, said=error.str())
+        log.warning("aborting a transaction", stage=self.name, error=error.str())
         try:
             if error.fatal() or self._aborts > _MOST_ABORTS_IN_A_ROW:
                 raise KafkaException(error)
@@ -184,7 +184,7 @@ class Runner(ABC):
         except KafkaException as failure:
             raise LockgrooveError(
                 f"the {self.name} stage cannot commit: {failure.args[0].str()}. Nothing is lost; "
-                "a restart goes on from the last commit"
+                "restart the worker to resume from the last commit"
             ) from None
         self.after_abort()
         self.inbox.rewind()
@@ -222,6 +222,6 @@ def _within_its_timeout(call: Callable[..., object], *arguments: object) -> None
             outcome.result()
             return
     raise LockgrooveError(
-        f"the Kafka client is stuck in {call.__name__}. Nothing is lost; a restart goes on from "
-        "the last commit"
+        f"the Kafka client is stuck in {call.__name__}. Nothing is lost; restart the worker to "
+        "resume from the last commit"
     )

@@ -84,7 +84,7 @@ class StampRunner(Runner):
         return stamped.outputs
 
     def commit(self, batch: Batch, outputs: list[Output]) -> None:
-        # The token may be sound, and signed with a key that this worker has yet to hear it lacks.
+        # The token may be valid, and signed with a key that this worker has yet to hear it lacks.
         if self._saw_bad_token and self._controls.sync():
             self._obey()
         self._saw_bad_token = False

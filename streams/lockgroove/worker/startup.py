@@ -64,9 +64,10 @@ def join(cluster: Cluster, topology: Topology, secrets: list[str]) -> tuple[Keyr
             controls.amend(lambda: registrations(controls, keys, hash_key))
         if controls.policy.topology.document() != topology.document():
             log.warning(
-                "the topology file is not the policy in force, and changes nothing",
+                "the topology file is not the policy in force; the worker follows the policy and "
+                "ignores the file's changes",
                 policy=controls.latest.number,
-                mend="lockgroove apply",
+                fix="lockgroove apply",
             )
         return keyring, ensure_topics(cluster, controls.policy.topology, founded=True)
 

@@ -53,11 +53,11 @@ class StatefulRunner(Runner):
 
     def rebuild(self, damage: DamagedStateError) -> None:
         # A batch may be half staged or half stored, so every partition starts again as if newly
-        # assigned. The sound ones have only that batch to catch up on.
+        # assigned. The intact ones have only that batch to catch up on.
         self._rebuilds[damage.folder] += 1
         if self._rebuilds[damage.folder] > _MOST_REBUILDS:
-            raise LockgrooveError(f"{damage}. Rebuilding has not helped; check the disk")
-        log.warning("rebuilding damaged state", said=str(damage))
+            raise LockgrooveError(f"{damage}. Rebuilding the state did not help; check the disk")
+        log.warning("rebuilding damaged state", error=str(damage))
         inbox = self.inbox
         for at in list(inbox.positions):
             inbox.hold(at)
@@ -103,9 +103,9 @@ class StatefulRunner(Runner):
             return position
         if ours:
             raise LockgrooveError(
-                f"{self.changelog.topic} partition {partition} has the state up to offset "
-                f"{position}, but records up to {committed} were judged: the changelog has lost "
-                "data, and going on would reset counters. To start afresh, use a new `name`"
+                f"the changelog has lost data: {self.changelog.topic} partition {partition} has "
+                f"state up to offset {position}, but records up to {committed} were judged. "
+                "Continuing would reset counters. To start over, give the topology a new `name`"
             )
         # An operator may skip what has been deleted, and nothing else.
         at = (self.topic, partition)

@@ -24,7 +24,10 @@ class _ForgivingWatchStage(WatchStage):
         try:
             return super().explain(evidence)
         except (KafkaException, LockgrooveError) as error:
-            log.warning("an alarm is sent without its comparison of laps", error=str(error))
+            log.warning(
+                "could not compare the lineage's laps; sending the alarm without the comparison",
+                error=str(error),
+            )
             return None
 
 
@@ -67,4 +70,4 @@ class WatchRunner(StatefulRunner):
     def after_commit(self, batch: Batch) -> None:
         super().after_commit(batch)
         for alarm in (alarm for alarm in self._alarms if alarm.notify):
-            log.warning("alarm", kind=str(alarm.kind), said=alarm.summary, run=alarm.command)
+            log.warning("alarm", kind=str(alarm.kind), detail=alarm.summary, run=alarm.command)

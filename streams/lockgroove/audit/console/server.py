@@ -40,8 +40,8 @@ def access_token(host: str) -> str | None:
     token = os.environ.get(TOKEN_VARIABLE, "").strip()
     if (token or not is_loopback(host)) and len(token) < 16:
         raise LockgrooveError(
-            f"to listen on {host} with a token, as any address but loopback must, set "
-            f"{TOKEN_VARIABLE} to 16 random characters or more"
+            f"listening on {host} requires an access token, because it is not a loopback address; "
+            f"set {TOKEN_VARIABLE} to at least 16 random characters"
         )
     return token or None
 

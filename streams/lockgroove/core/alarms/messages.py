@@ -8,8 +8,8 @@ from lockgroove.core.model.verdict import Signal, Spending
 
 _WAIVED = {
     None: "",
-    Waiver.MUST_DELIVER: " It was delivered all the same, as its type is must-deliver.",
-    Waiver.OBSERVE: " It was delivered all the same, as the wiring is in observe mode.",
+    Waiver.MUST_DELIVER: " The event was still delivered, because its type is must-deliver.",
+    Waiver.OBSERVE: " The event was still delivered, because the wiring is in observe mode.",
 }
 _TRENDS = {
     "converging": "changed less and less",
@@ -20,28 +20,47 @@ _TRENDS = {
 }
 _ADVICE = {
     AlarmKind.LOOP: (
-        "Stop the handler from emitting what has not changed. If the repeat is meant, declare "
-        '`repeats` on the type, or set rule = "stall" on the wiring.'
+        "Stop the handler from emitting data that has not changed. If the repeat is intended, "
+        'declare `repeats` on the type, or set rule = "stall" on the wiring.'
     ),
-    AlarmKind.EXHAUSTION: "The refused event is kept whole; see `lockgroove recover`.",
-    AlarmKind.NEAR_BUDGET: "If the work is sound, raise the limit now: a spent budget stays spent.",
-    AlarmKind.PACING: "Nothing is lost while the wait stays under `max_delay`.",
-    AlarmKind.REJECTION: "The record is in the rejected topic. Mend its producer.",
-    AlarmKind.IGNORED: "Mend the producer.",
-    AlarmKind.RECOVERY: "The correction is kept. A further attempt takes a further grant.",
-    AlarmKind.TRIP: "Its output is parked. Mend the loop, and then resume the wiring.",
+    AlarmKind.EXHAUSTION: (
+        "The refused event is stored in full. To correct and retry it, see `lockgroove recover`."
+    ),
+    AlarmKind.NEAR_BUDGET: (
+        "If this work is legitimate, raise the limit now. Raising it after the budget is "
+        "exhausted does not reopen the lineage."
+    ),
+    AlarmKind.PACING: (
+        "Events are delayed, and none is refused while the delay stays under `max_delay`."
+    ),
+    AlarmKind.REJECTION: "The record is in the rejected topic. Fix its producer.",
+    AlarmKind.IGNORED: "Fix the producer.",
+    AlarmKind.RECOVERY: "The corrected payload is kept. Another attempt needs a new grant.",
+    AlarmKind.TRIP: "The wiring's output is being parked. Fix the loop, then resume the wiring.",
 }
 _ROUTINE = (Reason.DUPLICATE, Reason.COOLDOWN, Reason.MAX_ATTEMPTS)
-_COPY_THE_TOKEN = "Copy the `ce_lineagetoken` header of the cause, unchanged, to each output."
+_COPY_THE_TOKEN = (
+    "Copy the `ce_lineagetoken` header, unchanged, from the consumed event to each event it causes."
+)
 _ADVICE_BY_REASON: dict[str, str] = {
     Reason.MISSING_CAUSE: _COPY_THE_TOKEN,
     Reason.BAD_TOKEN: _COPY_THE_TOKEN,
-    Reason.CAUSE_NOT_CONSUMED: "Add the cause's type to `consumes`, or stop reacting to it.",
-    Reason.DUPLICATE: "Resends are harmless, and usual after a restart.",
+    Reason.CAUSE_NOT_CONSUMED: (
+        "The wiring reacted to an event type that it does not declare. Add that type to its "
+        "`consumes`, or stop reacting to it."
+    ),
+    Reason.DUPLICATE: "Duplicate sends are harmless, and are normal after a restart.",
     Reason.HANDLER_FAILED: "The error is in the rejected topic, with the id of the failed event.",
-    Reason.COOLDOWN: "Its subject was acted on lately. The skip is in the rejected topic.",
-    Reason.MAX_ATTEMPTS: "Its subject has had all its attempts. The skip is in the rejected topic.",
-    Reason.IN_FLIGHT: "A call about its subject has not ended; see `lockgroove loop show --kafka`.",
+    Reason.COOLDOWN: (
+        "The event's subject is still in its cooldown. The skip is recorded in the rejected topic."
+    ),
+    Reason.MAX_ATTEMPTS: (
+        "The event's subject has reached `max_attempts`. The skip is recorded in the rejected "
+        "topic."
+    ),
+    Reason.IN_FLIGHT: (
+        "An earlier call for the same subject has not finished; see `lockgroove loop show --kafka`."
+    ),
     "bad-report": "Report tokens and cost as finite numbers that are not negative.",
 }
 
@@ -63,11 +82,11 @@ def summary(signal: Signal, count: int) -> str:
         case AlarmKind.EXHAUSTION:
             found = signal.evidence
             figures = f" ({found.used} of {found.limit})" if found else ""
-            said = f"{who} went past the {signal.reason} budget{figures}."
+            said = f"{who} exceeded the {signal.reason} budget{figures}."
         case AlarmKind.NEAR_BUDGET:
             said = f"{who} took a lineage past 80% of the {signal.reason} budget{detail}."
         case AlarmKind.PACING:
-            said = f"{who} is being paced, as a lineage is over its rate."
+            said = f"{who} is being paced, because a lineage is over its rate limit."
         case AlarmKind.REJECTION if signal.reason in SKIPS:
             said = f"{who} skipped an event: {signal.reason}."
         case AlarmKind.REJECTION:
@@ -76,7 +95,9 @@ def summary(signal: Signal, count: int) -> str:
             what = "spending that counts as 0" if signal.reason == "bad-report" else "a token"
             said = f"{who} sent {what}, which was ignored: {signal.reason}."
         case AlarmKind.RECOVERY if signal.reason == Reason.NOT_GRANTED:
-            said = f"{who} was refused, as grant {signal.detail} does not let it go on."
+            said = (
+                f"{who} was refused, because grant {signal.detail} does not allow it to continue."
+            )
         case AlarmKind.RECOVERY:
             said = f"{who} had a recovery attempt that ended as {signal.reason}."
         case AlarmKind.TRIP:
@@ -87,7 +108,7 @@ def summary(signal: Signal, count: int) -> str:
 
 def advice(signal: Signal) -> str:
     if signal.kind is AlarmKind.EXHAUSTION and signal.waived_by:
-        return "Nothing was refused this time; see what the lineage is spending on."
+        return "Nothing was refused this time. Check what is using up the lineage's budget."
     if signal.kind is AlarmKind.REJECTION and signal.waived_by:
         return _ADVICE_BY_REASON.get(signal.reason, _ADVICE[AlarmKind.IGNORED])
     return _ADVICE_BY_REASON.get(signal.reason, _ADVICE[signal.kind])
@@ -131,7 +152,7 @@ def describe_convergence(found: Convergence) -> str:
         said += f" Kept changing: {paths}."
     if found.ignore:
         said += (
-            " Only a timestamp or an id moved, so this is probably a loop in disguise. "
-            f"To catch it:\n{found.ignore}"
+            " Only a timestamp or an id changed, so this is probably a loop in disguise. To "
+            f"catch it:\n{found.ignore}"
         )
     return said

@@ -41,7 +41,7 @@ class Arrival(Struct, frozen=True, kw_only=True):
     wiring: str
     time: int
     home: int
-    """Where it goes if it starts a lineage."""
+    """Its journal partition if it starts a lineage."""
     link: Link
     """By the token that it brought."""
     single_use: bytes
@@ -64,6 +64,7 @@ class Joined(NamedTuple):
     offset: int
     """Of the arrival."""
     home: int
+    """The journal partition."""
     link: Link
 
     def applied_to(self, stamp: Stamp) -> Stamp:

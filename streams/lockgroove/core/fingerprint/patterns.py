@@ -20,7 +20,7 @@ class Mask:
             cause = error.args[0].decode(errors="replace")
             raise ValueError(
                 f"{pattern!r} is not an RE2 pattern ({cause}); look-arounds and back-references "
-                "are left out so that matching stays linear"
+                "are not supported, so that matching takes linear time"
             ) from None
 
     def __call__(self, text: str) -> str:

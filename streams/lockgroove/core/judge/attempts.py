@@ -48,7 +48,7 @@ def claim(case: Case, attempt: Attempt) -> Outcome:
 
 
 def settle(case: Case, attempt: Attempt, reason: Reason | None) -> Outcome:
-    """The first outcome in the journal is final. A page, or a parked output, is no outcome."""
+    """The first outcome in the journal is final. A page or a parked output does not count."""
     stamp = case.stamp
     if attempt.phase is not Phase.CLAIMED or stamp.wiring != attempt.target:
         return Outcome()

@@ -68,7 +68,7 @@ class BudgetCheck:
             self._test_windows()
 
     def record_overruns(self) -> None:
-        """Store the fresh overruns, which then stand for good. A window empties by itself."""
+        """Store the fresh overruns, which are then permanent. A window empties by itself."""
         for overrun in self.fresh:
             if overrun.budget not in _WINDOWS:
                 self._record(overrun)

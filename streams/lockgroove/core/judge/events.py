@@ -150,7 +150,7 @@ def _refuse(case: Case, check: BudgetCheck, reason: Reason) -> Verdict:
 
 
 def _turn_away_resend(case: Case, first_copy: int) -> Outcome:
-    """A resend is no offence: it is not charged, and it leaves no trace in the state."""
+    """A resend is harmless: it is not charged, and it leaves no trace in the state."""
     if case.cause is None:
         case.lineage.root = first_copy
     verdict = _verdict(case, Ruling.REJECTED, Reason.DUPLICATE)

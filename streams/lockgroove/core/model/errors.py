@@ -4,7 +4,7 @@ from lockgroove.core.model.enums import Reason
 
 
 class LockgrooveError(Exception):
-    """Something that a person must mend. The message names the cause, and needs no traceback."""
+    """Something that a person must fix. The message names the cause, and needs no traceback."""
 
 
 class UnreadableError(Exception):

@@ -27,7 +27,7 @@ class EventId(NamedTuple):
 
 
 class Ticket(Struct, frozen=True, gc=False):
-    """What a lineage token says. `root` and `event` are offsets in the `home` partition."""
+    """What a lineage token says. `root` and `event` are offsets in journal partition `home`."""
 
     home: int
     root: int

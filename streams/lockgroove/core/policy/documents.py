@@ -28,8 +28,8 @@ def require_version(topology: Topology, version: Version) -> None:
     for key, needed in topology.newer_keys().items():
         if needed > version.number:
             raise LockgrooveError(
-                f"{key}: it needs deployment version {needed}, and this deployment is at version "
-                f"{version.number}. Remove it, or see what an upgrade involves with "
+                f"{key}: this setting needs deployment version {needed}, but the deployment is at "
+                f"version {version.number}. Remove it, or see what an upgrade involves with "
                 "`lockgroove apply --upgrade --dry-run`"
             )
 

@@ -47,7 +47,9 @@ def _compiles(compiler: Callable[[str], object]) -> AfterValidator:
 
 def _not_the_root(path: str) -> str:
     if not parse_path(path):
-        raise ValueError("ignoring `$` would make every payload equal; name the fields that move")
+        raise ValueError(
+            "ignoring `$` would make every payload equal; list only the fields to ignore"
+        )
     return path
 
 
@@ -63,7 +65,9 @@ def _public_key(line: str) -> str:
 
 def _beyond_version_1(number: int) -> int | None:
     if number > NEWEST.number:
-        raise ValueError(f"this release knows versions up to {NEWEST.number}; install a newer one")
+        raise ValueError(
+            f"this release supports versions up to {NEWEST.number}; install a newer release"
+        )
     return number if number > 1 else None
 
 
@@ -78,20 +82,27 @@ Name = Annotated[
     str,
     _shaped(
         r"[A-Za-z0-9][A-Za-z0-9._-]{0,99}",
-        "it becomes part of a topic's name, so use up to 100 letters, digits, '.', '_' and '-'",
+        "it becomes part of a topic name, so use up to 100 letters, digits, '.', '_' and '-'",
     ),
 ]
 TopicName = Annotated[
-    str, _shaped(r"[A-Za-z0-9._-]{1,249}", "a topic's name has letters, digits, '.', '_' and '-'")
+    str,
+    _shaped(
+        r"[A-Za-z0-9._-]{1,249}", "a topic name may contain only letters, digits, '.', '_' and '-'"
+    ),
 ]
 Owner = Annotated[
-    str, _shaped(r"[^\x00-\x20\x7f][^\x00-\x1f\x7f]{0,199}", "an alarm needs a name to page")
+    str,
+    _shaped(
+        r"[^\x00-\x20\x7f][^\x00-\x1f\x7f]{0,199}",
+        "name the team or person who should get the alarms",
+    ),
 ]
 TypeName = Annotated[
     str,
     _shaped(
         rf"[^\x00-\x1f\x7f]{{1,{MAX_TYPE_LENGTH}}}",
-        f"a type is one line of 1 to {MAX_TYPE_LENGTH} characters",
+        f"a type must be one line of 1 to {MAX_TYPE_LENGTH} characters",
     ),
 ]
 Variable = Annotated[
@@ -212,9 +223,15 @@ class Wiring(Section):
             raise ValueError("it has both `type` and `type_from`; keep one")
         for key in _FOR_SOURCES if self.kind == "handler" else ():
             if getattr(self, key):
-                raise ValueError(f"`{key}` is for sources; a handler's events carry their token")
+                raise ValueError(
+                    f"`{key}` applies only to sources, because a handler's events already carry a "
+                    "lineage token; remove it"
+                )
         if self.kind == "source" and (self.cooldown or self.max_attempts):
-            raise ValueError("`cooldown` and `max_attempts` are for handlers; use `subject_limit`")
+            raise ValueError(
+                "`cooldown` and `max_attempts` apply only to handlers; on a source, use "
+                "`subject_limit`"
+            )
         return self
 
 
@@ -249,7 +266,10 @@ class Contact(Section):
         if (self.webhook is None) == (self.webhook_env is None):
             raise ValueError("it needs one address; set either `webhook` or `webhook_env`")
         if self.format == "json" and self.secret_env is None:
-            raise ValueError("posts are signed; set `secret_env` to the variable with the secret")
+            raise ValueError(
+                "webhook posts must be signed; set `secret_env` to the name of the environment "
+                "variable that holds the secret"
+            )
         return self
 
 

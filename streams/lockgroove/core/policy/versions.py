@@ -52,7 +52,7 @@ OLDEST, NEWEST = VERSIONS[0], VERSIONS[-1]
 def version_numbered(number: int) -> Version:
     if not 1 <= number <= NEWEST.number:
         raise LockgrooveError(
-            f"this release of Lockgroove knows deployment versions 1 to {NEWEST.number}, and not "
+            f"this release of Lockgroove supports deployment versions 1 to {NEWEST.number}, not "
             f"{number}; run a newer release"
         )
     return VERSIONS[number - 1]
@@ -61,8 +61,8 @@ def version_numbered(number: int) -> Version:
 def require_readable(table_version: int) -> None:
     if table_version > NEWEST.number:
         raise LockgrooveError(
-            f"the state has format version {table_version}, and this release reads up to "
-            f"{NEWEST.number}; run the newer release"
+            f"the state has format version {table_version}, but this release reads only up to "
+            f"{NEWEST.number}; run a newer release"
         )
 
 

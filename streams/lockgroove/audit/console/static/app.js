@@ -36,7 +36,7 @@ async function open() {
       trouble.hidden = true;
     } catch (error) {
       if (mine !== visit) return;
-      trouble.textContent = error instanceof TypeError ? "The console does not answer." : error.message;
+      trouble.textContent = error instanceof TypeError ? "The console is not responding." : error.message;
       trouble.hidden = false;
     }
     await new Promise((resolve) => setTimeout(resolve, REFRESH_EVERY));

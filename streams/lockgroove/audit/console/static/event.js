@@ -25,21 +25,21 @@ export function eventPage({ about, argument }) {
 }
 
 function finding({ verdict, reason, loop, limit, used, detail, waived_by: waiver, depth }) {
-  const waived = waiver ? ` It was delivered all the same (${waiver}).` : "";
+  const waived = waiver ? ` It was still delivered (${waiver}).` : "";
   if (reason === "loop" && loop?.cycle) {
     const ring = [...loop.cycle, loop.cycle[0]].join(" → ");
     return `The same data came back through ${ring}. ${loop.responsible} is responsible, and its owner is ${loop.owner}.${waived}`;
   }
-  if (limit) return `The ${reason} budget is spent: this event made it ${number(used)} of ${number(limit)}.${waived}`;
+  if (limit) return `The ${reason} budget is exhausted: this event brought it to ${number(used)} of ${number(limit)}.${waived}`;
   if (reason) return `Reason: ${reason}${detail ? ` (${detail})` : ""}.${waived}`;
-  return verdict === "attempt" ? "A person corrected the refused event, and one handler got this." : `Delivered at depth ${depth}.`;
+  return verdict === "attempt" ? "A person corrected the refused event, and one handler received the correction." : `Delivered at depth ${depth}.`;
 }
 
 const paths = (list) => list.slice(0, 12).map((path) => html("code", {}, path));
 
 function comparison({ first, again, ignored }) {
   let said = "One of the payloads is no longer on record.";
-  if (ignored) said = ignored.length ? ["They differ only in what is ignored, at ", paths(ignored)] : "The payloads are equal.";
+  if (ignored) said = ignored.length ? ["They differ only in ignored fields: ", paths(ignored)] : "The payloads are equal.";
   return card("The two occurrences", html("p", {}, eventAnchor(first), " and ", eventAnchor(again)), html("p", {}, said));
 }
 

@@ -41,7 +41,7 @@ export function convergencePlot(laps) {
   });
   const ends = { from: `depth ${number(laps[0].depth)}`, to: `depth ${number(laps.at(-1).depth)}` };
   return html("figure", {},
-    html("figcaption", {}, "Size of each lap's change, against the field's largest: ",
+    html("figcaption", {}, "Size of each lap's change, relative to the field's largest change: ",
       names.map((name, at) => html("span", { class: `key s${at}` }, shortened(name, 30)))),
     plot(lines, { ...ends, width: 2 * WIDTH, label: "change on each lap" }));
 }

@@ -29,7 +29,7 @@ export function refusalsPage({ about, query }) {
     const shown = Number(query.rows ?? PAGE);
     const more = html("button", { onclick: () => go({ rows: Math.min(shown * 2, MOST) }) }, "Show older");
     feed.replaceChildren(
-      rows.length ? table(headings, rows.map(cells)) : empty("Nothing like this has been refused."),
+      rows.length ? table(headings, rows.map(cells)) : empty("No refused events match."),
       rows.length === shown && shown < MOST ? more : "");
   }
   return { frame, draw, live: true, load: () => ask("refusals", query) };

@@ -12,7 +12,7 @@ export function wiringsPage() {
     const rings = cycles.map((ring) => html("li", {}, ring.replaceAll(" -> ", " → ")));
     frame.replaceChildren(
       html("h1", {}, "Wirings"),
-      card("Who causes what, as declared and as lately seen", graph(wirings, edges)),
+      card("Event flow between wirings, declared and recently observed", graph(wirings, edges)),
       rings.length ? card("Cycles", html("ul", {}, rings)) : "",
       card("Switches", table(["Wiring", "Kind", "Owner", "Mode", "State", "Since (UTC)"], rows)));
   }
@@ -63,7 +63,7 @@ function graph(wirings, edges) {
     const kind = alike.some((edge) => edge.cyclic) ? "cyclic" : "plain";
     const label = shortened(alike[0].type, 18) + (alike.length > 1 ? ` +${alike.length - 1}` : "");
     return svg("g", {},
-      svg("title", {}, alike.slice(0, 20).map((edge) => `${edge.type}: ${number(edge.events)} lately`).join("\n")),
+      svg("title", {}, alike.slice(0, 20).map((edge) => `${edge.type}: ${number(edge.events)} recently`).join("\n")),
       svg("path", { d, class: `edge ${kind}`, "marker-end": `url(#${kind})` }),
       svg("text", { x, y, class: "quiet small", "text-anchor": anchor }, label));
   });
