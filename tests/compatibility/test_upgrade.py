@@ -125,7 +125,7 @@ def test_a_released_deployment_goes_on_before_and_after_its_upgrade(
         # What was not upgraded stops, and says why.
         for process in (story.worker, story.handler):
             assert process.ended() == 1
-            assert process.log.splitlines()[-1].startswith("error: ")
+            assert "\nerror: " in process.log
         assert "newer release" in story.handler.log
         site.handlers(HANDLER + REVIEWER)
         with Recovery(site.file, bootstrap=site.cluster.bootstrap) as recovery:

@@ -168,6 +168,10 @@ class Cluster:
         """The true high watermarks, past any transaction that is still open."""
         return self._offsets(partitions, OffsetSpec.latest())
 
+    def stable_offsets(self, partitions: Iterable[Partition]) -> dict[Partition, int]:
+        """How far a reader of committed records can get now: up to the oldest open transaction."""
+        return self._offsets(partitions, OffsetSpec.latest(), IsolationLevel.READ_COMMITTED)
+
     def start_offsets(self, partitions: Iterable[Partition]) -> dict[Partition, int]:
         return self._offsets(partitions, OffsetSpec.earliest())
 
@@ -178,14 +182,19 @@ class Cluster:
             at: min(offset, ends[at]) if offset >= 0 else ends[at] for at, offset in found.items()
         }
 
-    def _offsets(self, partitions: Iterable[Partition], spec: Any) -> dict[Partition, int]:
+    def _offsets(
+        self,
+        partitions: Iterable[Partition],
+        spec: Any,
+        isolation: Any = IsolationLevel.READ_UNCOMMITTED,
+    ) -> dict[Partition, int]:
         wanted = {TopicPartition(*partition): spec for partition in partitions}
         if not wanted:
             return {}
         deadline = time.monotonic() + TIMEOUT
         while True:
             answers = self.admin.list_offsets(
-                wanted, isolation_level=IsolationLevel.READ_UNCOMMITTED, request_timeout=TIMEOUT
+                wanted, isolation_level=isolation, request_timeout=TIMEOUT
             )
             try:
                 return {

@@ -15,7 +15,12 @@ from lockgroove.kafka.control import Controls
 from lockgroove.kafka.messages import wall_clock
 from lockgroove.kafka.reader import Reader
 from lockgroove.kafka.registry import Registry
-from lockgroove.kafka.topics import ensure_topics, require_adopted_topics, set_retention
+from lockgroove.kafka.topics import (
+    ensure_topics,
+    require_adopted_topics,
+    set_retention,
+    set_size_limits,
+)
 from lockgroove.wire.envelopes import POSITIONS, Position
 from lockgroove.wire.records import Output, Partition
 
@@ -57,6 +62,7 @@ def apply(
     ensure_topics(controls.cluster, topology, founded=True)
     if topology.journal_retention != controls.policy.topology.journal_retention:
         set_retention(controls.cluster, topology)
+    set_size_limits(controls.cluster, controls.policy.topology, topology)
 
     def decide() -> Iterator[Output]:
         current = controls.policy

@@ -1,7 +1,7 @@
 """Creates a deployment's topics, and checks the ones that are there."""
 
 import time
-from collections.abc import Container
+from collections.abc import Container, Mapping
 from typing import NamedTuple
 
 import structlog
@@ -50,16 +50,21 @@ def plan(topology: Topology) -> list[TopicPlan]:
         TopicPlan(names.changelog("watch"), 1, compacted, holds_state=True),
         TopicPlan(names.positions, 1, compacted, holds_state=True),
         *(TopicPlan(names.of(ruling), count, kept) for ruling in Ruling),
+        TopicPlan(names.inputs, 1, compacted),
         TopicPlan(names.alarms, 1, kept),
         TopicPlan(names.recovery, 1, kept),
         TopicPlan(names.grants, 1, roomy | raw),
         *(
             TopicPlan(topology.backfill_topic(name), 1, roomy | raw)
             if wiring.topic
-            else TopicPlan(topology.raw_topic(name), count, raw)
+            else TopicPlan(topology.raw_topic(name), count, raw | _size_limit(wiring.max_bytes))
             for name, wiring in topology.wirings.items()
         ),
     ]
+
+
+def _size_limit(max_bytes: int | None) -> dict[str, str]:
+    return {"max.message.bytes": str(max_bytes)} if max_bytes else {}
 
 
 def ensure_topics(cluster: Cluster, topology: Topology, *, founded: bool) -> int:
@@ -99,18 +104,31 @@ def require_adopted_topics(topology: Topology, existing: Container[str]) -> None
 
 def set_retention(cluster: Cluster, topology: Topology) -> None:
     """Give `journal_retention` to the topics that follow it."""
+    kept = {topic.name: topic.config.get("retention.ms") for topic in plan(topology)}
+    alter_topics(cluster, "retention.ms", {name: one for name, one in kept.items() if one})
+
+
+def set_size_limits(cluster: Cluster, old: Topology, new: Topology) -> None:
+    """Follow each change of `max_bytes`. A topic without one goes back to the broker's default."""
+    limits = {
+        new.raw_topic(name): str(wiring.max_bytes) if wiring.max_bytes else None
+        for name, wiring in new.wirings.items()
+        if not wiring.topic
+        and wiring.max_bytes != (old.wirings[name].max_bytes if name in old.wirings else None)
+    }
+    alter_topics(cluster, "max.message.bytes", limits)
+
+
+def alter_topics(cluster: Cluster, setting: str, values: Mapping[str, str | None]) -> None:
+    def change(value: str | None) -> ConfigEntry:
+        operation = AlterConfigOpType.SET if value else AlterConfigOpType.DELETE
+        return ConfigEntry(setting, value, incremental_operation=operation)
+
     resources = [
-        ConfigResource(
-            ResourceType.TOPIC,
-            topic.name,
-            incremental_configs=[
-                ConfigEntry("retention.ms", kept, incremental_operation=AlterConfigOpType.SET)
-            ],
-        )
-        for topic in plan(topology)
-        if (kept := topic.config.get("retention.ms"))
+        ConfigResource(ResourceType.TOPIC, topic, incremental_configs=[change(value)])
+        for topic, value in values.items()
     ]
-    for answer in cluster.admin.incremental_alter_configs(resources).values():
+    for answer in cluster.admin.incremental_alter_configs(resources).values() if values else ():
         answer.result(TIMEOUT)
 
 

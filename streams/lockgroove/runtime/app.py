@@ -151,7 +151,7 @@ class App:
                     await asyncio.sleep(0.05)
             finally:
                 stopping.set()
-                await asyncio.wait(running)
+                await asyncio.wait([asyncio.gather(*running, return_exceptions=True)])
         for one in running:
             one.result()
 

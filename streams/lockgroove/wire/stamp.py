@@ -111,7 +111,7 @@ class Stamper:
             token_fault=token_fault,
             spent_tokens=tokens or "0",
             spent_cost=cost or "0",
-            bad_report=tokens is None or cost is None,
+            bad_report=tokens is None or cost is None or "badreport" in attributes,
             via=via if cause else None,
             expects=expects,
         )

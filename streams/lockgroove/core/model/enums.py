@@ -54,6 +54,7 @@ class Reason(StrEnum):
     UNKNOWN_SCHEMA = "unknown-schema"
     TOO_DEEP = "too-deep"
     TOO_LARGE = "too-large"
+    UNREADABLE = "unreadable"
 
 
 BUDGETS = (
@@ -109,6 +110,7 @@ class AlarmKind(StrEnum):
     IGNORED = "ignored"
     TRIP = "trip"
     RECOVERY = "recovery"
+    INPUT = "input"
 
 
 class Severity(StrEnum):

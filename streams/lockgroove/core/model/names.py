@@ -50,6 +50,11 @@ class Names:
         return self.of("positions")
 
     @property
+    def inputs(self) -> str:
+        """Each raw partition's topic id, whether it is paused, and the losses accepted."""
+        return self.of("inputs")
+
+    @property
     def stamp(self) -> str:
         return self.of("stamp")
 
@@ -82,7 +87,7 @@ class Names:
     def own_topics(self) -> set[str]:
         """Every topic that no wiring may name as its input."""
         return {
-            *(self.grants, self.joins, self.loop_keys, self.loop_log),
+            *(self.grants, self.inputs, self.joins, self.loop_keys, self.loop_log),
             *map(self.of, Ruling),
             *map(self.changelog, ("join", "judge", "watch")),
             *(self.journal, self.alarms, self.recovery, self.control, self.signals, self.positions),

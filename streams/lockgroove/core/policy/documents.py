@@ -18,7 +18,15 @@ from lockgroove.core.policy.versions import NEWEST, Version, version_numbered
 
 # The keys that decide what a handler does. The others are for the worker.
 _HANDLERS_READ = {"name", "retention", "delivered_format"}
-_HANDLERS_READ_OF_THEIR_WIRING = {"kind", "topic", "consumes", "charge", "cooldown", "max_attempts"}
+_HANDLERS_READ_OF_THEIR_WIRING = {
+    "kind",
+    "topic",
+    "consumes",
+    "charge",
+    "cooldown",
+    "max_attempts",
+    "max_bytes",
+}
 _HANDLERS_READ_OF_TYPES = {"must_deliver", "subject_masks"}
 
 _Location = tuple[str | int, ...]

@@ -26,6 +26,9 @@ from lockgroove.core.model.enums import Severity
 from lockgroove.core.policy.versions import NEWEST, versions_needed
 
 MAX_TYPE_LENGTH = 256
+MIN_RAW_BYTES = 128 << 10
+MAX_RAW_BYTES = 3_900_000
+"""What a raw topic may be set to take. The journal carries no larger record."""
 
 
 def _shaped(pattern: str, fix: str) -> AfterValidator:
@@ -211,6 +214,7 @@ class Wiring(Section):
     join_wait: Annotated[Duration, Field(le=MINUTE)] = 2 * SECOND
     join_within: Duration = 1 * DAY
     gateway: Gateway | None = None
+    max_bytes: Annotated[int, Field(strict=True, ge=MIN_RAW_BYTES, le=MAX_RAW_BYTES)] | None = None
 
     @property
     def needs_joining(self) -> bool:
@@ -219,6 +223,11 @@ class Wiring(Section):
 
     @model_validator(mode="after")
     def _keys_agree(self) -> Self:
+        if self.topic and self.max_bytes:
+            raise ValueError(
+                "`max_bytes` is for a topic that Lockgroove creates; set max.message.bytes on "
+                f"{self.topic} with Kafka's own tools"
+            )
         if self.type and self.type_from:
             raise ValueError("it has both `type` and `type_from`; keep one")
         for key in _FOR_SOURCES if self.kind == "handler" else ():

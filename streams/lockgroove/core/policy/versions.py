@@ -11,6 +11,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from lockgroove.core.model.enums import AlarmKind, Reason
 from lockgroove.core.model.errors import LockgrooveError
 
 
@@ -25,6 +26,11 @@ class Version:
     """
     times_releases: bool = False
     """Whether a parked event is judged at the time of its release, and not of its arrival."""
+    unexpected_fault: Reason = Reason.BAD_ATTRIBUTE
+    """The reason for a record whose reading failed in a way that nobody foresaw."""
+    input_alarm: AlarmKind = AlarmKind.REJECTION
+    """The kind of alarm for a raw partition that cannot be read. An older release stops at a
+    reason or a kind that it does not know, so version 1 borrows the nearest that it has."""
     keys: tuple[str, ...] = ()
     """The topology keys that it adds. Each defaults to None, so it is journalled only when set."""
     changes: tuple[str, ...] = ()
@@ -37,12 +43,16 @@ VERSIONS = (
         number=2,
         schemas={"journal": 2, "control": 2},
         times_releases=True,
-        keys=("min_version",),
+        unexpected_fault=Reason.UNREADABLE,
+        input_alarm=AlarmKind.INPUT,
+        keys=("min_version", "wirings.*.max_bytes"),
         changes=(
             "A parked event is judged at the time of its release. Rates, subject limits and "
             "expected echoes count from then, and no longer from its first arrival.",
+            "Consumers may see the new reason `unreadable` and the new kind of alarm `input`.",
+            "A wiring may set `max_bytes`.",
             "The journal and the control topic are written with schemas/journal.v2.avsc. "
-            "Verdicts, alarms, recovery records and tokens do not change.",
+            "Verdicts, alarms, recovery records and tokens keep their formats.",
         ),
     ),
 )
