@@ -27,6 +27,12 @@ groups:
         annotations:
           summary: "{{ $labels.wiring }} (owner: {{ $labels.owner }}) is stopped, and its output is parked"
           description: "Fix the cause, then run: lockgroove wiring resume {{ $labels.wiring }} --release"
+      - alert: LockgrooveInputPaused
+        expr: max by (job, wiring, owner, topic, partition, reason) (lockgroove_input_paused) == 1
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.wiring }} (owner: {{ $labels.owner }}): {{ $labels.topic }} partition {{ $labels.partition }} cannot be read: {{ $labels.reason }}"
+          description: "For the cause and the fix, run: lockgroove input list"
   - name: lockgroove-workers
     rules:
       - alert: LockgrooveFallingBehind

@@ -212,3 +212,39 @@ def test_the_loops_of_one_call_are_judged_before_they_trip_the_switch():
     driver.send("start", "t", 1)
     assert [event.reason for event in driver.suppressed] == ["loop"] * 3
     assert [(alarm.kind, alarm.count) for alarm in driver.alarms] == [("loop", 3), ("trip", 1)]
+
+
+@pytest.mark.parametrize("emits", [True, False])
+def test_a_bad_report_pays_the_fixed_charge_once_and_keeps_the_good_reports(emits):
+    def handler(event, call):
+        call.spend(tokens=5, cost=float("nan"))
+        if emits:
+            call.emit("done")
+
+    app = App(parse_topology(topology_text(a='consumes = ["t"]\ncharge.cost = 1')))
+    app.handler("a")(handler)
+    driver = Driver(app)
+    driver.send("start", "t")
+    assert (driver.spent().tokens, driver.spent().cost) == (5, 1)
+    assert [one.reason for one in driver.alarms] == ["bad-report"]
+
+
+def test_a_call_with_an_output_that_is_too_large_sends_none_and_is_charged_once():
+    def handler(event, call):
+        call.spend(cost=1)
+        call.emit("small")
+        call.emit("large", random.Random(0).randbytes(2_000_000))
+
+    driver = Driver(app_with(handler), raise_errors=False)
+    driver.send("start", "t")
+    assert [event.reason for event in driver.events] == [None, "handler-failed"]
+    assert driver.spent().cost == 1
+
+
+@pytest.mark.parametrize(("rounds", "alarms"), [(1, []), (2, ["near-budget"])])
+def test_the_only_round_that_a_wiring_has_is_not_near_its_budget(rounds, alarms):
+    app = App(parse_topology(topology_text(a=f'consumes = ["t"]\nrounds = {rounds}')))
+    app.handler("a")(countdown)
+    driver = Driver(app)
+    driver.send("start", "t", rounds)
+    assert [alarm.kind for alarm in driver.alarms] == alarms

@@ -1,8 +1,10 @@
 """Handlers as real processes."""
 
 import json
+import random
 from collections import Counter
 
+from lockgroove.kafka.topics import alter_topics
 from tests.support.memory import event, outcome, topology_text
 from tests.support.programs import eventually
 
@@ -166,3 +168,43 @@ def slow(event, call):
     eventually(lambda: len(data_of("runaway")) >= len(flood))
     assert data_of("runaway") == list(flood)
     assert data_of("quiet") == [0, 1, 2]
+
+
+def test_a_failure_is_recorded_whatever_the_size_of_its_key(deploy):
+    site = deploy(topology_text(a='consumes = ["t"]', start="max_bytes = 2_000_000"))
+    site.worker().ready()
+    site.handlers('@app.handler("a")\ndef work(event, call): call.emit("done")')
+    site.send_all("start", [event(key=random.Random(0).randbytes(1_048_400))])
+    assert site.verdicts(2)[1].verdict.detail == "OutputTooLargeError"
+    alter_topics(site.cluster, "max.message.bytes", {site.topology.raw_topic("a"): "1000"})
+    site.send_all("start", [event(subject=random.Random(0).randbytes(1000).hex())])
+    assert site.verdicts(4)[3].verdict.detail == "OutputTooLargeError"
+
+
+def test_a_page_overtakes_more_events_than_the_runtime_keeps_and_is_handled_once(deploy):
+    pages = "[types.page]\nmust_deliver = true"
+    site = deploy(topology_text(pages, a='consumes = ["t", "page"]', partitions=1))
+    site.worker().ready()
+    source = """
+import json, os, time
+
+@app.handler("a")
+def slow(event, call):
+    time.sleep(float(os.environ["TAKES"]))
+    with open(os.environ["CALLS"], "a") as calls:
+        print(json.dumps(event.data), file=calls)
+"""
+    flood = range(13_000)
+    site.ask_all("start", (event(data=n, key="k") for n in flood))
+    site.emit("start", data="page", type="page", key="k")
+    (site.folder / "calls").touch()
+    handlers = site.handlers(source, CALLS=str(site.folder / "calls"), TAKES="0.1")
+    eventually(lambda: "page" in calls(site))
+    handlers.stop()
+    assert len(calls(site)) < 1000
+    site.handlers(source, CALLS=str(site.folder / "calls"), TAKES="0")
+    eventually(lambda: flood[-1] in calls(site))
+    site.emit("start", data="last", key="k")
+    eventually(lambda: "last" in calls(site))
+    assert [one for one in calls(site) if one != "page"] == [*flood, "last"]
+    assert calls(site).count("page") == 1

@@ -70,7 +70,8 @@ def play(name, world, folder):
 
     for step in case.steps:
         if isinstance(step, dict):
-            world.send(name, step, key=step["key"], subject=step.get("subject", "s"))
+            type = f"page.{name}" if "page" in step else name
+            world.send(type, step, key=step["key"], subject=step.get("subject", "s"))
         elif isinstance(step, int):
             world.until(lambda count=step: len(calls()) >= count)
         elif step == "parked":

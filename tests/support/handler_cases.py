@@ -69,6 +69,16 @@ CASES = {
         "1/1 2/1 3/1 4/1",
         "delivered handler-failed delivered handler-failed",
     ),
+    "all-or-none": HandlerCase([send(1, emits=1, then_emits=2_000_000)], "1/1", "handler-failed"),
+    "a-raised-limit": HandlerCase(
+        [send(1, emits=1, then_emits=2_000_000), send(2, emits=1, then_emits=3_100_000)],
+        "1/1 2/1",
+        "delivered delivered handler-failed",
+        "max_bytes = 3_000_000",
+    ),
+    "a-page-overtakes": HandlerCase(
+        [send(1, fails=1), 1, send(2), send(3, page=True)], "1/1 3/1 1/2 2/1", options=SLOW_RETRY
+    ),
     "a-pause": HandlerCase(["stop", send(1, emits=1), send(2), "resume"], "1/1 2/1", "delivered"),
     "a-pause-lets-a-retry-finish": HandlerCase(
         [send(1, fails=1, emits=1), send(2), 1, "stop", 2, "parked", "resume"],
@@ -79,9 +89,9 @@ CASES = {
 }
 
 TOPOLOGY = topology_text(
-    "[budget]\nrate = { events = 3, per = '5s' }\n"
+    "[budget]\nrate = { events = 3, per = '5s' }\n[types.'page.*']\nmust_deliver = true\n"
     + "".join(
-        f'[wirings.{name}]\nkind = "handler"\nowner = "o"\nconsumes = ["{name}"]\n{case.wiring}\n'
+        f'[wirings.{name}]\nkind = "handler"\nowner = "o"\n{case.wiring}\n'
         for name, case in CASES.items()
     ),
     partitions=1,
@@ -91,10 +101,12 @@ TOPOLOGY = topology_text(
 def add_handlers(app, folder):
     def handle(event, call):
         orders = event.data
-        with (folder / event.type).open("a") as calls:
+        with (folder / event.type.removeprefix("page.")).open("a") as calls:
             print(f"{orders['name']}/{call.tries}", file=calls)
         if "emits" in orders:
             call.emit("done", random.Random(0).randbytes(orders["emits"]))
+        if "then_emits" in orders:
+            call.emit("done", random.Random(1).randbytes(orders["then_emits"]))
         if "repeats" in orders:
             call.emit("done", bytes(orders["repeats"]))
         for number in range(orders.get("fans", 0)):
@@ -104,7 +116,8 @@ def add_handlers(app, folder):
 
     for name, case in CASES.items():
         (folder / name).touch()
-        app.handler(name, **case.options)(handle)
+        consumes = [name, f"page.{name}"] if "page" in name else [name]
+        app.handler(name, consumes=consumes, **case.options)(handle)
     return app
 
 

@@ -189,21 +189,3 @@ def test_a_disk_from_an_earlier_deployment_of_that_name_is_not_believed(deploy):
     (rejected,) = eventually(lambda: site.read("rejected"))
     assert decode_verdict(rejected.value()).verdict.reason == "bad-token"
     assert len(eventually(lambda: site.read("delivered"))) == 1
-
-
-def test_input_that_was_deleted_unread_stops_the_worker(deploy):
-    site = deploy(TOPOLOGY)
-    worker = site.worker().ready()
-    site.ask_all("start", [event(data=0)], partition=0)
-    worker.stop()
-    site.send_all("start", [event(data=1), event(data=2)], partition=0)
-    lost = TopicPartition(site.topology.raw_topic("start"), 0, 2)
-    for deleted in site.cluster.admin.delete_records([lost]).values():
-        deleted.result()
-    worker = site.worker()
-    assert worker.ended() == 1
-    assert "deleted before" in worker.log
-    accept = ConsumerGroupTopicPartitions(site.names.stamp, [lost])
-    site.cluster.admin.alter_consumer_group_offsets([accept])[site.names.stamp].result()
-    site.worker().ready()
-    assert [one.record.value for one in site.verdicts(2)] == [b"0", b"2"]

@@ -106,6 +106,7 @@ NAMES = {
     "core.words.NOTES": "core.model.enums.NOTES",
     "garbage.spare_the_collector": "process.gc_tuning.tune_garbage_collector",
     "kafka.cluster.Partition": "wire.records.Partition",
+    "kafka.inbox.Batch": "kafka.prefetched.Batch",
     "kafka.registry.RegistryDownError": "wire.registry_payloads.RegistryDownError",
     "operations.doctor.Finding": "operations.doctor.Diagnosis",
     "recovery.reconciliation.Finding": "recovery.reconciliation.Reconciled",

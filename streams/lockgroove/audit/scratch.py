@@ -7,6 +7,7 @@ from typing import Self
 from lockgroove.core.judge import judge
 from lockgroove.core.judge.state import State
 from lockgroove.core.model.journal import Control, PolicyChange
+from lockgroove.process.open_files import raise_open_file_limit
 from lockgroove.storage.rocksdb import Checkpoint, Replica
 
 _STEPS_IN_MEMORY = 10_000
@@ -14,6 +15,7 @@ _STEPS_IN_MEMORY = 10_000
 
 class Scratch:
     def __init__(self) -> None:
+        raise_open_file_limit()
         self._temporary = TemporaryDirectory(prefix="lockgroove-replay-")
         self.folder = Path(self._temporary.name)
         self._replicas: list[Replica] = []

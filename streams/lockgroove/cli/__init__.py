@@ -11,6 +11,7 @@ import typer
 
 from lockgroove.cli import (
     deploy,
+    inputs,
     loop,
     operate,
     recover,
@@ -45,6 +46,7 @@ _add("Operate", deploy.apply, operate.doctor, operate.acls, operate.backfill)
 _add("Look", tail.tail, why.why, why.lineage, why.find, replay.replay, replay.suggest, run.console)
 app.add_typer(replay.journal, name="journal", rich_help_panel="Look")
 app.add_typer(loop.app, name="loop", rich_help_panel="Run")
+app.add_typer(inputs.app, name="input", rich_help_panel="Operate")
 app.add_typer(recover.app, name="recover", rich_help_panel="Operate")
 app.add_typer(wiring.app, name="wiring", rich_help_panel="Operate")
 

@@ -4,9 +4,10 @@ import getpass
 import random
 import time
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from typing import Self
 
-from confluent_kafka import KafkaError, KafkaException, Message
+from confluent_kafka import KafkaError, KafkaException, Message, Producer
 
 from lockgroove.core.model.errors import LockgrooveError
 from lockgroove.core.model.names import Names
@@ -17,6 +18,13 @@ from lockgroove.wire.controls import ControlLog
 from lockgroove.wire.records import Output
 
 _TRIES = 12
+_FENCED = (
+    KafkaError._FENCED,
+    KafkaError._FATAL,
+    KafkaError.PRODUCER_FENCED,
+    KafkaError.INVALID_PRODUCER_EPOCH,
+    KafkaError.INVALID_TXN_STATE,
+)
 
 
 class NoDeploymentError(LockgrooveError):
@@ -77,14 +85,12 @@ class Controls(ControlLog):
                 self.sync()
                 outputs = list(decide())
                 if outputs:
-                    producer.begin_transaction()
-                    for output in outputs:
-                        produce(producer, output)
-                    producer.commit_transaction(2 * TIMEOUT)
+                    _commit(producer, outputs)
                     self.sync()
             except KafkaException as failure:
-                if not _lost_the_race(failure.args[0]):
-                    raise
+                error = failure.args[0]
+                if error.code() not in _FENCED:
+                    raise LockgrooveError(f"Kafka refused the change: {error.str()}") from None
                 time.sleep(random.uniform(0.1, 0.5) * (attempt + 1))
             else:
                 return bool(outputs)
@@ -107,6 +113,24 @@ def current_user() -> str:
         return "unknown"
 
 
-def _lost_the_race(error: KafkaError) -> bool:
-    fenced = (KafkaError._FENCED, KafkaError._FATAL, KafkaError.INVALID_TXN_STATE)
-    return error.code() in fenced or error.txn_requires_abort()
+def _commit(producer: Producer, outputs: list[Output]) -> None:
+    """Raises the error that caused a failure, and not one of those that follow from it."""
+    refusals: list[KafkaError] = []
+
+    def note(error: KafkaError | None, message: Message) -> None:
+        if error is not None and error.code() > 0:  # The client's own codes are negative.
+            refusals.append(KafkaError(error.code(), f"{message.topic()}: {error.str()}"))
+
+    try:
+        producer.begin_transaction()
+        for output in outputs:
+            produce(producer, output, note)
+        producer.commit_transaction(2 * TIMEOUT)
+    except KafkaException as failure:
+        error = failure.args[0]
+        if error.code() in _FENCED:
+            raise
+        # Left open, the transaction would block the journal until it timed out.
+        with suppress(KafkaException):
+            producer.abort_transaction(TIMEOUT)
+        raise KafkaException(next(iter(refusals), error)) from None

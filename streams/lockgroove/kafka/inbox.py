@@ -17,39 +17,77 @@ from confluent_kafka import (
 from lockgroove.core.model.errors import LockgrooveError
 from lockgroove.kafka.cluster import TIMEOUT, Cluster
 from lockgroove.kafka.messages import offset_of, partition_of
-from lockgroove.kafka.reader import raise_if_lasting
+from lockgroove.kafka.prefetched import Batch, Prefetched
+from lockgroove.kafka.reader import UNREADABLE_BATCH, fetching, raise_if_lasting, unreadable_batch
 from lockgroove.wire.records import Partition
 
 log = structlog.get_logger()
 
 
-class Batch(NamedTuple):
-    messages: list[Message]
-    positions: dict[Partition, int]
-    """Where each partition stands after these messages."""
+_BATCH_BYTES = 8 << 20
+# A fetch is decompressed whole before anything can count its bytes. Our own topics are in LZ4,
+# which expands 255 times at most.
+_FETCH_BYTES = 256 << 10
+_LARGE = 32 << 10
+
+
+class Fault(NamedTuple):
+    """Why a partition cannot be read past its position."""
+
+    partition: Partition
+    error: KafkaError
 
 
 class Inbox:
     def __init__(
-        self, cluster: Cluster, group: str, on_revoke: Callable[[set[Partition]], None]
+        self,
+        cluster: Cluster,
+        group: str,
+        on_revoke: Callable[[set[Partition]], None],
+        *,
+        on_fault: Callable[[Fault], None] | None = None,
+        fetch_bytes: int = _FETCH_BYTES,
     ) -> None:
-        """`on_revoke` is called from within `pull` and `close`, before the partitions move on."""
+        """`on_revoke` is called from within `pull` and `close`, before the partitions move on.
+
+        `on_fault` is called from within `pull`, and must `hold` or `start` the partition. Without
+        it, trouble with one partition is an error.
+        """
         self.group = group
         self._cluster = cluster
         self._let_go = on_revoke
+        self._on_fault = on_fault
         self.consumer = cluster.consumer(
-            group, enable_partition_eof=True, auto_offset_reset="error"
+            group,
+            enable_partition_eof=True,
+            auto_offset_reset="error",
+            topic_metadata_refresh_interval_ms=2000,
+            **fetching(fetch_bytes),
         )
         self.joined = False
         self.waiting: set[Partition] = set()
         """Assigned, and paused until `start`."""
         self.positions: dict[Partition, int] = {}
         """The partitions being read. The owner moves a position on once it has taken a batch."""
+        self.ends: dict[Partition, int] = {}
+        """Where each partition last ran out of committed records, since it was started."""
+        self._prefetched = Prefetched()
+        self._throttled: dict[Partition, int] = {}
+        """Partitions that have enough waiting, and the offset to fetch from next."""
+        self._faults: dict[Partition, KafkaError] = {}
+        self._chunk = 8
         self._rebalanced = False
+
+    @property
+    def is_flooded(self) -> bool:
+        return self._prefetched.is_flooded
 
     def subscribe(self, topics: Iterable[str]) -> None:
         self.consumer.subscribe(
-            sorted(topics), on_assign=self._on_assign, on_revoke=self._on_revoke
+            sorted(topics),
+            on_assign=self._on_assign,
+            on_revoke=self._on_revoke,
+            on_lost=self._on_lost,
         )
 
     def committed(self, partitions: Iterable[Partition]) -> dict[Partition, TopicPartition]:
@@ -61,52 +99,102 @@ class Inbox:
         return {(one.topic, one.partition): one for one in found if one.offset >= 0}
 
     def start(self, partition: Partition, offset: int) -> None:
-        self._seek(partition, offset)
-        self.consumer.resume([TopicPartition(*partition)])
+        self._forget(partition)
+        self._resume(partition, offset)
         self.waiting.discard(partition)
         self.positions[partition] = offset
 
     def hold(self, partition: Partition) -> int:
         """Stop reading a partition until `start`. Returns its position."""
         self.consumer.pause([TopicPartition(*partition)])
+        self._forget(partition)
         return self.positions.pop(partition)
 
-    def pull(self, most: int, timeout: float) -> Batch:
+    def pull(self, most: int, timeout: float, *, short_only: bool = False) -> Batch:
+        """A batch with a fair share of each partition, or with `short_only` of the unflooded."""
         self._rebalanced = False
-        first = self.consumer.poll(timeout)
-        fetched = [] if first is None else [first, *self.consumer.consume(most - 1, 0)]
-        batch = Batch([], {})
+        self._report_faults()
+        prefetched = self._prefetched
+        self._fetch(0 if prefetched.has_ready(short_only=short_only) else timeout)
         if self._rebalanced:
             # Some of what was fetched may be from before a partition changed hands.
             self.rewind()
-            return batch
-        reading, (messages, positions) = self.positions, batch
-        for message in fetched:
-            at, error = partition_of(message), message.error()
-            if error is None:
-                if at in reading:
-                    positions[at] = offset_of(message) + 1
-                    messages.append(message)
-            elif error.code() != KafkaError._PARTITION_EOF:
-                self._on_error(error, at)
-            elif at in reading:
-                # The end of a partition lies past its last transaction marker.
-                positions[at] = offset_of(message)
+            return Batch([], {})
+        batch = prefetched.take(most, _BATCH_BYTES, short_only=short_only)
+        self._throttle()
         return batch
 
     def rewind(self) -> None:
         for partition, offset in self.positions.items():
-            self._seek(partition, offset)
+            move = self._resume if partition in self._throttled else self._seek
+            self._forget(partition)
+            move(partition, offset)
+
+    def high_watermark(self, partition: Partition) -> int:
+        """As of the last fetch."""
+        _, end = self.consumer.get_watermark_offsets(TopicPartition(*partition), cached=True)
+        return end
 
     def lag(self) -> int:
-        behind = 0
-        for at, position in self.positions.items():
-            _, end = self.consumer.get_watermark_offsets(TopicPartition(*at), cached=True)
-            behind += max(end - position, 0)
-        return behind
+        return sum(max(self.high_watermark(at) - to, 0) for at, to in self.positions.items())
 
     def close(self) -> None:
         self.consumer.close()
+
+    def _fetch(self, timeout: float) -> None:
+        if self._prefetched.is_full:
+            time.sleep(timeout)
+            return
+        first = self.consumer.poll(timeout)
+        fetched, has_more = [] if first is None else [first], first is not None
+        while not self._rebalanced:
+            self._file(fetched)
+            if not has_more or self._prefetched.is_full:
+                return
+            fetched = self.consumer.consume(self._chunk, 0)
+            has_more = len(fetched) == self._chunk
+
+    def _file(self, fetched: list[Message]) -> None:
+        reading, throttled, faults = self.positions, self._throttled, self._faults
+        add, size = self._prefetched.add, 0
+        for message in fetched:
+            at, error = partition_of(message), message.error()
+            if error is not None and error.code() != KafkaError._PARTITION_EOF:
+                self._on_error(error, at)
+            elif at not in reading or at in throttled or at in faults:
+                continue
+            elif error is None:
+                size += add(at, message, offset_of(message))
+            else:
+                self.ends[at] = offset_of(message)
+                self._prefetched.add_end(at, offset_of(message))
+        if size:
+            self._chunk = 8 if size > len(fetched) * _LARGE else 500
+
+    def _throttle(self) -> None:
+        """A flood that is not being fetched leaves the client's queue to the other partitions."""
+        throttled, prefetched = self._throttled, self._prefetched
+        for at in [at for at in throttled if prefetched.is_running_low(at)]:
+            self._resume(at, throttled.pop(at))
+        for at, fetched_to in prefetched.over_their_share().items():
+            if at not in throttled and at not in self._faults:
+                self.consumer.pause([TopicPartition(*at)])
+                throttled[at] = fetched_to
+
+    def _report_faults(self) -> None:
+        """Each is reported once the records before it have been taken."""
+        for at in [at for at in self._faults if at not in self._prefetched]:
+            if error := self._faults.pop(at, None):  # An earlier report may have dealt with it.
+                (self._on_fault or self._raise)(Fault(at, error))
+
+    def _forget(self, partition: Partition) -> None:
+        self._prefetched.drop(partition)
+        for facts in (self._throttled, self._faults, self.ends):
+            facts.pop(partition, None)
+
+    def _resume(self, partition: Partition, offset: int) -> None:
+        self._seek(partition, offset)
+        self.consumer.resume([TopicPartition(*partition)])
 
     def _on_assign(self, consumer: Consumer, partitions: list[Any]) -> None:
         # Never park a partition at a logical offset such as the end. If the broker's answer comes
@@ -126,8 +214,13 @@ class Inbox:
         self._let_go(revoked)
         self.waiting -= revoked
         for at in revoked:
+            self._forget(at)
             self.positions.pop(at, None)
         self._rebalanced = True
+
+    def _on_lost(self, consumer: Consumer, partitions: list[Any]) -> None:
+        self.joined = False
+        self._on_revoke(consumer, partitions)
 
     def _seek(self, partition: Partition, offset: int) -> None:
         deadline = time.monotonic() + TIMEOUT
@@ -143,13 +236,21 @@ class Inbox:
                 return
 
     def _on_error(self, error: KafkaError, at: Partition) -> None:
-        raise_if_lasting(error)
-        if error.code() != KafkaError._AUTO_OFFSET_RESET:
+        code = error.code()
+        is_denied = code == KafkaError.TOPIC_AUTHORIZATION_FAILED and self._on_fault is not None
+        if not is_denied:
+            raise_if_lasting(error)
+        if not (is_denied or code in UNREADABLE_BATCH or code == KafkaError._AUTO_OFFSET_RESET):
             log.warning("kafka consumer", group=self.group, error=error.str())
-        elif at in self.positions:
-            raise LockgrooveError(
-                f"{at[0]} partition {at[1]} no longer has offset {self.positions[at]}: records "
-                f"were deleted before {self.group} read them, or the topic was recreated. To "
-                "accept the loss, reset that group's offset for the partition with "
-                "kafka-consumer-groups.sh"
-            )
+        elif at in self.positions and at not in self._throttled:
+            self._faults.setdefault(at, error)
+
+    def _raise(self, fault: Fault) -> None:
+        (topic, number), offset = fault.partition, self.positions[fault.partition]
+        if fault.error.code() != KafkaError._AUTO_OFFSET_RESET:
+            raise unreadable_batch(fault.partition, offset, fault.error)
+        raise LockgrooveError(
+            f"{topic} partition {number} no longer has offset {offset}: records were deleted "
+            f"before {self.group} read them, or the topic was recreated. To accept the loss, "
+            "reset that group's offset for the partition with kafka-consumer-groups.sh"
+        )

@@ -14,23 +14,46 @@ from lockgroove.wire.records import Partition, RawRecord
 
 _STALL = 180.0
 _WORTH_A_SEEK = 200  # records; reading through fewer is quicker than asking again
-_SEEKING = {"fetch.wait.max.ms": 1, "max.partition.fetch.bytes": 128 << 10}
 _DENIED = (KafkaError.TOPIC_AUTHORIZATION_FAILED, KafkaError.GROUP_AUTHORIZATION_FAILED)
+UNREADABLE_BATCH = (
+    KafkaError._BAD_COMPRESSION,
+    KafkaError._BAD_MSG,
+    KafkaError._NOT_IMPLEMENTED,
+    KafkaError.INVALID_MSG,
+    KafkaError.MSG_SIZE_TOO_LARGE,
+    KafkaError.UNSUPPORTED_COMPRESSION_TYPE,
+)
+ONE_BATCH = 1000
+"""The smallest fetch. A broker always sends the first batch that it finds, however large."""
+
+
+def fetching(most_bytes: int) -> dict[str, int]:
+    """The settings that bound one fetch. The client wants `message.max.bytes` to be no larger."""
+    names = "fetch_max_bytes", "max_partition_fetch_bytes", "message_max_bytes"
+    return dict.fromkeys(names, most_bytes)
+
+
+def unreadable_batch(partition: Partition, offset: int, error: KafkaError) -> LockgrooveError:
+    return LockgrooveError(
+        f"{partition[0]} partition {partition[1]} cannot be read at offset {offset}: {error.str()}"
+    )
 
 
 def raise_if_lasting(error: KafkaError) -> None:
     """The client retries everything else by itself."""
-    if error.fatal() or error.code() in _DENIED:
+    # A consumer's fatal error comes as a record with this code, which does not say `fatal()`.
+    if error.fatal() or error.code() in (KafkaError._FATAL, *_DENIED):
         raise LockgrooveError(f"Kafka returned an error that cannot be retried: {error.str()}")
 
 
 class Reader:
-    def __init__(self, cluster: Cluster, group: str, *, seeks: bool = False) -> None:
-        """With `seeks` it is for a record here and there, and fetches little ahead."""
+    def __init__(
+        self, cluster: Cluster, group: str, *, seeks: bool = False, fetch_bytes: int = 128 << 10
+    ) -> None:
+        """With `seeks` it is for a record here and there, and fetches `fetch_bytes` at a time."""
         self._cluster = cluster
-        self.consumer = cluster.consumer(
-            group, enable_partition_eof=True, **(_SEEKING if seeks else {})
-        )
+        seeking = {"fetch_wait_max_ms": 1, **fetching(fetch_bytes)} if seeks else {}
+        self.consumer = cluster.consumer(group, enable_partition_eof=True, **seeking)
         self.positions: dict[Partition, int] = {}
         self._topics: set[str] = set()
 
@@ -67,6 +90,8 @@ class Reader:
             error, at = message.error(), partition_of(message)
             if error and error.code() != KafkaError._PARTITION_EOF:
                 raise_if_lasting(error)
+                if error.code() in UNREADABLE_BATCH and at in self.positions:
+                    raise unreadable_batch(at, offset_of(message), error)
             elif at in self.positions:
                 self.positions[at] = offset_of(message) + (not error)
                 if not error:
@@ -100,6 +125,27 @@ class Reader:
                     yield message
                 if left <= 1:
                     self.remove([at])
+        finally:
+            self.remove(starts)
+
+    def heads(
+        self, starts: Mapping[Partition, int], ends: Mapping[Partition, int], patience: float
+    ) -> Iterator[Message]:
+        """The first record of each partition that has one between the two offsets."""
+        deadline = time.monotonic() + patience
+        self.add({at: start for at, start in starts.items() if start < ends[at]})
+        try:
+            while behind := [at for at in starts if self.positions.get(at, ends[at]) < ends[at]]:
+                if time.monotonic() > deadline:
+                    raise LockgrooveError(
+                        f"{behind[0][0]} did not answer in time: a broker is down, or a "
+                        "transaction on that topic is still open"
+                    )
+                for message in self.poll(0.1, most=1):
+                    if (at := partition_of(message)) in self.positions:
+                        self.remove([at])
+                        if offset_of(message) < ends[at]:
+                            yield message
         finally:
             self.remove(starts)
 

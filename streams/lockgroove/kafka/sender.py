@@ -2,30 +2,50 @@
 
 from collections.abc import Iterable
 
-from confluent_kafka import KafkaError
+import structlog
+from confluent_kafka import KafkaError, KafkaException
 
 from lockgroove.core.model.errors import LockgrooveError
 from lockgroove.kafka.cluster import Cluster
 from lockgroove.kafka.messages import produce
+from lockgroove.kafka.sizes import BROKER_DEFAULT_LIMIT, SizeLimit, size_of
+from lockgroove.kafka.topics import topic_settings
 from lockgroove.wire.outgoing import Outgoing
 from lockgroove.wire.records import Output
 from lockgroove.wire.stamp import MESSAGE_LIMIT
 
+_BATCH_BYTES = 32 << 10  # A broker measures a whole batch, so small records must not add up.
+_COMPRESSED = ("producer", "lz4", "gzip", "zstd")
+
+log = structlog.get_logger()
+
 
 class OutputTooLargeError(LockgrooveError):
     def __init__(self, topic: str) -> None:
-        super().__init__(f"an event is larger than the max.message.bytes of {topic}")
+        super().__init__(
+            f"an event is larger than the max.message.bytes of {topic}; send less, or set "
+            "`max_bytes` on its wiring"
+        )
 
 
 class Sender:
     def __init__(self, cluster: Cluster) -> None:
-        self._producer = cluster.producer(linger_ms=1)
+        self._cluster = cluster
+        self._producer = cluster.producer(linger_ms=1, batch_size=_BATCH_BYTES)
+        self._limits: dict[str, SizeLimit] = {}
 
     def send(self, topic: str, events: Iterable[Outgoing]) -> None:
-        outputs = [Output(topic, one.value, one.key, headers=one.headers) for one in events]
-        if any(len(output.value or b"") > MESSAGE_LIMIT for output in outputs):
+        """If any is too large for the topic, none is sent."""
+        events = list(events)
+        largest = max(map(size_of, events), default=0)
+        if largest > MESSAGE_LIMIT:
             raise OutputTooLargeError(topic)
-        self.write(outputs)
+        if len(events) > 1:  # The broker itself decides about one alone.
+            if topic not in self._limits or largest > _BATCH_BYTES:
+                self._limits[topic] = self._limit_of(topic)
+            if not all(map(self._limits[topic].admits, events)):
+                raise OutputTooLargeError(topic)
+        self.write([Output(topic, one.value, one.key, headers=one.headers) for one in events])
 
     def write(self, outputs: list[Output]) -> None:
         """They are all for one topic."""
@@ -40,3 +60,21 @@ class Sender:
             if error.code() == KafkaError.MSG_SIZE_TOO_LARGE:
                 raise OutputTooLargeError(topic)
             raise LockgrooveError(f"cannot write to {topic}: {error.str()}")
+
+    def _limit_of(self, topic: str) -> SizeLimit:
+        cluster, settings = self._cluster, {}
+        try:
+            settings = {} if cluster.is_mock else topic_settings(cluster, [topic])[topic]
+        except (KafkaException, LockgrooveError) as error:
+            if topic in self._limits:
+                return self._limits[topic]
+            log.warning(
+                "cannot read the topic's max.message.bytes, so Kafka's default is assumed",
+                topic=topic,
+                error=str(error),
+                fix="allow DescribeConfigs on it; see `lockgroove acls`",
+            )
+        return SizeLimit(
+            int(settings.get("max.message.bytes") or BROKER_DEFAULT_LIMIT),
+            settings.get("compression.type", "producer") in _COMPRESSED,
+        )

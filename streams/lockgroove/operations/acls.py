@@ -54,7 +54,7 @@ def _operator(topology: Topology, names: Names) -> Iterator[Acl]:
     yield Acl(
         role, ("Read", "Create", "DescribeConfigs", "AlterConfigs"), "topic", ours, prefixed=True
     )
-    for topic in (names.journal, names.control, names.positions, names.grants):
+    for topic in (names.journal, names.control, names.positions, names.grants, names.inputs):
         yield Acl(role, ("Write",), "topic", topic)
     for stem in ("backfill.", "loop.", "loop-"):
         yield Acl(role, ("Write",), "topic", names.of(stem), prefixed=True)
@@ -77,6 +77,8 @@ def _wiring(topology: Topology, names: Names, name: str, wiring: Wiring) -> Iter
         yield Acl(writer, ("Write",), "topic", topology.raw_topic(name))
     if wiring.kind == "source":
         return
+    # The runtime checks a call's outputs against the topic's limit, so that they go all or none.
+    yield Acl(role, ("DescribeConfigs",), "topic", topology.raw_topic(name))
     for topic in (names.of(Ruling.DELIVERED), names.control, names.recovery):
         yield Acl(role, ("Read",), "topic", topic)
     yield Acl(role, ("Read",), "group", names.handler_group(name))

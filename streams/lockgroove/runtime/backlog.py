@@ -9,6 +9,7 @@ from collections import Counter
 from typing import NamedTuple
 
 from lockgroove.runtime.progress import Progress
+from lockgroove.runtime.scheduler import PAGES
 from lockgroove.wire.envelopes import Judged
 from lockgroove.wire.records import Partition
 
@@ -29,6 +30,12 @@ class Job(NamedTuple):
     judged: Judged | None
     """None if it must be read again."""
     size: int
+    is_page: bool = False
+
+    @property
+    def queue(self) -> str | None:
+        """What a `Scheduler` is given as its crowd."""
+        return PAGES if self.is_page else self.crowd
 
 
 class Backlog:
@@ -37,15 +44,26 @@ class Backlog:
         self._crowds: dict[str, str] = {}  # so that a crowd's jobs share one string
         self._crowded = self._crowded_kept = self._crowded_bytes = 0
 
-    def add(self, at: Partition, offset: int, progress: Progress, judged: Judged, size: int) -> Job:
+    def add(
+        self,
+        at: Partition,
+        offset: int,
+        progress: Progress,
+        judged: Judged,
+        size: int,
+        *,
+        is_page: bool = False,
+    ) -> Job:
         root, record = judged.verdict.root, judged.record
         if self._waiting[root] >= A_CROWD and len(self._crowds) < _MOST_CROWDS:
             self._crowds.setdefault(root, root)
         self._waiting[root] += 1
-        crowd = self._crowds.get(root)
+        crowd = None if is_page else self._crowds.get(root)
         keep = not crowd or _share(self._crowded_kept, self._crowded_bytes) < 1
         key = hash(record.key or record.subject or root)
-        job = Job(at, offset, progress, crowd or root, key, crowd, judged if keep else None, size)
+        job = Job(
+            at, offset, progress, crowd or root, key, crowd, judged if keep else None, size, is_page
+        )
         progress.begin(offset, size, crowd)
         self._count(job, 1)
         return job
@@ -66,6 +84,10 @@ class Backlog:
         """At 1, no more may be read of that partition."""
         crowded = self._crowded / _MOST_CROWDED if progress.crowds else 0
         return max(_share(len(progress.pending), progress.pending_bytes), crowded)
+
+    def may_read_ahead(self, progress: Progress) -> bool:
+        """Whether there is room for more pages from beyond a partition that is full."""
+        return _share(len(progress.ahead), progress.ahead_bytes) < 1
 
     def _count(self, job: Job, sign: int) -> None:
         if job.crowd:

@@ -25,7 +25,7 @@ log = structlog.get_logger()
 
 class Outlet(Protocol):
     def send(self, topic: str, events: Iterable[Outgoing]) -> None:
-        """Returns once the topic has them. Raises OutputTooLargeError if it refuses one."""
+        """Returns once the topic has them. If one is too large, it sends none and raises."""
 
 
 class Caller:
@@ -90,6 +90,9 @@ class Caller:
         try:
             self.sender.send(invocation.topic, invocation.outputs())
         except OutputTooLargeError as too_large:
-            invocation.fail(too_large)
-            self.on_error(invocation, too_large, is_final=True)
-            self.sender.send(invocation.topic, invocation.outputs())
+            if invocation.error is None:
+                invocation.fail(too_large)
+                self.on_error(invocation, too_large, is_final=True)
+                self._send(invocation)
+            else:
+                self.sender.send(invocation.topic, invocation.bare_outputs())

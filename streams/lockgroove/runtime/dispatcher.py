@@ -42,6 +42,8 @@ class Dispatcher:
         self._progress: dict[Partition, Progress] = {}
         self._committed: dict[Partition, tuple[int, str]] = {}
         self._full: set[Partition] = set()
+        self._searched_to: dict[Partition, int] = {}
+        """How far beyond its waiting events a full partition has been searched for pages."""
         self._done: deque[Job] = deque()
         self._paused = False
 
@@ -63,7 +65,11 @@ class Dispatcher:
                 for message in batch.messages:
                     self._admit(message)
                 for at, position in batch.positions.items():
-                    inbox.positions[at] = self._progress[at].next = position
+                    inbox.positions[at] = position
+                    if self._progress[at].reads_ahead:
+                        self._searched_to[at] = position
+                    else:
+                        self._progress[at].next = position
                 self._start(set(inbox.waiting))
                 self._collect()
                 self._apply_back_pressure()
@@ -116,14 +122,15 @@ class Dispatcher:
             type = verdict_of(message).record.type or ""
         else:
             type = (headers.get("ce_type") or b"").decode()
-        if not self._handler.takes(type, self._policy):
+        progress, is_page = self._progress[at], self._policy.for_type(type).rules.must_deliver
+        if not self._handler.takes(type, self._policy) or (progress.reads_ahead and not is_page):
             return
-        judged, progress = verdict_of(message), self._progress[at]
+        judged = verdict_of(message)
         verdict = judged.verdict
         if progress.is_finished(offset, verdict.root) or self._handler.has_acted_on(verdict):
             return
-        job = self._backlog.add(at, offset, progress, judged, len(message))
-        self._lanes.submit(job.key, job.crowd, job, verdict.not_before)
+        job = self._backlog.add(at, offset, progress, judged, len(message), is_page=is_page)
+        self._lanes.submit(job.key, job.queue, job, verdict.not_before)
 
     def _work(self, job: Job) -> int | None:
         def begin() -> Invocation:
@@ -140,14 +147,24 @@ class Dispatcher:
             self._backlog.finish(self._done.popleft())
 
     def _apply_back_pressure(self) -> None:
+        """A full partition is not read, except to look for pages, which must not wait behind it."""
+        inbox = self._inbox
         for at, progress in self._progress.items():
             load = self._backlog.load(progress)
             if load >= 1 and at not in self._full:
                 self._full.add(at)
-                self._inbox.hold(at)
+                progress.reads_ahead = self._handler.takes_pages(self._policy)
+                if progress.reads_ahead:
+                    inbox.start(at, max(self._searched_to.get(at, 0), progress.next))
+                else:
+                    inbox.hold(at)
             elif load < 0.8 and at in self._full:
                 self._full.remove(at)
-                self._inbox.start(at, progress.next)
+                progress.reads_ahead = False
+                inbox.start(at, progress.next)
+            elif progress.reads_ahead and not self._backlog.may_read_ahead(progress):
+                progress.reads_ahead = False
+                inbox.hold(at)
 
     def _commit(self) -> bool:
         now = {at: progress.checkpoint() for at, progress in self._progress.items()}
@@ -180,3 +197,4 @@ class Dispatcher:
         for at in partitions:
             self._progress.pop(at, None)
             self._committed.pop(at, None)
+            self._searched_to.pop(at, None)

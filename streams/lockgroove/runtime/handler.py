@@ -18,6 +18,7 @@ from lockgroove.core.model.enums import (
     CLAIM,
     EXPECTATION,
     FAILED_CALL,
+    NOTES,
     SILENT_CALL,
     SKIPPED_CALL,
     Reason,
@@ -31,6 +32,7 @@ from lockgroove.runtime.event import Event
 from lockgroove.wire.controls import ControlLog
 from lockgroove.wire.envelopes import Judged, NoticeRecord, trace_headers
 from lockgroove.wire.outgoing import Outgoing, binary_event, encode_data
+from lockgroove.wire.records import TRACE_HEADERS
 
 Function = Callable[[Event, Call], Awaitable[None] | None]
 Finish = Callable[[Awaitable[Any]], Any]
@@ -38,6 +40,7 @@ Finish = Callable[[Awaitable[Any]], Any]
 
 _LONGEST_BACKOFF = 1 * MINUTE
 _MESSAGE_KEPT = 2000
+_LONGEST_KEY_OF_A_NOTE = 4096
 
 
 def finish_on(loop: asyncio.AbstractEventLoop, call: Awaitable[Any]) -> Any:
@@ -70,9 +73,12 @@ class Handler:
         """Whether this is a page that came back through this very wiring."""
         return verdict.coalesced and self.wiring in verdict.cycle
 
+    def takes_pages(self, policy: Policy) -> bool:
+        return any(map(policy.may_be_must_deliver, self.patterns(policy)))
+
     def pauses(self, policy: Policy) -> bool:
         """Whether a tripped switch stops its consumption. Pages must not wait."""
-        return not any(map(policy.may_be_must_deliver, self.patterns(policy)))
+        return not self.takes_pages(policy)
 
     def is_paused(self, controls: ControlLog) -> bool:
         """Its wiring has been removed, or stopped."""
@@ -150,14 +156,17 @@ class Invocation:
 
     def outputs(self) -> list[Outgoing]:
         """The raw records of the call. Their ids are the same on a rerun."""
-        effects = self._effects
-        outputs = [
+        return [
             self._record(name, draft, {} if index else self._report())
             for index, (name, draft) in enumerate(self._drafts())
         ]
-        if effects.has_bad_report:  # The judge counts it as 0, and alarms the owner.
-            outputs.append(self._record("report", _note(SILENT_CALL), {"spenttokens": "NaN"}))
-        return outputs
+
+    def bare_outputs(self) -> list[Outgoing]:
+        """A failure with only what the judge needs, for a topic that refused it in full."""
+        failure = _note(FAILED_CALL, {"error": type(self.error).__name__, "tries": self.tries})
+        record = self._record("failure", failure, self._report())
+        kept = [one for one in record.headers if one[0] not in (*TRACE_HEADERS, "ce_subject")]
+        return [Outgoing(None, record.value, kept)]
 
     def _carrier(self, send: Callable[[Outgoing], object]) -> LineageCarrier:
         def expect(wiring: str, id: str) -> None:
@@ -181,7 +190,7 @@ class Invocation:
         elif error is not None:
             failure = {
                 "error": type(error).__name__,
-                "message": str(error)[:_MESSAGE_KEPT],
+                "message": _message_of(error),
                 "tries": self.tries,
             }
             yield "failure", _note(FAILED_CALL, failure)
@@ -195,12 +204,14 @@ class Invocation:
                 yield "call", _note(SILENT_CALL)
         elif effects.drafts:
             yield from ((str(index), draft) for index, draft in enumerate(effects.drafts))
-        elif effects.tokens or effects.cost or self._charge.tokens or self._charge.cost:
+        elif self._report() or self._charge.tokens or self._charge.cost:
             yield "call", _note(SILENT_CALL)
 
     def _report(self) -> dict[str, str]:
         spent = {"spenttokens": self._effects.tokens, "spentcost": self._effects.cost}
-        return {name: format_amount(amount) for name, amount in spent.items() if amount}
+        report = {name: format_amount(amount) for name, amount in spent.items() if amount}
+        # The judge alarms the owner. A note of its own would pay the wiring's `charge` again.
+        return report | ({"badreport": "true"} if self._effects.has_bad_report else {})
 
     def _record(self, name: str, draft: Draft, report: dict[str, str]) -> Outgoing:
         verdict, token, cause = self.judged
@@ -215,6 +226,8 @@ class Invocation:
         }
         # Some key there must be, or the outputs of one call could overtake each other.
         key = draft.key or cause.key or subject or verdict.root
+        if draft.type in NOTES and len(key) > _LONGEST_KEY_OF_A_NOTE:
+            key = verdict.root
         event = binary_event(attributes, draft.value, draft.content_type, key)
         event.headers.extend((dict(trace_headers(cause)) | dict(draft.headers)).items())
         return event
@@ -223,6 +236,13 @@ class Invocation:
 def claim_record(attempt: NoticeRecord, nonce: str) -> Outgoing:
     attributes = {"id": nonce, "type": CLAIM, "lineagetoken": attempt.token}
     return binary_event(attributes, None, None, attempt.notice.grant)
+
+
+def _message_of(error: BaseException) -> str:
+    try:
+        return str(error)[:_MESSAGE_KEPT]
+    except Exception:  # It is the handler's own class.
+        return ""
 
 
 def _note(type: str, data: Any = None) -> Draft:

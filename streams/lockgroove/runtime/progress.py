@@ -20,24 +20,42 @@ class Progress:
         self.pending_bytes = 0
         self.crowds: dict[str, dict[int, None]] = {}
         """The offsets of each crowd's unfinished events, in order."""
+        self.reads_ahead = False
+        """While it is set, `next` stands still, and what begins is a page from beyond it."""
+        self.ahead: dict[int, int | None] = {}
+        """The size of each such page by offset, or None once it is finished."""
+        self.ahead_bytes = 0
         self._finished, self._marks = _decode(offset, metadata or "")
 
     def is_finished(self, offset: int, root: str) -> bool:
-        """Whether an earlier owner finished it. Ask in order of offset."""
+        """Whether an earlier owner finished it, or it was begun ahead. Ask in order of offset."""
+        if self.reads_ahead:
+            return offset in self.ahead or any(a <= offset < b for a, b in self._finished)
+        if offset in self.ahead:
+            if (size := self.ahead.pop(offset)) is not None:
+                self.ahead_bytes -= size
+                self.begin(offset, size)
+            return True
         while self._finished and self._finished[0][1] <= offset:
             self._finished.popleft()
         skipped = bool(self._finished) and self._finished[0][0] <= offset
         return skipped and offset < self._marks.get(root, offset + 1)
 
     def begin(self, offset: int, size: int, crowd: str | None = None) -> None:
-        if crowd:
+        if self.reads_ahead:
+            self.ahead[offset] = size
+            self.ahead_bytes += size
+        elif crowd:
             self.crowds.setdefault(crowd, {})[offset] = None
         else:
             self.pending[offset] = size
             self.pending_bytes += size
 
     def finish(self, offset: int, crowd: str | None = None) -> None:
-        if crowd:
+        if offset in self.ahead:
+            self.ahead_bytes -= self.ahead[offset] or 0
+            self.ahead[offset] = None
+        elif crowd:
             del self.crowds[crowd][offset]
             if not self.crowds[crowd]:
                 del self.crowds[crowd]
@@ -48,6 +66,8 @@ class Progress:
         inherited = [(max(a, self.next), b) for a, b in self._finished if b > self.next]
         marks = {root: max(at, self.next) for root, at in self._marks.items() if inherited}
         marks |= {root: next(iter(offsets)) for root, offsets in self.crowds.items()}
+        done_ahead = (at for at, size in self.ahead.items() if size is None and at >= self.next)
+        inherited = sorted([*inherited, *((at, at + 1) for at in done_ahead)])
         offsets = [*self.pending, self.next]
         oldest = position = min([offsets[0], *marks.values()])
         gaps = ((a + 1, b) for a, b in pairwise([oldest - 1, *offsets]) if b > a + 1)

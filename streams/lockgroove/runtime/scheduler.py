@@ -4,6 +4,7 @@
 
 - At most `concurrency` jobs have started, and a job keeps its place between its tries.
 - Jobs with one key run one at a time, in order. A paced job joins the queue when its time comes.
+- A page goes first, even before its own key's jobs, and may use the place of one that is waiting.
 - A crowd's jobs queue apart, and all crowds together get every other turn, so that a runaway
   lineage cannot hold up everyone else. Other jobs run as they came.
 """
@@ -15,6 +16,9 @@ from itertools import count
 from typing import Generic, NamedTuple, TypeVar
 
 Job = TypeVar("Job")
+
+PAGES = "pages"
+"""Given as the crowd of a must-deliver event."""
 
 
 class Turn(NamedTuple, Generic[Job]):
@@ -42,7 +46,7 @@ class Scheduler(Generic[Job]):
     def submit(
         self, key: Hashable, crowd: str | None, job: Job, not_before: int | None = None
     ) -> None:
-        turn = Turn(next(self._numbers), key, crowd, job)
+        turn = Turn(next(self._numbers), (PAGES, key) if crowd == PAGES else key, crowd, job)
         if not_before:
             heapq.heappush(self._paced, (not_before, turn))
         else:
@@ -52,11 +56,15 @@ class Scheduler(Generic[Job]):
         """The job to work on, if there is one. Then `finish` or `defer` it."""
         while self._paced and self._paced[0][0] <= now:
             self._enqueue(heapq.heappop(self._paced)[1]._replace(number=next(self._numbers)))
-        if self._deferred and self._deferred[0][0] <= now:
+        is_page_ready = PAGES in self._ready and not self.paused
+        if is_page_ready and len(self._started) - len(self._deferred) < self._concurrency:
+            turn = self._pop_ready(PAGES)
+        elif self._deferred and self._deferred[0][0] <= now:
             return heapq.heappop(self._deferred)[1]
-        if self.paused or not self._ready or len(self._started) >= self._concurrency:
+        elif self._ready and not self.paused and len(self._started) < self._concurrency:
+            turn = self._pop_ready(self._whose_turn())
+        else:
             return None
-        turn = self._next_ready()
         self._started[turn.number] = turn
         return turn
 
@@ -107,12 +115,16 @@ class Scheduler(Generic[Job]):
     def _set_ready(self, turn: Turn[Job]) -> None:
         heapq.heappush(self._ready.setdefault(turn.crowd, []), turn)
 
-    def _next_ready(self) -> Turn[Job]:
+    def _whose_turn(self) -> str | None:
         ready = self._ready
         crowd = next((one for one in ready if one is not None), None)
         if self._last_was_a_crowd and None in ready:
             crowd = None
         self._last_was_a_crowd = crowd is not None
+        return crowd
+
+    def _pop_ready(self, crowd: str | None) -> Turn[Job]:
+        ready = self._ready
         turn = heapq.heappop(ready[crowd])
         if ready[crowd]:
             ready.move_to_end(crowd)

@@ -183,5 +183,11 @@ class Replica:
                 f"cannot write state to {self._folder}: {error}. Nothing is lost; free some disk "
                 "space, or use another --data-dir"
             )
+        if "Too many open files" in str(error):
+            return LockgrooveError(
+                f"cannot open {self._folder}, as this process has too many open files. The state "
+                "is not damaged. Raise the limit (`ulimit -n`) to 20 for each of the topology's "
+                "partitions plus 500, or add workers"
+            )
         self._damaged = True
         return DamagedStateError(self._folder, str(error))

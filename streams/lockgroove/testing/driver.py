@@ -20,6 +20,7 @@ from lockgroove.core.model.errors import LockgrooveError
 from lockgroove.core.model.phases import MEANINGS
 from lockgroove.core.policy.topology import Topology
 from lockgroove.core.policy.versions import NEWEST, version_numbered
+from lockgroove.kafka.sizes import BROKER_DEFAULT_LIMIT
 from lockgroove.recovery import Allowance, Refusal, sign
 from lockgroove.recovery.signing import public_key
 from lockgroove.recovery.status import fold
@@ -30,7 +31,7 @@ from lockgroove.runtime.source import require_wiring, root_event
 from lockgroove.simulation.deployment import Deployment
 from lockgroove.testing.event_loops import awaitable
 from lockgroove.testing.handlers import MemoryHandlers
-from lockgroove.testing.sender import BROKER_DEFAULT_LIMIT, MemorySender
+from lockgroove.testing.sender import MemorySender
 from lockgroove.topology import find_topology
 from lockgroove.wire.grants import submission_record
 from lockgroove.wire.outgoing import encode_data
@@ -60,7 +61,8 @@ class Driver:
     ) -> None:
         """With `raise_errors` off, a handler's error is retried and recorded as in production.
 
-        `version` is the deployment's, and `max_message_bytes` is that setting of its raw topics.
+        `version` is the deployment's. `max_message_bytes` is that setting of the raw topics whose
+        wiring has no `max_bytes`.
         """
         app = app if isinstance(app, App) else App(app)
         self._deployment = Deployment(app.topology, from_datetime(start), version_numbered(version))

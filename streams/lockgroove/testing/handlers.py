@@ -137,13 +137,14 @@ class MemoryHandlers:
         deployment = self._deployment
         verdict, _, record = judged = deployment.verdicts[offset]
         at = deployment.names.of(Ruling.DELIVERED), 0
+        is_page = deployment.policy.for_type(record.type or "").rules.must_deliver
         for feed in self._feeds.values():
             handler = feed.handler
             if handler.takes(record.type or "", deployment.policy) and not handler.has_acted_on(
                 verdict
             ):
-                job = feed.backlog.add(at, offset, feed.progress, judged, 0)
-                feed.scheduler.submit(job.key, job.crowd, job, verdict.not_before)
+                job = feed.backlog.add(at, offset, feed.progress, judged, 0, is_page=is_page)
+                feed.scheduler.submit(job.key, job.queue, job, verdict.not_before)
                 self._woken.append(feed)
 
     def _step(self, feed: _Feed, turn: Turn[Job]) -> None:

@@ -20,10 +20,11 @@ from lockgroove.core.model.errors import LockgrooveError
 from lockgroove.core.model.names import Names
 from lockgroove.core.policy.topology import Topology
 from lockgroove.kafka.cluster import Cluster
-from lockgroove.kafka.inbox import Batch
+from lockgroove.kafka.prefetched import Batch
 from lockgroove.process.gc_tuning import tune_garbage_collector
 from lockgroove.process.http_server import Address
 from lockgroove.process.logs import where_raised
+from lockgroove.process.open_files import raise_open_file_limit
 from lockgroove.storage.rocksdb import DamagedStateError
 from lockgroove.worker import endpoints, startup, ticker
 from lockgroove.worker.joining import JoinRunner
@@ -85,7 +86,7 @@ class Worker:
             JoinRunner(context, self._table("joins")),
             WatchRunner(context, self._table("alarms")),
         )
-        self.runners = [StampRunner(context), join, judge, watch]
+        self.runners = [StampRunner(context, judge.share), join, judge, watch]
         self._finished = [self._add_agent(runner) for runner in self.runners]
         self._ticker, self._ticking = ticker.Ticker(context), asyncio.Lock()
 
@@ -184,6 +185,7 @@ def run_worker(
     batch_size: int = BATCH_SIZE,
 ) -> None:
     secrets, stopping = read_secrets(), Event()
+    raise_open_file_limit()
     for name in ("faust", "mode"):
         logging.getLogger(name).setLevel(logging.ERROR)
     cluster, folder = (

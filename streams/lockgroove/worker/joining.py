@@ -2,8 +2,8 @@
 
 from lockgroove.engine.join import JoinStage
 from lockgroove.kafka.control import Controls
-from lockgroove.kafka.inbox import Batch
 from lockgroove.kafka.messages import own_record
+from lockgroove.kafka.prefetched import Batch
 from lockgroove.kafka.reader import Reader
 from lockgroove.wire.records import Output
 from lockgroove.worker.runner import Context

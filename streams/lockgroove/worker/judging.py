@@ -1,8 +1,8 @@
 """Runs the judge stage on Kafka, and counts its verdicts for the metrics."""
 
 from lockgroove.engine.judge import JudgeStage
-from lockgroove.kafka.inbox import Batch
 from lockgroove.kafka.messages import own_record
+from lockgroove.kafka.prefetched import Batch
 from lockgroove.wire.records import Output
 from lockgroove.worker.runner import Context
 from lockgroove.worker.stateful import StatefulRunner
@@ -16,8 +16,13 @@ class JudgeRunner(StatefulRunner):
         super().__init__(context, context.names.journal, table)
         counts = context.cluster.partition_counts()
         self._stage = JudgeStage(self.names, context.keyring, self.store, counts)
+        self._partitions = counts[self.topic]
         self.due: dict[int, int] = {}
         """When each partition next has something to expire."""
+
+    def share(self) -> float:
+        """The part of the journal's partitions that this worker judges."""
+        return max(len(self.inbox.positions), 1) / self._partitions
 
     def process(self, batch: Batch) -> list[Output]:
         self._judged = self._stage.process(list(map(own_record, batch.messages)))

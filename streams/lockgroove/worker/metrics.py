@@ -11,7 +11,9 @@ from prometheus_client.registry import Collector
 from prometheus_client.utils import floatToGoString
 
 from lockgroove.core.alarms import messages
+from lockgroove.core.model.inputs import InputRecord
 from lockgroove.core.model.verdict import Signal, Verdict
+from lockgroove.core.policy.compiled import Policy
 from lockgroove.kafka.control import Controls
 from lockgroove.kafka.messages import wall_clock
 
@@ -81,6 +83,26 @@ class Metrics:
             ["wiring", "owner"],
             registry=registry,
         )
+        self._paused = Gauge(
+            "lockgroove_input_paused",
+            "1 while a raw partition, or with partition -1 a whole topic, cannot be read.",
+            ["wiring", "owner", "topic", "partition", "reason"],
+            registry=registry,
+        )
+        self._paused_labels: set[tuple[object, ...]] = set()
+
+    def show_paused(self, paused: list[InputRecord], policy: Policy) -> None:
+        wirings = policy.topology.inputs() if paused else {}
+        labels: set[tuple[object, ...]] = {
+            (wiring, policy.wiring(wiring).owner, one.topic, one.partition, one.trouble)
+            for one in paused
+            for wiring in [wirings.get(one.topic, "")]
+        }
+        for gone in self._paused_labels - labels:
+            self._paused.remove(*gone)
+        for one in labels:
+            self._paused.labels(*one).set(1)
+        self._paused_labels = labels
 
     def count(self, verdicts: list[Verdict], arrivals: list[int], signals: list[Signal]) -> None:
         now = wall_clock()

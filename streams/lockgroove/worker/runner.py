@@ -21,8 +21,9 @@ from lockgroove.core.model.errors import LockgrooveError
 from lockgroove.core.model.names import Names
 from lockgroove.core.model.tokens import Keyring
 from lockgroove.kafka.cluster import Cluster
-from lockgroove.kafka.inbox import Batch, Inbox
+from lockgroove.kafka.inbox import Inbox
 from lockgroove.kafka.messages import produce_all
+from lockgroove.kafka.prefetched import Batch
 from lockgroove.storage.rocksdb import DamagedStateError
 from lockgroove.wire.records import Output, Partition
 from lockgroove.worker.metrics import Metrics
@@ -59,10 +60,10 @@ class Runner(ABC):
     waits_on_io = False
     """Whether `process` reads from Kafka, and so must not run on the event loop."""
 
-    def __init__(self, context: Context) -> None:
+    def __init__(self, context: Context, **inbox_options: Any) -> None:
         self.context = context
         self.names = context.names
-        self.inbox = Inbox(context.cluster, self.names.of(self.name), self.let_go)
+        self.inbox = Inbox(context.cluster, self.names.of(self.name), self.let_go, **inbox_options)
         self.last_alive = time.monotonic()
         self._thread = ThreadPoolExecutor(1, thread_name_prefix=self.name)
         self._uncommitted: set[Partition] = set()
@@ -88,17 +89,21 @@ class Runner(ABC):
         """The next batch, or None once the worker is stopping."""
         inbox = self.inbox
         while not self.context.stopping.is_set():
-            batch = inbox.pull(self.context.batch_size, 0 if inbox.waiting else 0.1)
+            self._keep_time()  # Before the read, as `every_second` may move a partition.
+            batch = self.read(0 if inbox.waiting else 0.1)
             if inbox.waiting:
                 for partition, offset in self.prepare(set(inbox.waiting)).items():
                     inbox.start(partition, offset)
                     self._uncommitted.add(partition)
-            self._look_around()
+            self.follow_controls()
             if batch.messages or self.has_timed_work():
                 return batch
             if idle := self._idle_batch(batch):
                 return idle
         return None
+
+    def read(self, timeout: float) -> Batch:
+        return self.inbox.pull(self.context.batch_size, timeout)
 
     def commit(self, batch: Batch, outputs: list[Output]) -> None:
         producer = self.producer
@@ -154,8 +159,7 @@ class Runner(ABC):
     def has_timed_work(self) -> bool:
         return False
 
-    def _look_around(self) -> None:
-        self.follow_controls()
+    def _keep_time(self) -> None:
         self.last_alive = time.monotonic()
         if self.last_alive - self._last_report >= 1:
             self._last_report = self.last_alive
@@ -169,6 +173,7 @@ class Runner(ABC):
         positions = self.inbox.positions
         self._uncommitted.update(at for at, to in batch.positions.items() if to != positions[at])
         positions.update(batch.positions)
+        self._uncommitted &= positions.keys()  # A partition that is held has nothing to commit.
         if not self._uncommitted or self.last_alive - self._last_idle_commit < _IDLE_COMMIT_EVERY:
             return None
         self._last_idle_commit = self.last_alive

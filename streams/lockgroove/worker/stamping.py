@@ -1,23 +1,30 @@
 """Runs the stamp stage on Kafka, and records how far each raw partition has been stamped."""
 
 import time
+from collections.abc import Callable
 
 import structlog
 
 from lockgroove.engine.stamp import StampStage
 from lockgroove.kafka.control import Controls
-from lockgroove.kafka.inbox import Batch
 from lockgroove.kafka.messages import (
     produce,
     raw_record,
     wall_clock,
 )
 from lockgroove.kafka.policies import position_output, read_positions
+from lockgroove.kafka.prefetched import Batch
 from lockgroove.kafka.registry import RETRY_AFTER, Registry
 from lockgroove.wire.envelopes import Position
 from lockgroove.wire.records import Output, Partition
+from lockgroove.worker.backpressure import MOST_AHEAD, Backpressure
 from lockgroove.worker.keys import require_keys_in_use
+from lockgroove.worker.raw_partitions import RawPartitions
 from lockgroove.worker.runner import OUR_COMMIT, Context, Runner
+
+# A fetch is decompressed whole, and in zstd a record of 1 MB can take as little as 150 bytes.
+_FETCH_BYTES = 24 << 10
+_HOLD_FOR = 0.01
 
 log = structlog.get_logger()
 
@@ -25,9 +32,14 @@ log = structlog.get_logger()
 class StampRunner(Runner):
     name = "stamp"
 
-    def __init__(self, context: Context) -> None:
-        super().__init__(context)
+    def __init__(self, context: Context, judged_share: Callable[[], float] = lambda: 1) -> None:
+        """`judged_share` is the part of the journal's partitions that this worker judges."""
+        super().__init__(
+            context, on_fault=lambda fault: self._raw.on_fault(fault), fetch_bytes=_FETCH_BYTES
+        )
         self._controls = Controls(context.cluster, self.names)
+        self._raw: RawPartitions = RawPartitions(self._controls, self.inbox)
+        self._backpressure = Backpressure(self._controls, judged_share)
         self._topics: set[str] = set()
         self._saw_bad_token = False
         # A partition whose next record needs the registry waits, and the others go on.
@@ -47,6 +59,8 @@ class StampRunner(Runner):
 
     def close(self) -> None:
         super().close()
+        self._backpressure.close()
+        self._raw.close()
         self._controls.close()
 
     def follow_controls(self) -> None:
@@ -54,7 +68,23 @@ class StampRunner(Runner):
             self._obey()
         for at in [at for at in self._held if self._stalled[at] <= time.monotonic()]:
             del self._stalled[at]
-            self.inbox.start(at, self._held.pop(at))
+            offset = self._held.pop(at)
+            if at not in self.inbox.positions:  # Its topic may have been recreated since.
+                self.inbox.start(at, offset)
+
+    def every_second(self) -> None:
+        super().every_second()
+        self._raw.look_around()
+        self.context.metrics.show_paused(self._raw.paused, self._controls.policy)
+
+    def has_timed_work(self) -> bool:
+        return self._raw.has_changes
+
+    def read(self, timeout: float) -> Batch:
+        most = min(self.context.batch_size, MOST_AHEAD)
+        is_held = self.inbox.is_flooded and self._backpressure.applies()
+        patience = min(timeout, _HOLD_FOR) if is_held else timeout
+        return self.inbox.pull(most, patience, short_only=is_held)
 
     def prepare(self, waiting: set[Partition]) -> dict[Partition, int]:
         committed = self.inbox.committed(waiting)
@@ -70,7 +100,7 @@ class StampRunner(Runner):
             reset_to = committed[at].offset if at in committed else 0
             end = self.context.cluster.end_offsets([at])[at]
             starts[at] = reset_to if at in committed and offset > end else max(offset, reset_to)
-        return starts
+        return self._raw.take_on(starts)
 
     def process(self, batch: Batch) -> list[Output]:
         now = wall_clock()
@@ -88,13 +118,26 @@ class StampRunner(Runner):
         if self._saw_bad_token and self._controls.sync():
             self._obey()
         self._saw_bad_token = False
-        if batch.positions:
+        if not self._raw.are_unchanged(topic for topic, _ in batch.positions):
+            self._stalled = {at: time for at, time in self._stalled.items() if at in self._held}
+            self.inbox.rewind()
+            return
+        if self._raw.has_changes:
+            batch = batch._replace(positions=self._raw.positions() | batch.positions)
+            outputs = outputs + self._raw.outputs()
+        if batch.positions or outputs:
             super().commit(batch, outputs)
         for at in self._stalled.keys() & self.inbox.positions.keys():
             self._held[at] = self.inbox.hold(at)
 
+    def after_commit(self, batch: Batch) -> None:
+        self.context.metrics.count([], [], self._raw.signals)
+        self._raw.mark_written()
+        self._backpressure.after_commit()
+
     def let_go(self, partitions: set[Partition]) -> None:
         super().let_go(partitions)
+        self._raw.let_go(partitions)
         for at in partitions:
             self._stalled.pop(at, None)
             self._held.pop(at, None)

@@ -6,7 +6,7 @@ from pathlib import Path
 import structlog
 
 from lockgroove.core.model.errors import LockgrooveError
-from lockgroove.kafka.inbox import Batch
+from lockgroove.kafka.prefetched import Batch
 from lockgroove.storage.rocksdb import DamagedStateError
 from lockgroove.wire.records import Partition
 from lockgroove.worker.changelog import Changelog

@@ -8,8 +8,8 @@ from lockgroove.core.model.errors import LockgrooveError
 from lockgroove.core.model.verdict import Evidence
 from lockgroove.engine.watch import WatchStage
 from lockgroove.kafka.control import Controls
-from lockgroove.kafka.inbox import Batch
 from lockgroove.kafka.messages import own_record, wall_clock
+from lockgroove.kafka.prefetched import Batch
 from lockgroove.kafka.reader import Reader
 from lockgroove.wire.records import Output
 from lockgroove.worker.runner import Context

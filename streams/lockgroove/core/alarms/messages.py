@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from lockgroove.core.alarms import inputs
 from lockgroove.core.model.alarm import Alarm, Convergence
 from lockgroove.core.model.enums import SKIPS, AlarmKind, Reason, Severity, Waiver
 from lockgroove.core.model.verdict import Signal, Spending
@@ -65,8 +66,13 @@ _ADVICE_BY_REASON: dict[str, str] = {
 }
 
 
+def is_about_an_input(signal: Signal) -> bool:
+    """By its reason, as version 1 has no kind of alarm for it."""
+    return signal.reason in inputs.FIXES
+
+
 def severity(signal: Signal) -> Severity:
-    if signal.kind is AlarmKind.TRIP:
+    if signal.kind is AlarmKind.TRIP or is_about_an_input(signal):
         return Severity.CRITICAL
     if signal.kind is AlarmKind.PACING or signal.reason in _ROUTINE:
         return Severity.INFO
@@ -76,7 +82,9 @@ def severity(signal: Signal) -> Severity:
 def summary(signal: Signal, count: int) -> str:
     who = f"{signal.wiring} (owner: {signal.owner})"
     detail = f" ({signal.detail})" if signal.detail else ""
-    match signal.kind:
+    match AlarmKind.INPUT if is_about_an_input(signal) else signal.kind:
+        case AlarmKind.INPUT:
+            said = f"{who}: {signal.detail}."
         case AlarmKind.LOOP:
             said = f"{who} closed a loop: {signal.type} came back through {ring(signal.cycle)}."
         case AlarmKind.EXHAUSTION:
@@ -107,6 +115,8 @@ def summary(signal: Signal, count: int) -> str:
 
 
 def advice(signal: Signal) -> str:
+    if is_about_an_input(signal):
+        return inputs.FIXES[signal.reason]
     if signal.kind is AlarmKind.EXHAUSTION and signal.waived_by:
         return "Nothing was refused this time. Check what is using up the lineage's budget."
     if signal.kind is AlarmKind.REJECTION and signal.waived_by:
@@ -115,6 +125,8 @@ def advice(signal: Signal) -> str:
 
 
 def command(signal: Signal) -> str:
+    if is_about_an_input(signal):
+        return "lockgroove input list"
     if signal.kind is AlarmKind.TRIP:
         return f"lockgroove wiring resume {signal.wiring} --release"
     if signal.kind is AlarmKind.RECOVERY:

@@ -171,8 +171,9 @@ class Watch:
         group.revision += 1
         group.published_count, group.published = group.count, now
         first = group.first
+        page = f"event/{first.event}" if first.event else "wirings"
         return Alarm(
-            id=xxh3_64_hexdigest(key + first.event.encode()),
+            id=xxh3_64_hexdigest(key + (first.event or str(first.time)).encode()),
             revision=group.revision,
             notify=notify,
             deployment=self._topology.name,
@@ -192,7 +193,7 @@ class Watch:
             summary=messages.summary(first, group.count),
             advice=messages.advice(first),
             command=messages.command(first),
-            link=f"{self._topology.console_url.rstrip('/')}/#/event/{first.event}",
+            link=f"{self._topology.console_url.rstrip('/')}/#/{page}",
             spending=first.evidence.spending if first.evidence else (),
             convergence=group.convergence,
         )

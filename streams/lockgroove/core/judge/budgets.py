@@ -62,7 +62,7 @@ class BudgetCheck:
                 continue
             if used > limit:
                 self._overrun(budget, limit, used)
-            elif not case.attempt and budget not in case.lineage.warned:
+            elif not (case.attempt or budget in case.lineage.warned or _is_first_use(reading)):
                 self.near.append(reading)
         if not (case.is_note or case.attempt):
             self._test_windows()
@@ -165,6 +165,12 @@ class BudgetCheck:
         self.overruns[budget] = overrun
         self.fresh.append(overrun)
         return overrun
+
+
+def _is_first_use(reading: _Reading) -> bool:
+    """A count that may reach only 1 is at its limit as soon as it is used, and that is no news."""
+    budget, used, _ = reading
+    return used == 1 and budget not in (Reason.TOKENS, Reason.COST)
 
 
 def _own_share(case: Case) -> Share:

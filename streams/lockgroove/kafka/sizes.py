@@ -1,0 +1,40 @@
+"""Whether a topic would take a record, worked out before it is sent."""
+
+from typing import NamedTuple
+
+import lz4.frame
+
+from lockgroove.wire.outgoing import Outgoing
+from lockgroove.wire.stamp import MESSAGE_LIMIT
+
+BROKER_DEFAULT_LIMIT = 1_048_588
+"""Kafka's default `max.message.bytes`, which a raw topic has unless its wiring says otherwise."""
+
+# Upper bounds on what Kafka's record format adds.
+_BATCH_HEADER = 61
+_RECORD_LENGTHS = 16
+_HEADER_LENGTHS = 6
+
+
+class SizeLimit(NamedTuple):
+    max_bytes: int
+    is_compressed: bool = True
+    """A broker measures a record as it stores it, which by default is after our LZ4."""
+
+    def admits(self, event: Outgoing) -> bool:
+        size, room = size_of(event), self.max_bytes - _BATCH_HEADER
+        if size > MESSAGE_LIMIT:
+            return False
+        if size <= room or not self.is_compressed:
+            return size <= room
+        headers = (name.encode() + (value or b"") for name, value in event.headers)
+        content = b"".join((event.key or b"", event.value or b"", *headers))
+        lengths = size - len(content)
+        return lengths + len(lz4.frame.compress(content, block_linked=False)) <= room
+
+
+def size_of(event: Outgoing) -> int:
+    headers = (
+        _HEADER_LENGTHS + len(name.encode()) + len(one or b"") for name, one in event.headers
+    )
+    return _RECORD_LENGTHS + len(event.key or b"") + len(event.value or b"") + sum(headers)
