@@ -106,3 +106,23 @@ def test_a_record_waits_for_its_cause_in_order_but_not_for_ever_and_a_page_never
     assert take(Tick(START + 2000)) == [(2, None), (3, None)]
     take(Tick(START * 2))
     assert list(store.data) == [b"h"]
+
+
+def test_the_handler_that_recorded_an_id_is_responsible_for_the_loop():
+    memory = Memory(start='join_id_from = "request"')
+    root = memory.emit("start", data={"request": 7})
+    memory.emit("b", root, {"wiring": "start", "id": "7"}, "lockgroove.expect")
+    echo = memory.emit("start", data={"request": 7})
+    assert (outcome(echo), echo.verdict.responsible) == ("suppressed-loop:loop", "b")
+
+
+def test_the_echo_of_a_paced_event_is_expected_from_when_it_may_be_handled():
+    memory = Memory('[budget]\nrate = { events = 1, per = "5m" }', start=ECHO)
+    out = memory.emit("a", memory.emit("start"), {"on": True}, "out", subject="7")
+
+    def came_back():
+        return memory.emit("start", data={"id": 7, "state": {"on": True}}).verdict.cause
+
+    assert came_back() is None
+    memory.advance(out.verdict.not_before + 30_000)
+    assert came_back() == out.verdict.event

@@ -3,8 +3,13 @@ from decimal import Decimal
 import pytest
 from msgspec.structs import replace
 
-from lockgroove.core.model.enums import FAILED_CALL, SILENT_CALL
-from lockgroove.core.model.journal import PolicyChange, SwitchChange
+from lockgroove.core.judge import judge
+from lockgroove.core.judge.state import State
+from lockgroove.core.model.enums import FAILED_CALL, SILENT_CALL, SKIPPED_CALL
+from lockgroove.core.model.errors import LockgrooveError
+from lockgroove.core.model.journal import PolicyChange, SwitchChange, Tick
+from lockgroove.storage.memory import MemoryStore
+from lockgroove.wire.outgoing import Outgoing
 from tests.support.memory import START, Memory, event, outcome
 
 PAGES = "[types.page]\nmust_deliver = true\n"
@@ -218,3 +223,76 @@ def test_an_event_of_a_wiring_that_was_just_removed_is_rejected():
     stamped = memory.stamper.stamp(memory.raw("c", event()), "c")
     memory.change()
     assert outcome(memory.take(stamped)) == "rejected:unknown-wiring"
+
+
+def test_of_two_controls_with_one_number_the_first_stands():
+    memory, other = Memory(partitions=1), Memory("[budget]\ndepth = 0", partitions=1)
+    memory.append(0, other.journal[0][0][0])
+    memory.set_switch("a", stopped=False)
+    memory.append(0, replace(memory.switches["a"], stopped=True))
+    assert outcome(memory.emit("a", memory.emit("start"))) == "delivered"
+
+
+def test_the_state_keeps_the_schema_ids_of_its_policy():
+    memory = Memory(partitions=1)
+    memory.append(0, replace(memory.journal[0][0][0], number=2, schema_ids={"test.delivered": 7}))
+    assert memory.states[0].schema_ids == {"test.delivered": 7}
+
+
+def test_a_partition_that_has_lost_its_policy_is_not_judged():
+    with pytest.raises(LockgrooveError, match=r"partition 3 has no policy before offset 9: its st"):
+        judge(Tick(START), 9, State(MemoryStore(), 3))
+
+
+def test_observe_mode_waives_neither_a_fault_nor_a_stop():
+    memory = Memory(a='mode = "observe"')
+    assert outcome(memory.send("a", Outgoing(None, b"{}", []))) == "rejected:missing-type"
+    memory.set_switch("a", stopped=True)
+    assert outcome(memory.emit("a", memory.emit("start"))) == "suppressed-loop:kill-switch"
+
+
+@pytest.mark.parametrize(
+    ("payloads", "cut"),
+    [
+        ("ABABAB", True),
+        ("ABABA", False),
+        ("ATBTCTDTET", False),
+        ("ABABCABAB", False),
+        ("AAAA", True),
+    ],
+)
+def test_stall_cuts_the_third_time_of_one_step_with_no_new_key_between(payloads, cut):
+    *before, last = map(outcome, Memory(a='rule = "stall"').chain(*payloads))
+    assert set(before) == {"delivered"}
+    assert last == ("suppressed-loop:loop" if cut else "delivered")
+
+
+def test_only_a_page_whose_key_is_on_its_path_is_coalesced():
+    memory = Memory(PAGES, a='mode = "observe"')
+    first = memory.emit("start", data=0, type="page")
+    again, other = (memory.emit("b", first, data, "page") for data in (0, 1))
+    observed = memory.chain(0, 0)[-1]
+    coalesced = [one.verdict.coalesced for one in (first, again, other, observed)]
+    assert coalesced == [False, True, False, False]
+
+
+def test_a_skipped_call_is_on_record_with_no_charge_and_no_refusal():
+    memory = Memory(a="charge.cost = 1")
+    root = memory.emit("start", data=0)
+    skipped = memory.emit("a", root, {"reason": "cooldown"}, SKIPPED_CALL)
+    assert (outcome(skipped), skipped.verdict.evidence) == ("rejected:cooldown", None)
+    assert memory.lineage(root).total.cost == 0
+
+
+def test_a_verdict_has_the_detail_of_a_fault_only_if_that_is_its_reason():
+    memory = Memory()
+    root = memory.emit("start")
+    first, again = (memory.emit("a", root, {"error": "Oops"}, FAILED_CALL, id="1") for _ in "12")
+    assert (outcome(first), first.verdict.detail) == ("rejected:handler-failed", "Oops")
+    assert (outcome(again), again.verdict.detail) == ("rejected:duplicate", "")
+
+
+def test_a_handler_that_only_consumes_an_event_is_not_blamed_for_its_echo():
+    memory = Memory(a='consumes = ["t"]', b='consumes = ["out"]')
+    out = memory.emit("a", memory.emit("start", data=0), type="out")
+    assert memory.emit("start", out, 0).verdict.responsible == "a"

@@ -3,12 +3,16 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from msgspec.structs import replace
 
 from lockgroove.core.grants.crash_states import CRASH_STATES
+from lockgroove.core.model.durations import DAY, HOUR, MINUTE
 from lockgroove.core.model.errors import LockgrooveError
+from lockgroove.core.model.journal import Submission, Tick
 from lockgroove.core.model.phases import MEANINGS, Denial
 from lockgroove.recovery import Allowance, Grant, Refusal, sign
+from lockgroove.runtime.handler import claim_record
+from lockgroove.wire.grants import revocation_record, submission_record
 from lockgroove.wire.outgoing import Outgoing
-from tests.support.grants import APPROVERS, KEY, TERMS, Exhausted
-from tests.support.memory import outcome
+from tests.support.grants import APPROVERS, KEY, SPENT_AT_TWO, TERMS, Exhausted
+from tests.support.memory import START, outcome
 from tests.support.programs import ROOT
 
 RELEASE = {"release": True, "reason": "meant"}
@@ -181,6 +185,204 @@ def test_a_loop_or_a_rejected_event_is_released_once_and_budgets_still_hold():
 
     memory.submit(memory.grant(memory.emit("a", memory.cause, 0), **RELEASE))
     assert outcome(memory.verdicts[-1]) == "budget-exhausted:events"
+
+
+def recovery_alarms(memory):
+    return [one for one in memory.latest_alarms() if one.kind == "recovery"]
+
+
+def test_an_answer_names_its_request_and_its_grant():
+    memory = Exhausted()
+    grant, refused = memory.grant(), memory.refused.verdict
+    admitted, denied = (memory.submit(grant).notice for _ in range(2))
+    for answer in (admitted, denied, revoked := memory.revoke(grant), memory.revoke(grant)):
+        assert (answer.request, answer.by, answer.grant) == ("request", "operator", grant.id)
+        assert (answer.event, answer.root, answer.to) == (refused.event, refused.root, "b")
+    assert revoked.why == "no"
+
+
+@pytest.mark.parametrize("revoking", [False, True])
+def test_a_request_with_unreadable_terms_is_answered_too(revoking):
+    memory = Exhausted()
+    grant = memory.grant()
+    request = (
+        revocation_record(grant.terms, "request", "operator", "no")
+        if revoking
+        else submission_record(grant, "request", "operator")
+    )
+    headers = [(name, b"{" if name == "terms" else value) for name, value in request.headers]
+    answer = memory.request(Outgoing(request.key, request.value, headers)).notice
+    assert (answer.denial, answer.request, answer.by) == ("bad-grant", "request", "operator")
+
+
+def test_a_submission_that_stands_for_no_event_is_a_bad_grant():
+    memory = Exhausted(partitions=1)
+    memory.submit(memory.grant())
+    entry, record = memory.journal[0][-1]
+    assert isinstance(entry, Submission)
+    memory.append(0, replace(entry, stamp=None), record)
+    assert memory.notices[-1].notice.denial == "bad-grant"
+
+
+def test_each_revocation_that_changes_nothing_says_why():
+    memory = Exhausted()
+    grant = memory.grant()
+    elsewhere = {name: getattr(grant.terms, name).replace("sim", "x") for name in ("event", "root")}
+    assert memory.revoke(resigned(grant, **elsewhere)).denial == "other-deployment"
+    assert memory.revoke(grant).phase == "revoked"
+    assert memory.revoke(grant).denial == "revoked"
+    memory.wait("91d")
+    assert memory.revoke(grant).denial == "no-evidence"
+
+
+def test_a_grant_may_name_every_wiring_and_is_good_at_the_moment_that_it_expires():
+    memory = Exhausted()
+    grant = memory.grant(then=["start", "a"], expires="1h")
+    memory.wait("1h")
+    assert denial_of(memory, grant) is None
+
+
+def test_a_release_is_answered_with_its_approval_and_its_new_event_and_cannot_be_revoked():
+    memory = Exhausted()
+    grant = memory.grant(memory.emit("a"), **RELEASE)
+    answer, released = memory.submit(grant).notice, memory.verdicts[-1].verdict
+    assert (answer.phase, answer.output) == ("released", released.event)
+    assert (answer.approval.approver, answer.approval.reason) == ("lead", "meant")
+    assert (released.verdict, released.root, released.cause) == ("delivered", released.event, None)
+    assert memory.revoke(grant).denial == "attempt-closed"
+
+
+def test_a_resend_of_a_released_event_is_still_a_copy_of_the_first():
+    memory = Exhausted()
+    first = memory.emit("a", data=0, id="x")
+    memory.submit(memory.grant(first, **RELEASE))
+    assert memory.emit("a", data=0, id="x").verdict.repeats_event == first.verdict.event
+
+
+@pytest.mark.parametrize(
+    ("allowance", "left"),
+    [(Allowance(), ("45", "98")), (Allowance(tokens="7", cost="3"), ("7", "3"))],
+)
+def test_the_allowance_is_what_was_granted_or_else_what_the_lineage_had_left(allowance, left):
+    memory = Exhausted()
+    memory.change(SPENT_AT_TWO.replace("cost = 100", "cost = 100\ntokens = 50"))
+    memory.emit("a", memory.cause, spenttokens="5")
+    attempt = memory.claimed(allowance=allowance)
+    assert (attempt.notice.left.tokens, attempt.notice.left.cost) == left
+    accepted = memory.emit("b", attempt, type="ok")
+    within = memory.emit("a", accepted, spenttokens=left[0])
+    assert outcome(within) == "delivered"
+    assert outcome(memory.emit("a", within, spenttokens="1")) == "budget-exhausted:tokens"
+
+
+def test_no_window_holds_back_what_follows_a_grant():
+    memory = Exhausted()
+    rate = 'cost = 100\nrate = { events = 1, per = "1m" }'
+    limit = 'subject_limit = { events = 1, per = "1h" }'
+    memory.change(SPENT_AT_TWO.replace("cost = 100", rate), a=limit)
+    accepted = memory.emit("b", memory.claimed(), type="ok")
+    onward = [memory.emit("a", accepted, subject="s") for _ in range(3)]
+    assert {(outcome(one), one.verdict.not_before) for one in onward} == {("delivered", None)}
+
+
+def test_observe_mode_does_not_waive_a_grants_terms():
+    memory = Exhausted(b='mode = "observe"')
+    assert outcome(memory.emit("b", memory.claimed(), type="no")) == "budget-exhausted:not-accepted"
+
+
+def test_a_claim_that_loses_is_told_so_under_its_nonce():
+    memory = Exhausted()
+    lost = memory.claim(memory.claimed(), "2" * 16)
+    assert (lost.request, lost.denial, lost.phase) == ("2" * 16, "already-claimed", None)
+
+
+def test_a_claim_needs_the_token_of_an_attempt():
+    memory = Exhausted()
+    claim = claim_record(memory.submit(memory.grant())._replace(token=memory.cause.token), "n" * 16)
+    assert outcome(memory.send("b", claim)) == "rejected:bad-claim"
+
+
+def test_what_descends_from_a_page_does_not_settle_the_attempt():
+    memory = Exhausted()
+    page = memory.emit("b", memory.claimed(), type="page")
+    assert outcome(memory.emit("b", page, type="ok")) == "budget-exhausted:attempt-closed"
+    assert memory.phase() == "claimed"
+
+
+def test_a_call_with_no_output_names_none_and_alarms_the_owner():
+    memory = Exhausted()
+    attempt = memory.claimed()
+    memory.emit("b", attempt, type="lockgroove.call")
+    assert memory.notices[-1].notice.output is None
+    (alarm,) = recovery_alarms(memory)
+    assert (alarm.reason, alarm.event) == ("failed", attempt.notice.attempt)
+    assert alarm.root == memory.root.verdict.event
+    assert attempt.notice.grant in alarm.summary + alarm.command
+
+
+@pytest.mark.parametrize(("type", "waived_by"), [("t", None), ("page", "must-deliver")])
+def test_an_accepted_attempt_alarms_only_of_a_wiring_that_was_left_out(type, waived_by):
+    memory = Exhausted()
+    attempt = memory.claimed()
+    accepted = memory.emit("b", attempt, type="ok")
+    assert recovery_alarms(memory) == []
+    memory.emit("b", accepted, type=type)
+    (alarm,) = recovery_alarms(memory)
+    assert (alarm.reason, alarm.wiring, alarm.waived_by) == ("not-granted", "b", waived_by)
+    assert attempt.notice.grant in alarm.summary + alarm.command
+
+
+def test_output_at_the_very_deadline_is_in_time():
+    memory = Exhausted()
+    attempt = memory.claimed(deadline="1m")
+    memory.wait("1m")
+    assert outcome(memory.emit("b", attempt, type="ok")) == "delivered"
+
+
+def test_an_attempt_is_abandoned_as_soon_as_its_deadline_has_passed():
+    memory = Exhausted()
+    memory.claimed(deadline="1m")
+    memory.advance(START + MINUTE + 1)
+    assert memory.phase() == "abandoned"
+
+
+def test_one_tick_closes_every_overdue_attempt():
+    memory = Exhausted(partitions=1)
+    grants = [memory.grant(), memory.grant(memory.chain(0, 1, 2)[-1])]
+    for grant in grants:
+        memory.submit(grant)
+    memory.append(0, Tick(START + 25 * HOUR))
+    closed = [(one.notice.grant, one.notice.phase) for one in memory.notices[2:]]
+    assert closed == [(grant.id, "expired") for grant in grants]
+
+
+@pytest.mark.parametrize(("claim", "phase"), [(False, "expired"), (True, "abandoned")])
+def test_an_attempt_ends_with_an_alarm_before_its_token_would_expire(claim, phase):
+    memory = Exhausted(top='retention = "1h"\ntoken_lifetime = "1h"')
+    attempt = memory.submit(memory.grant(expires="24h", deadline="24h"))
+    if claim:
+        memory.claim(attempt)
+    due = memory.notices[-1].notice.due
+    memory.wait("2d")
+    assert memory.phase() == phase
+    assert [one.reason for one in recovery_alarms(memory)] == [phase]
+    assert due == START + HOUR - 1
+
+
+def test_a_deadline_that_outlives_its_lineage_is_forgotten_with_it():
+    memory = Exhausted(partitions=1)
+    memory.submit(memory.grant(expires="30d"))
+    memory.change(SPENT_AT_TWO, top='token_lifetime = "7d"', partitions=1)
+    memory.append(0, Tick(START + 31 * DAY))
+    assert set(memory.stored()) == {b"h", b"p"}
+
+
+def test_an_attempt_stands_where_the_refused_event_did_however_late_it_is_judged():
+    memory = Exhausted(partitions=1)
+    memory.append(0, Tick(START + 80 * DAY))
+    memory.emit("a", memory.cause)
+    memory.append(0, Tick(START + 91 * DAY))
+    assert memory.submit(memory.grant()).notice.depth == memory.refused.verdict.depth == 2
 
 
 def test_the_docs_hold_the_crash_state_table_and_every_reason():
