@@ -3,7 +3,7 @@
 import argparse
 
 from benchmarks.load import broker
-from benchmarks.scale import expiry, flood, forking, lineages, sharing
+from benchmarks.scale import expiry, flood, forking, large_records, lineages, overtaking, sharing
 
 
 def main() -> None:
@@ -12,6 +12,8 @@ def main() -> None:
         "expiry": lambda: expiry.measure(bootstrap, sizes.seconds, sizes.rate, sizes.lifetime),
         "forking": lambda: forking.measure(bootstrap, sizes.runaway),
         "flood": lambda: flood.measure(bootstrap, sizes.flood, sizes.quiet_rate),
+        "overtaking": lambda: overtaking.measure(bootstrap, sizes.backlog),
+        "large-records": lambda: large_records.measure(bootstrap, sizes.large),
         "sharing": lambda: sharing.measure(bootstrap, sizes.workers, sizes.shared),
     }
     parser = argparse.ArgumentParser(
@@ -27,6 +29,8 @@ def main() -> None:
     add("--runaway", type=int, default=10_000, help="the `events` budget of a forking lineage")
     add("--flood", type=int, default=20_000, help="events of one lineage, all sent at once")
     add("--quiet-rate", type=int, default=300, help="events a second of the lineages beside it")
+    add("--backlog", type=int, default=200_000, help="events that pages must overtake")
+    add("--large", type=int, default=2000, help="records of 900 KB, all waiting at once")
     add("--workers", type=int, nargs="+", default=[1, 2, 4], help="how many share the work")
     add("--shared", type=int, default=3000, help="lineages that they share")
     sizes = parser.parse_args()

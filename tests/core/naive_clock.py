@@ -116,6 +116,8 @@ class NaiveJudge:
         family.remembered.append(delivered)
         family.arrivals.append(arrival)
         family.starts.append(start)
+        if not wait:
+            family.waits_of_releases.clear()
         if by_release:
             family.waits_of_releases.append(wait)
         if sent.subject:

@@ -75,6 +75,14 @@ def test_later_events_queue_behind_a_release_and_only_a_runaway_is_refused():
     assert minutes(later, memory.now) == [20, 20, 21, 21, 22, 22, 23, 23, 24, 24, *[TOO_FAST] * 2]
 
 
+def test_once_the_queue_of_a_release_is_empty_max_delay_holds_again():
+    memory, root = forty_parked_for_an_hour(2, "1m")
+    memory.release("a")
+    memory.wait("1h")
+    later = [memory.emit("b", root) for _ in range(13)]
+    assert minutes(later, memory.now)[-3:] == [5, 5, TOO_FAST]
+
+
 def test_a_release_excuses_no_other_lineage():
     memory, _ = forty_parked_for_an_hour(2, "1m")
     memory.release("a")

@@ -248,3 +248,10 @@ def test_the_only_round_that_a_wiring_has_is_not_near_its_budget(rounds, alarms)
     driver = Driver(app)
     driver.send("start", "t", rounds)
     assert [alarm.kind for alarm in driver.alarms] == alarms
+
+
+def test_a_call_whose_error_is_raised_in_the_test_is_charged_too():
+    driver = Driver(app_with(lambda _, call: call.spend(tokens=7) or 1 / 0))
+    with pytest.raises(ZeroDivisionError):
+        driver.send("start", "t")
+    assert driver.spent().tokens == 7

@@ -110,3 +110,24 @@ async def test_an_error_reaches_the_test_and_the_driver_goes_on():
         await driver.send_async("start", "t", 0, key="k")
     await driver.send_async("start", "t", 1, key="k")
     assert answers(driver) == [1]
+
+
+@pytest.mark.parametrize("raise_errors", [True, False])
+@pytest.mark.asyncio
+async def test_the_driver_goes_on_after_a_test_gives_up_awaiting_it(raise_errors):
+    started = asyncio.Event()
+
+    async def handler(event, call):
+        if event.data == "stuck":
+            started.set()
+            await asyncio.Event().wait()
+        call.emit("answer", event.data)
+
+    driver = Driver(app_with(handler), raise_errors=raise_errors)
+    sending = asyncio.create_task(driver.send_async("start", "t", "stuck"))
+    await started.wait()
+    sending.cancel()
+    with pytest.raises(asyncio.CancelledError):
+        await sending
+    await driver.send_async("start", "t", 1)
+    assert answers(driver) == [1]

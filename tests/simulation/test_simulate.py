@@ -121,3 +121,16 @@ def test_an_echo_that_is_recorded_before_its_cause_waits_for_it_as_in_production
     trace = parse_trace("\n".join(map(json.dumps, lines)), "trace")
     results = simulate(trace, parse_topology(topology_text(start=echoes))).results
     assert [one.root for one in results] == ["root", root, "root"]
+
+
+def test_a_line_from_much_later_does_not_keep_an_echo_below_it_from_joining():
+    echoes = 'echoes = [{ of = "write", type = "hook", match = { n = "n" } }]'
+    lines = [
+        {"id": "write", "wiring": "start", "type": "write", "data": {"n": 1}, "time": 100},
+        {"id": "later", "wiring": "start", "type": "hook", "data": {"n": 2}, "time": 9000},
+        {"id": "its effect", "wiring": "a", "type": "t", "cause": "later", "time": 9001},
+        {"id": "echo", "wiring": "start", "type": "hook", "data": {"n": 1}, "time": 105},
+    ]
+    trace = parse_trace("\n".join(map(json.dumps, lines)), "trace")
+    results = simulate(trace, parse_topology(topology_text(start=echoes))).results
+    assert [one.root for one in results] == ["write", "later", "later", "write"]

@@ -19,6 +19,7 @@ from lockgroove.cli.options import (
 )
 from lockgroove.cli.output import say, write_json
 from lockgroove.cli.topology import FileArgument
+from lockgroove.core.model.errors import LockgrooveError
 from lockgroove.core.model.names import DEFAULT_BOOTSTRAP
 from lockgroove.core.policy.versions import NEWEST
 
@@ -68,7 +69,7 @@ def apply(
         if not as_json:
             _show(plan, changes)
         if plan and not (dry_run or yes or as_json) and sys.stdin.isatty():
-            typer.confirm("Is everything listed above running this release?", abort=True)
+            _confirm()
         applied = not dry_run and policies.apply(
             controls, wanted, by=by or current_user(), why=why, upgrade=upgrade
         )
@@ -98,12 +99,17 @@ def _show(plan: "UpgradePlan | None", changes: list[dict[str, Any]]) -> None:
         for program in plan.must_upgrade:
             owner = f" (owner: {program.owner})" if program.owner else ""
             say("  - ", program.name, owner, _running(program.hosts))
-        say("Producers, the gateway and other consumers of the verdict topics need no change.")
+        say("Producers, the gateway and other consumers of the verdict topics need no new release.")
         say()
     for change in changes:
         old, new = (json.dumps(change[side], ensure_ascii=False) for side in ("from", "to"))
         say((change["key"], "bold"), f": {old} -> {new}")
     sys.stdout.flush()
+
+
+def _confirm() -> None:
+    if not typer.confirm("Is everything listed above running this release?"):
+        raise LockgrooveError("the upgrade was not confirmed, so nothing has changed")
 
 
 def _running(hosts: list[str] | None) -> str:

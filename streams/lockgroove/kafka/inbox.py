@@ -29,6 +29,7 @@ _BATCH_BYTES = 8 << 20
 # which expands 255 times at most.
 _FETCH_BYTES = 256 << 10
 _LARGE = 32 << 10
+_FETCHER_STARTS_WITHIN = 5.0
 
 
 class Fault(NamedTuple):
@@ -75,16 +76,20 @@ class Inbox:
         self._throttled: dict[Partition, int] = {}
         """Partitions that have enough waiting, and the offset to fetch from next."""
         self._faults: dict[Partition, KafkaError] = {}
+        self._stopped: set[Partition] = set()
+        """The client stops a partition whose offset is out of range, and then refuses to seek."""
+        self._topics: list[str] = []
         self._chunk = 8
-        self._rebalanced = False
+        self._rebalanced = self._is_rejoining = False
 
     @property
     def is_flooded(self) -> bool:
         return self._prefetched.is_flooded
 
     def subscribe(self, topics: Iterable[str]) -> None:
+        self._topics = sorted(topics)
         self.consumer.subscribe(
-            sorted(topics),
+            self._topics,
             on_assign=self._on_assign,
             on_revoke=self._on_revoke,
             on_lost=self._on_lost,
@@ -116,7 +121,7 @@ class Inbox:
         self._report_faults()
         prefetched = self._prefetched
         self._fetch(0 if prefetched.has_ready(short_only=short_only) else timeout)
-        if self._rebalanced:
+        if self._rebalanced or self._is_rejoining:
             # Some of what was fetched may be from before a partition changed hands.
             self.rewind()
             return Batch([], {})
@@ -142,7 +147,7 @@ class Inbox:
         self.consumer.close()
 
     def _fetch(self, timeout: float) -> None:
-        if self._prefetched.is_full:
+        if self._prefetched.is_full and not self._is_rejoining:
             time.sleep(timeout)
             return
         first = self.consumer.poll(timeout)
@@ -213,9 +218,11 @@ class Inbox:
         revoked = {(one.topic, one.partition) for one in partitions}
         self._let_go(revoked)
         self.waiting -= revoked
+        self._stopped -= revoked
         for at in revoked:
             self._forget(at)
             self.positions.pop(at, None)
+        self._is_rejoining &= bool(self.positions)
         self._rebalanced = True
 
     def _on_lost(self, consumer: Consumer, partitions: list[Any]) -> None:
@@ -223,20 +230,31 @@ class Inbox:
         self._on_revoke(consumer, partitions)
 
     def _seek(self, partition: Partition, offset: int) -> None:
-        deadline = time.monotonic() + TIMEOUT
-        while True:
+        deadline = time.monotonic() + _FETCHER_STARTS_WITHIN
+        while not self._is_rejoining:
             try:
                 self.consumer.seek(TopicPartition(*partition, offset))
             except KafkaException as failure:
-                # The client starts a partition's fetcher a moment after it is assigned.
-                if failure.args[0].code() != KafkaError._STATE or time.monotonic() > deadline:
+                if failure.args[0].code() not in (KafkaError._STATE, KafkaError._UNKNOWN_PARTITION):
                     raise
+                # The client starts a partition's fetcher a moment after it is assigned.
+                if partition in self._stopped or time.monotonic() > deadline:
+                    self._rejoin()
                 time.sleep(0.01)
             else:
                 return
 
+    def _rejoin(self) -> None:
+        """Only a new assignment starts a fetcher again. Nothing is read until this one is over."""
+        log.info("rejoining the group, to read a partition from a new offset", group=self.group)
+        self._is_rejoining = True
+        self.consumer.unsubscribe()
+        self.subscribe(self._topics)
+
     def _on_error(self, error: KafkaError, at: Partition) -> None:
         code = error.code()
+        if code == KafkaError._AUTO_OFFSET_RESET:
+            self._stopped.add(at)
         is_denied = code == KafkaError.TOPIC_AUTHORIZATION_FAILED and self._on_fault is not None
         if not is_denied:
             raise_if_lasting(error)

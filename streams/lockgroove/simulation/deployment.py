@@ -37,6 +37,11 @@ from lockgroove.wire.stamp import Stamped, Stamper
 _DEPLOYMENT = "sim"
 
 
+class _NoTimers(MemoryStore):
+    def keys(self, start: bytes, end: bytes, limit: int) -> list[bytes]:
+        return []  # The join scans for nothing else.
+
+
 class Deployment:
     def __init__(
         self,
@@ -44,7 +49,10 @@ class Deployment:
         now: int = 0,
         version: Version = NEWEST,
         registry: Callable[[str], Schemas] | None = None,
+        *,
+        forgets: bool = True,
     ) -> None:
+        """Without `forgets` the join keeps every expectation, for records that are out of order."""
         self.now = now
         self.verdicts: list[Judged] = []
         self.notices: list[NoticeRecord] = []
@@ -55,7 +63,9 @@ class Deployment:
         self.controls = ControlLog(names)
         self.topics = MemoryTopics(names.journal, names.joins)
         self.judge_stores: dict[int, MemoryStore] = defaultdict(MemoryStore)
-        self.join_stores: dict[int, MemoryStore] = defaultdict(MemoryStore)
+        self.join_stores: dict[int, MemoryStore] = defaultdict(
+            MemoryStore if forgets else _NoTimers
+        )
         self.watch_store = MemoryStore()
 
         self._unread: dict[str, list[RawRecord]] = defaultdict(list)

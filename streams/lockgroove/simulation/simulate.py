@@ -47,7 +47,7 @@ class Simulation(NamedTuple):
 def simulate(lines: list[TraceLine], topology: Topology | None, name: str = "trace") -> Simulation:
     wirings = [_wiring_of(line, topology, name) for line in lines]
     clock = next((line.time for line in lines if line.time is not None), 0)
-    deployment = Deployment(topology or _all_sources(wirings), clock)
+    deployment = Deployment(topology or _all_sources(wirings), clock, forgets=False)
     by_id: dict[str, list[Result]] = defaultdict(list)
     results: list[Result] = []
     sent: dict[Result, RawRecord] = {}

@@ -6,6 +6,8 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from threading import RLock
 
+import structlog
+
 from lockgroove.core.model.enums import Ruling
 from lockgroove.jobs.stores import MemoryLoopStore
 from lockgroove.runtime.backlog import Backlog, Job
@@ -19,11 +21,14 @@ from lockgroove.simulation.deployment import Deployment
 from lockgroove.testing.event_loops import finish, off_the_loop
 from lockgroove.wire.envelopes import NoticeRecord
 
+log = structlog.get_logger()
+
 _Work = Callable[[], None]
 
 
 class _RaisingCaller(Caller):
     def on_error(self, invocation: Invocation, error: BaseException, *, is_final: bool) -> None:
+        self._send(invocation)  # The failure is recorded, and what it spent is charged.
         self._cooldowns.settle(invocation)
         raise error
 
@@ -75,6 +80,11 @@ class MemoryHandlers:
         with self._lock:
             end, calls = deployment.end_of_wait(), [] if self._is_running else self._calls_due()
             until = min((due for due in calls if end is not None and due < end), default=None)
+            if self._is_running:
+                log.warning(
+                    "`send` within a handler cannot wait for an id that the call has yet to record",
+                    fix="send a fake service's webhooks with `post`",
+                )
             if until is None:
                 deployment.skip_wait()
         self.run(deployment.now if until is None else until)

@@ -76,6 +76,7 @@ class RawPartitions:
                 self._set(at, topic_id=topic_id, offset=start)
             if self._is_another_topic(at, topic_id) or start > ends.get(at, start):
                 self._start_again(at, topic_id)
+            self._skip_accepted_loss(at)
         return {at: self._states[at].offset for at in starts}
 
     def let_go(self, partitions: set[Partition]) -> None:
@@ -115,7 +116,8 @@ class RawPartitions:
         for at in self._states.keys() & self._inbox.positions.keys():
             self._watch_progress(at)
         for state in self.paused:
-            self._resume_if_accepted(state)
+            if self._skip_accepted_loss(state.at):
+                self._inbox.start(state.at, self._states[state.at].offset)
         if self._question and self._question.is_answered:
             ids, self._question = self._question.result(), None
             self._follow(ids)
@@ -191,12 +193,13 @@ class RawPartitions:
             if is_news:
                 self._tell(state, trouble)
 
-    def _resume_if_accepted(self, state: InputRecord) -> None:
-        accepted = self._inputs.acceptance_of(state)
-        if accepted and accepted.resume_at is not None:
+    def _skip_accepted_loss(self, at: Partition) -> bool:
+        state = self._states[at]
+        accepted = self._inputs.acceptance_of(state) if state.trouble else None
+        if accepted:
             log.warning("a loss was accepted", input=state.place, by=accepted.accepted_by)
-            self._inbox.start(state.at, accepted.resume_at)
-            self._set(state.at, offset=accepted.resume_at, **_READING)
+            self._set(at, offset=accepted.resume_at, **_READING)
+        return accepted is not None
 
     def _retry(self, ids: Mapping[str, str | Trouble]) -> None:
         """A topic or a right that was gone may be back. Only reading shows it."""

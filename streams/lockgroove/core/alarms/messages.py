@@ -119,6 +119,8 @@ def advice(signal: Signal) -> str:
         return inputs.FIXES[signal.reason]
     if signal.kind is AlarmKind.EXHAUSTION and signal.waived_by:
         return "Nothing was refused this time. Check what is using up the lineage's budget."
+    if signal.kind is AlarmKind.EXHAUSTION and signal.reason == Reason.RATE:
+        return f"It would have waited longer than `max_delay` for its turn. {_ADVICE[signal.kind]}"
     if signal.kind is AlarmKind.REJECTION and signal.waived_by:
         return _ADVICE_BY_REASON.get(signal.reason, _ADVICE[AlarmKind.IGNORED])
     return _ADVICE_BY_REASON.get(signal.reason, _ADVICE[signal.kind])

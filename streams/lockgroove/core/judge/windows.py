@@ -55,7 +55,7 @@ class RateWindow:
         """Whether the event would wait too long.
 
         A release is a burst of the operator's making. Its events wait their turn however long that
-        takes, and the queue that they form is not held against the lineage's later events.
+        takes, and until the queue is empty, later events may wait that much longer too.
         """
         over = self.wait - self._rate.longest_wait
         return over > 0 and self._case.released_at is None and over > self._queued_by_releases()
@@ -66,6 +66,8 @@ class RateWindow:
         case.state.write(self._key(case.lineage.total.events), self.start if paced else self._now)
         if paced and case.released_at is not None and self.wait > self._queued_by_releases():
             case.state.write(case.paths.prefix + b"x", self.wait)
+        elif not self.wait and case.lineage.holds_refusal and self._queued_by_releases():
+            case.state.store.delete(case.paths.prefix + b"x")
 
     def _queued_by_releases(self) -> int:
         return self._case.state.read(self._case.paths.prefix + b"x", int) or 0
