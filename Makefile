@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
 
-.PHONY: demo test lint chaos fuzz bench bench-scale bench-audit bench-lock install lock
+.PHONY: demo test lint chaos fuzz bench bench-scale bench-audit bench-lock install lock wheels
 
 demo: $(INSTALLED)  ## a broker, a worker and real handlers, with a loop, two spirals and a page
 	@$(BIN)/python -m examples.demo
@@ -28,6 +28,7 @@ chaos: $(INSTALLED)  ## three brokers and three workers under faults, and an aud
 
 fuzz: $(INSTALLED)  ## each parser, on seeded mutations
 	@$(BIN)/python -m tests.support.fuzzing $(ARGS)
+	@$(BIN)/python -m tests.support.fuzz_records $(ARGS)
 
 bench-scale: $(INSTALLED)  ## a million lineages, expiry, a runaway lineage and several workers
 	@$(BIN)/python -m benchmarks.scale $(ARGS)
@@ -45,8 +46,8 @@ bench-lock: $(INSTALLED)  ## after a change to benchmarks/peers/*.in
 install: $(INSTALLED)
 
 $(INSTALLED): requirements.lock pyproject.toml
-	@$(PYTHON) -c 'import sys; sys.exit(0 if (3, 11) <= sys.version_info < (3, 14) else \
-		"Lockgroove needs Python 3.11 to 3.13; choose one with: make PYTHON=python3.12")'
+	@$(PYTHON) -c 'import sys; sys.exit(0 if (3, 11) <= sys.version_info < (3, 15) else \
+		"Lockgroove needs Python 3.11 to 3.14; choose one with: make PYTHON=python3.12")'
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install --quiet --require-hashes -r requirements.lock
 	$(BIN)/python -m pip install --quiet --no-deps --editable .
@@ -55,3 +56,23 @@ $(INSTALLED): requirements.lock pyproject.toml
 lock:  ## after a change to the dependencies in pyproject.toml
 	$(BIN)/uv pip compile pyproject.toml --extra dev --universal --python-version 3.11 \
 		--generate-hashes --no-header --no-annotate --quiet --output-file requirements.lock
+	@$(MAKE) --no-print-directory wheels
+
+# faust-streaming has no wheel for Linux on arm64. With no compiler, its source installs as pure
+# Python.
+wheels:  ## the lock needs no compiler on Linux with glibc 2.28 or on macOS 13, with any Python
+	@empty=$$(mktemp -d) && trap 'rm -rf "$$empty"' EXIT && \
+	for platform in x86_64-manylinux_2_28 aarch64-manylinux_2_28 \
+			aarch64-apple-darwin x86_64-apple-darwin; do \
+		case $$platform in \
+			aarch64-manylinux*) except="--no-binary faust-streaming";; \
+			*) except="";; \
+		esac; \
+		for version in 3.11 3.12 3.13 3.14; do \
+			echo "$$platform, Python $$version $$except"; \
+			MACOSX_DEPLOYMENT_TARGET=13.0 $(BIN)/uv pip install --dry-run --quiet \
+				--python $(BIN)/python --target "$$empty" \
+				--python-platform $$platform --python-version $$version \
+				--only-binary :all: $$except --require-hashes -r requirements.lock || exit; \
+		done; \
+	done
