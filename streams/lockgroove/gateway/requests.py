@@ -25,10 +25,20 @@ def as_record(
         headers[headers.index(("content-type", _FORM))] = ("content-type", b"application/json")
 
     raw = RawRecord(topic, 0, 0, 0, None, body or None, headers)
-    read = ParsedRecord(raw, policy.attributes(wiring), settings.type, too_large=False).attributes
-    key = dict(headers).get("ce_partitionkey") or read.get("subject", "").encode() or None
+    key = dict(headers).get("ce_partitionkey") or _subject(policy, wiring, raw) or None
     # Records with no key all take one partition, or an edit could overtake the one before it.
     return Output(topic, raw.value, key, ANY_PARTITION if key else 0, headers)
+
+
+def _subject(policy: Policy, wiring: str, raw: RawRecord) -> bytes:
+    paths, type = policy.attributes(wiring), policy.wiring(wiring).type
+    try:
+        read = ParsedRecord(raw, paths, type, too_large=False).attributes
+        return read.get("subject", "").encode()
+    except MemoryError:
+        raise
+    except Exception:
+        return b""  # It still goes to the worker, which gives it a verdict.
 
 
 def _headers(

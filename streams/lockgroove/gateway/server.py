@@ -3,25 +3,24 @@
 import asyncio
 import logging
 import signal
-from contextlib import suppress
+from contextlib import closing
 from functools import partial
-from threading import Event, Thread
 
 import structlog
-from aiohttp import web
-from confluent_kafka import KafkaError, KafkaException
+from aiohttp import HttpVersion11, web
+from aiohttp.typedefs import Handler
+from confluent_kafka import KafkaError
 
 from lockgroove.core.model.errors import LockgrooveError
 from lockgroove.core.policy.compiled import Policy
 from lockgroove.core.policy.topology import Gateway, Topology
+from lockgroove.gateway.connections import LINGER_SECONDS, Connection, Connections
+from lockgroove.gateway.limits import Limits
 from lockgroove.gateway.requests import as_record
-from lockgroove.gateway.signatures import Check, checker
+from lockgroove.gateway.signatures import Check, Screen, checker, screener
+from lockgroove.gateway.writer import Writer
 from lockgroove.kafka.cluster import Cluster
 from lockgroove.process.http_server import Address, url_of
-from lockgroove.wire.records import Output
-
-_KAFKA_PATIENCE = 8_000  # Senders give up after about ten seconds.
-_BODY_PATIENCE = 10.0
 
 _SILENT = logging.Logger("aiohttp", logging.CRITICAL)
 
@@ -29,10 +28,10 @@ log = structlog.get_logger()
 
 
 class Server:
-    def __init__(self, topology: Topology, cluster: Cluster) -> None:
+    def __init__(self, topology: Topology, cluster: Cluster, limits: Limits | None = None) -> None:
         self._policy = Policy(topology)
-        self._doors: dict[str, tuple[Gateway, Check]] = {
-            name: (wiring.gateway, checker(name, wiring.gateway))
+        self._doors: dict[str, tuple[Gateway, Screen, Check]] = {
+            name: (wiring.gateway, screener(name, wiring.gateway), checker(name, wiring.gateway))
             for name, wiring in topology.wirings.items()
             if wiring.gateway
         }
@@ -45,53 +44,74 @@ class Server:
             raise LockgrooveError(
                 f"Kafka has no topic {min(missing)} yet; start a worker, or run `lockgroove apply`"
             )
-        self._producer = cluster.producer(linger_ms=1, message_timeout_ms=_KAFKA_PATIENCE)
+        largest = max(gateway.max_bytes for gateway, _, _ in self._doors.values())
+        self._limits = (limits or Limits()).fitted(largest)
+        self._writer = Writer(cluster, self._limits)
 
     async def run(self, address: Address) -> None:
-        """Until SIGTERM or Ctrl-C. Requests in progress are answered first."""
-        app = web.Application()
-        app.router.add_get("/healthz", _healthy)
+        """Until SIGTERM, Ctrl-C or a fatal error. Requests in progress are answered first."""
+        app = web.Application(middlewares=[_keep_only_senders])
+        app.router.add_get("/healthz", self._health)
         for name in self._doors:
-            app.router.add_post(
-                f"/{name}", partial(self._take, name), expect_handler=partial(self._invite, name)
-            )
+            app.router.add_post(f"/{name}", partial(self._take, name), expect_handler=_invite_later)
         # aiohttp's own log would quote a malformed request, and so perhaps a payload.
         runner = web.AppRunner(
-            app, logger=_SILENT, access_log=None, auto_decompress=False, lingering_time=2
+            app,
+            logger=_SILENT,
+            access_log=None,
+            auto_decompress=False,
+            lingering_time=LINGER_SECONDS,
         )
         await runner.setup()
-        stop, stopped = asyncio.Event(), Event()
+        assert runner.server
+        stop = asyncio.Event()
         for number in (signal.SIGTERM, signal.SIGINT):
             asyncio.get_running_loop().add_signal_handler(number, stop.set)
-        reporter = Thread(target=self._report_deliveries, args=(stopped,))
-        reporter.start()
-        try:
-            await web.TCPSite(runner, *address).start()
-            log.info(
-                "ready", http=url_of(address[0], runner.addresses[0][1]), wirings=list(self._doors)
+        with self._writer.running(on_failure=stop.set):
+            try:
+                await self._serve(Connections(self._limits, runner.server), address, stop)
+            finally:
+                await runner.cleanup()
+        if self._writer.failure:
+            raise LockgrooveError(
+                f"the Kafka producer has failed for good: {self._writer.failure}. "
+                "Start the gateway again"
             )
-            await stop.wait()
+
+    async def _serve(self, connections: Connections, address: Address, stop: asyncio.Event) -> None:
+        try:
+            listener = await connections.listen(address)
         except OSError as error:
             raise LockgrooveError(
                 f"cannot listen on {address[0]}:{address[1]}: {error.strerror}"
             ) from None
-        finally:
-            await runner.cleanup()
-            stopped.set()
-            reporter.join()
+        with closing(listener):
+            log.info(
+                "ready",
+                http=url_of(address[0], listener.sockets[0].getsockname()[1]),
+                wirings=list(self._doors),
+                connections=self._limits.connections,
+            )
+            await stop.wait()
 
-    async def _invite(self, wiring: str, request: web.Request) -> None:
-        """A client that asks first is refused before it sends its body."""
-        self._refuse_early(wiring, request)
-        await request.writer.write(b"HTTP/1.1 100 Continue\r\n\r\n")
+    async def _health(self, _: web.Request) -> web.Response:
+        if self._writer.failure:
+            raise web.HTTPServiceUnavailable(text="the Kafka producer has failed\n")
+        return web.Response(text="ok\n")
 
     async def _take(self, wiring: str, request: web.Request) -> web.Response:
-        gateway, is_authentic = self._doors[wiring]
-        self._refuse_early(wiring, request)
-        body = await _read_body(request, gateway.max_bytes)
-        if not is_authentic({name.lower(): value for name, value in request.headers.items()}, body):
-            raise web.HTTPUnauthorized(text=f"the {gateway.auth} check failed\n")
-        error = await self._write(
+        gateway, is_plausible, is_authentic = self._doors[wiring]
+        headers = {name.lower(): value for name, value in request.headers.items()}
+        _refuse_early(request, gateway.max_bytes)
+        if not is_plausible(headers):
+            raise _unauthorized(gateway)
+        if "expect" in headers and request.version >= HttpVersion11:
+            await request.writer.write(b"HTTP/1.1 100 Continue\r\n\r\n")
+        body = await _read_body(request, gateway.max_bytes, self._limits.body_seconds)
+        if not is_authentic(headers, body):
+            raise _unauthorized(gateway)
+        _connection(request).has_authentic_body()
+        error = await self._writer.write(
             as_record(self._policy, wiring, gateway, request.raw_headers, body)
         )
         if error and error.code() == KafkaError.MSG_SIZE_TOO_LARGE:
@@ -104,58 +124,62 @@ class Server:
             )
         return web.Response(status=202)
 
-    def _refuse_early(self, wiring: str, request: web.Request) -> None:
-        limit = self._doors[wiring][0].max_bytes
-        if (request.content_length or 0) > limit:
-            raise _too_large(limit, f"{limit:,} bytes")
-        if request.headers.get("Content-Encoding", "identity").lower() != "identity":
-            raise web.HTTPUnsupportedMediaType(text="send the body uncompressed\n")
-        if request.content_type.startswith("application/cloudevents-batch"):
-            raise web.HTTPUnsupportedMediaType(text="send one event in each request\n")
 
-    async def _write(self, output: Output) -> KafkaError | None:
-        loop = asyncio.get_running_loop()
-        written: asyncio.Future[KafkaError | None] = loop.create_future()
-
-        def settle(error: KafkaError | None) -> None:
-            with suppress(asyncio.InvalidStateError):
-                written.set_result(error)
-
-        try:
-            self._producer.produce(
-                output.topic,
-                output.value,
-                output.key,
-                output.partition,
-                lambda error, _: loop.call_soon_threadsafe(settle, error),  # type: ignore[arg-type]
-                headers=output.headers,  # type: ignore[arg-type]
-            )
-        except BufferError:
-            return KafkaError(KafkaError._QUEUE_FULL)
-        except KafkaException as failure:
-            return failure.args[0]  # type: ignore[no-any-return]
-        return await written
-
-    def _report_deliveries(self, stopped: Event) -> None:
-        while not stopped.is_set():
-            self._producer.poll(0.1)
+@web.middleware
+async def _keep_only_senders(request: web.Request, handler: Handler) -> web.StreamResponse:
+    """Only a 202 keeps a connection open, so a stranger cannot queue requests on one."""
+    connection = _connection(request)
+    connection.has_headers()
+    try:
+        response = await handler(request)
+    except web.HTTPException as refusal:
+        # A copy, since the exception's traceback would keep the body in memory.
+        response = web.Response(status=refusal.status, body=refusal.body, headers=refusal.headers)
+    if response.status == 202:
+        connection.await_next_request()
+    else:
+        response.force_close()
+        connection.end_after_answer()
+    return response
 
 
-async def _healthy(_: web.Request) -> web.Response:
-    return web.Response(text="ok\n")
+def _connection(request: web.Request) -> Connection:
+    connection = request.transport and request.transport.get_protocol()
+    if not isinstance(connection, Connection) or connection.is_closed:
+        raise web.HTTPRequestTimeout  # Nobody is left to read it.
+    return connection
 
 
-async def _read_body(request: web.Request, limit: int) -> bytes:
+async def _invite_later(_: web.Request) -> None:
+    """A client that asks first is invited to send its body only once its headers have passed."""
+
+
+def _refuse_early(request: web.Request, limit: int) -> None:
+    if (request.content_length or 0) > limit:
+        raise _too_large(limit, f"{limit:,} bytes")
+    if request.headers.get("Content-Encoding", "identity").lower() != "identity":
+        raise web.HTTPUnsupportedMediaType(text="send the body uncompressed\n")
+    if request.content_type.startswith("application/cloudevents-batch"):
+        raise web.HTTPUnsupportedMediaType(text="send one event in each request\n")
+
+
+async def _read_body(request: web.Request, limit: int, seconds: float) -> bytes:
     body = bytearray()
     try:
-        async with asyncio.timeout(_BODY_PATIENCE):
+        async with asyncio.timeout(seconds):
             async for chunk in request.content.iter_any():
                 body += chunk
                 if len(body) > limit:
                     raise _too_large(limit, f"{limit:,} bytes")
+        return bytes(body)
     except (TimeoutError, ConnectionError):
         raise web.HTTPRequestTimeout from None
-    return bytes(body)
+    finally:
+        del body  # aiohttp keeps a lost connection's error, and with it this frame.
+
+
+def _unauthorized(gateway: Gateway) -> web.HTTPException:
+    return web.HTTPUnauthorized(text=f"the {gateway.auth} check failed\n")
 
 
 def _too_large(limit: int, named: str) -> web.HTTPException:

@@ -2,6 +2,7 @@
 
 import hmac
 import os
+import re
 import time
 from collections.abc import Callable, Mapping
 from functools import partial
@@ -14,7 +15,13 @@ from lockgroove.process.credentials import standard_webhook, variable
 Check = Callable[[Mapping[str, str], bytes], bool]
 """Takes the headers, by their names in lower case, and the body."""
 
-_STRIPE_TOLERANCE = 300
+Screen = Callable[[Mapping[str, str]], bool]
+"""Takes the headers alone. False if no body could make the request authentic."""
+
+_TOLERANCE = 300
+_GITHUB_SIGNATURE = re.compile(r"sha256=[0-9a-f]{64}")
+_STRIPE_SIGNATURE = re.compile(rb"[0-9a-f]{64}")
+_STANDARD_SIGNATURE = re.compile(r"v1,[A-Za-z0-9+/]{43}")
 
 
 def checker(wiring: str, gateway: Gateway) -> Check:
@@ -28,6 +35,34 @@ def checker(wiring: str, gateway: Gateway) -> Check:
         scheme = {"github": _github, "stripe": _stripe, "bearer": _bearer}[gateway.auth]
         checks = [partial(scheme, _bytes(variable(key, name))) for name in names]
     return lambda headers, body: any(check(headers, body) for check in checks)
+
+
+def screener(wiring: str, gateway: Gateway) -> Screen:
+    if gateway.auth == "bearer":
+        check = checker(wiring, gateway)
+        return lambda headers: check(headers, b"")
+    return {
+        "standard-webhooks": _looks_standard,
+        "github": _looks_like_github,
+        "stripe": _looks_like_stripe,
+    }[gateway.auth]
+
+
+def _looks_standard(headers: Mapping[str, str]) -> bool:
+    try:
+        sent = float(headers.get("webhook-timestamp", ""))
+    except ValueError:
+        return False
+    signature = _STANDARD_SIGNATURE.search(headers.get("webhook-signature", ""))
+    return bool(headers.get("webhook-id") and signature and _is_recent(sent))
+
+
+def _looks_like_github(headers: Mapping[str, str]) -> bool:
+    return bool(_GITHUB_SIGNATURE.fullmatch(headers.get("x-hub-signature-256", "")))
+
+
+def _looks_like_stripe(headers: Mapping[str, str]) -> bool:
+    return any(map(_STRIPE_SIGNATURE.fullmatch, _stripe_signatures(headers)[1]))
 
 
 def _standard(webhook: Webhook, headers: Mapping[str, str], body: bytes) -> bool:
@@ -44,22 +79,30 @@ def _github(secret: bytes, headers: Mapping[str, str], body: bytes) -> bool:
 
 
 def _stripe(secret: bytes, headers: Mapping[str, str], body: bytes) -> bool:
+    sent, signatures = _stripe_signatures(headers)
+    expected = hmac.digest(secret, b"%b.%b" % (sent, body), "sha256").hex().encode()
+    return any(hmac.compare_digest(one, expected) for one in signatures)
+
+
+def _stripe_signatures(headers: Mapping[str, str]) -> tuple[bytes, list[bytes]]:
+    """The timestamp, and the signatures if it is recent."""
     parts = [
         one.strip().partition(b"=")
         for one in _bytes(headers.get("stripe-signature", "")).split(b",")
     ]
     sent = next((value for name, _, value in parts if name == b"t"), b"")
-    if not (
-        sent.isdigit() and len(sent) < 12 and abs(time.time() - int(sent)) <= _STRIPE_TOLERANCE
-    ):
-        return False
-    expected = hmac.digest(secret, b"%b.%b" % (sent, body), "sha256").hex().encode()
-    return any(hmac.compare_digest(value, expected) for name, _, value in parts if name == b"v1")
+    if not (sent.isdigit() and len(sent) < 12 and _is_recent(int(sent))):
+        return sent, []
+    return sent, [value for name, _, value in parts if name == b"v1"]
 
 
 def _bearer(secret: bytes, headers: Mapping[str, str], _: bytes) -> bool:
     sent = _bytes(headers.get("authorization", ""))
     return sent[:7].lower() == b"bearer " and hmac.compare_digest(sent[7:].strip(), secret)
+
+
+def _is_recent(sent: float) -> bool:
+    return abs(time.time() - sent) <= _TOLERANCE
 
 
 def _bytes(text: str) -> bytes:
