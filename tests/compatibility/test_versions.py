@@ -119,7 +119,7 @@ def test_a_journal_that_spans_an_upgrade_replays_under_the_rules_of_each_time(tm
 def test_a_topology_that_needs_the_newer_version_is_refused_without_an_upgrade():
     needy = parse_topology(topology_text(top="min_version = 2"))
     driver = Driver(parse_topology(topology_text(top="min_version = 1")), version=1)
-    with pytest.raises(LockgrooveError, match=r"min_version: it needs .* 2.*--upgrade"):
+    with pytest.raises(LockgrooveError, match=r"min_version: this setting needs .* 2.*--upgrade"):
         driver.apply(needy)
     driver.apply(needy, upgrade=True)
     with pytest.raises(LockgrooveError, match="min_version: this release knows versions up to"):

@@ -23,7 +23,7 @@ from lockgroove.worker.raw_partitions import RawPartitions
 from lockgroove.worker.runner import OUR_COMMIT, Context, Runner
 
 # A fetch is decompressed whole, and in zstd a record of 1 MB can take as little as 150 bytes.
-_FETCH_BYTES = 24 << 10
+_FETCH_BYTES = 16 << 10
 _HOLD_FOR = 0.01
 
 log = structlog.get_logger()
