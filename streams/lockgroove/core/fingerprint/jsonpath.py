@@ -110,6 +110,10 @@ class Matcher:
                 return found
         return NOTHING
 
+    def members(self) -> list[tuple[str, Matcher]]:
+        """Each member that a path names next, and the state that it leads to."""
+        return [(key, after) for key, after in self._named.items() if isinstance(key, str)]
+
     def _children(self, value: Any) -> list[tuple[Any, Matcher]]:
         keys: Any
         if type(value) is dict:

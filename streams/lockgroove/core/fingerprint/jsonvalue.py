@@ -142,14 +142,18 @@ def _check_nesting(value: Any, max_nesting: int) -> None:
 
 
 def _composed(value: Any) -> Any:
+    """It works in place, as a copy would double the memory that a large payload takes."""
     if type(value) is str:
         return compose(value)
     if type(value) is list:
-        return [_composed(item) for item in value]
+        for index, item in enumerate(value):
+            value[index] = _composed(item)
     if type(value) is not dict:
         return value
-    members = {compose(name): _composed(item) for name, item in value.items()}
+    for name, item in value.items():
+        value[name] = _composed(item)
+    members = {compose(name): item for name, item in value.items()}
     if len(members) == len(value):
         return members
     # Two names differ only in composition. Escaping them keeps both members.
-    return {ascii(name): _composed(item) for name, item in value.items()}
+    return {ascii(name): item for name, item in value.items()}
