@@ -13,10 +13,12 @@ from lockgroove.audit.recording import Progress
 from lockgroove.audit.replay import Range
 from lockgroove.audit.whatif import Effect, WhatIf, what_if
 from lockgroove.audit.why import tell
-from lockgroove.core.alarms.convergence import Lap, compare
+from lockgroove.core.alarms.convergence import compare
 from lockgroove.core.model.enums import Reason, Ruling
 from lockgroove.core.policy.compiled import Policy
 from lockgroove.core.policy.topology import Topology
+from lockgroove.wire.faults import if_possible
+from lockgroove.wire.laps import as_laps
 from lockgroove.wire.payloads import comparable_payload
 
 _LINEAGES_SAMPLED = 3  # for each wiring and type
@@ -132,12 +134,12 @@ def _for_loop(history: History, row: Row) -> Iterator[Proposal]:
     read = history.read([row, *filter(None, causes)])
     if row not in read or row.wiring not in policy.topology.wirings:
         return
-    laps = [
-        Lap(read[one][1].subject, comparable_payload(read[one][1])) for one in causes if one in read
-    ]
-    types = {one.type for one in causes if one}
-    between = compare(types.pop(), laps, policy) if len(types) == 1 else None
-    if between and between.changed and not between.ignore:
+    laps = as_laps(read[one][1] for one in causes if one in read)
+    types, between = {one.type for one in causes if one}, None
+    with if_possible():
+        between = compare(types.pop(), laps, policy) if len(types) == 1 else None
+    # A sample cannot tell new data from a timestamp.
+    if between and between.changed and not (between.ignore or between.sampled):
         reason = (
             f"{row.type} repeated with the same data, but the {between.type} before it had new data"
         )

@@ -25,6 +25,7 @@ from lockgroove.core.policy.documents import compile_policy, policy_document
 from lockgroove.core.policy.topology import Topology
 from lockgroove.core.policy.versions import version_numbered
 from lockgroove.wire.entries import decode_entry
+from lockgroove.wire.faults import if_possible, is_unforeseen
 from lockgroove.wire.payloads import comparable_payload
 from lockgroove.wire.records import RawRecord, Record
 from lockgroove.wire.stamp import Stamper
@@ -181,15 +182,18 @@ class _World:
             one.for_type(stamp.type).normaliser.normalise(comparable_payload(record))
             for one in (policy, self._policy)
         )
+        dropped = "data"
+        with if_possible():
+            dropped = "noise" if was.reason is Reason.LOOP else left_out(*counted)
         return _Cut(
             change,
             {stamp.key, *(node.key.digest for node in recalled)},
             {stamp.type, *(node.type for node in recalled)},
-            "noise" if was.reason is Reason.LOOP else left_out(*counted),
+            dropped,
         )
 
     def _restamp(self, stamp: Stamp, record: Record) -> Stamp:
-        if stamp.fault in _KEPT_FAULTS:
+        if stamp.fault in _KEPT_FAULTS or is_unforeseen(stamp):
             return stamp
         self._decoder = record.decoded and (lambda _: record.decoded)  # type: ignore[assignment]
         headers = [(header.name, header.value) for header in record.headers]

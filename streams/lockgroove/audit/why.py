@@ -5,14 +5,14 @@ from typing import NamedTuple
 
 from lockgroove.audit.history import History, RecordedEvent
 from lockgroove.audit.index import ATTEMPT, Row
-from lockgroove.core.alarms.convergence import Lap, changes_between, compare
+from lockgroove.core.alarms.convergence import changes_between, compare, paths_that_differ
 from lockgroove.core.model.alarm import Convergence
 from lockgroove.core.model.enums import Reason
 from lockgroove.core.model.journal import EventId
 from lockgroove.core.model.verdict import Verdict
 from lockgroove.core.policy.compiled import Policy
-from lockgroove.wire.payloads import comparable_payload
-from lockgroove.wire.records import Record
+from lockgroove.wire.faults import if_possible
+from lockgroove.wire.laps import as_laps
 
 LAPS = 12
 
@@ -20,7 +20,7 @@ LAPS = 12
 class Repeat(NamedTuple):
     first: Row
     ignored: list[str] | None
-    """The paths at which the two payloads differ, or None if one of them is gone."""
+    """The paths at which the two payloads differ, or None if they cannot be compared."""
     rules: list[str]
     """What the type's table leaves out."""
 
@@ -60,13 +60,17 @@ def tell(history: History, row: Row, laps: int = LAPS) -> Story:
     recurring = [one for one in recurring if one in read]
     type = recurring[-1].type if recurring else row.type
     records = [read[one][1] for one in recurring]
-    changes = changes_between(_laps(records), policy.for_type(type).normaliser)
+    lap_changes, convergence = [], None
+    with if_possible():  # The path is worth showing even if a payload defeats the comparison.
+        changes = changes_between(as_laps(records), policy.for_type(type).normaliser)
+        lap_changes = [LapChange(*one) for one in zip(recurring[1:], changes, strict=True)]
+        convergence = compare(type, as_laps(records), policy)
     return Story(
         path,
         verdict,
         _repeat(first, row, read, policy) if first and is_loop else None,
-        [LapChange(*one) for one in zip(recurring[1:], changes, strict=True)],
-        compare(type, _laps(records), policy),
+        lap_changes,
+        convergence,
         read,
     )
 
@@ -123,10 +127,6 @@ def _recurring(path: list[Row]) -> list[Row]:
     return alike if len(alike) > 1 else []
 
 
-def _laps(records: list[Record]) -> list[Lap]:
-    return [Lap(record.subject, comparable_payload(record)) for record in records]
-
-
 def _repeat(first: Row, again: Row, read: dict[Row, RecordedEvent], policy: Policy) -> Repeat:
     rules = policy.for_type(again.type).rules
     settings = [
@@ -136,5 +136,7 @@ def _repeat(first: Row, again: Row, read: dict[Row, RecordedEvent], policy: Poli
     if first not in read or again not in read:
         return Repeat(first, None, settings)
     one, other = read[first][1], read[again][1]
-    differing = sorted(changes_between(_laps([one, other]), None)[0])
-    return Repeat(first, differing + ["(subject)"] * (one.subject != other.subject), settings)
+    with if_possible():
+        differing = paths_that_differ(as_laps([one, other]))
+        return Repeat(first, differing + ["(subject)"] * (one.subject != other.subject), settings)
+    return Repeat(first, None, settings)

@@ -1,6 +1,7 @@
 """The stamp stage: raw records in, journal records out."""
 
 from collections.abc import Callable, Iterable
+from itertools import starmap
 from typing import NamedTuple
 
 from lockgroove.core.correlation.joins import partition_for
@@ -10,8 +11,9 @@ from lockgroove.core.model.tokens import Keyring
 from lockgroove.wire.controls import ControlLog
 from lockgroove.wire.entries import encode_entry, encode_join
 from lockgroove.wire.envelopes import producer_headers
+from lockgroove.wire.faults import NOT_THE_RECORDS_FAULT
 from lockgroove.wire.framing import framed
-from lockgroove.wire.grants import stamp_request
+from lockgroove.wire.grants import refuse_request, stamp_request
 from lockgroove.wire.records import Output, Partition, RawRecord, Record
 from lockgroove.wire.registry_payloads import RegistryDownError, Schemas
 from lockgroove.wire.stamp import MESSAGE_LIMIT, Stamped, Stamper
@@ -53,7 +55,7 @@ class StampStage:
         """Each step goes over all the records, which keeps its code in the processor's caches."""
         stamper, wirings, grants = self.stamper, self.inputs, self._controls.names.grants
         outputs: list[Output] = []
-        stamped: list[Stamped] = []
+        stamped: list[tuple[RawRecord, Stamped]] = []
         stalled: dict[Partition, int] = {}
         unwired: set[Partition] = set()
         for raw in records:
@@ -61,15 +63,15 @@ class StampStage:
                 continue
             try:
                 if raw.topic in wirings:
-                    stamped.append(stamper.stamp(raw, wirings[raw.topic]))
+                    stamped.append((raw, stamper.stamp(raw, wirings[raw.topic])))
                 elif raw.topic == grants:
-                    outputs.append(self._journal_record(*stamp_request(stamper, raw)))
+                    outputs += self._request_records(raw)
                 else:
                     unwired.add(raw[:2])
             except RegistryDownError:
                 stalled[raw[:2]] = raw.offset
-        outputs += map(self.route, stamped)
-        saw_bad_token = any(one.stamp.token_fault is Reason.BAD_TOKEN for one in stamped)
+        outputs += starmap(self._route_or_salvage, stamped)
+        saw_bad_token = any(one.stamp.token_fault is Reason.BAD_TOKEN for _, one in stamped)
         return StampedBatch(framed(outputs, self._schema_ids), stalled, unwired, saw_bad_token)
 
     def route(self, stamped: Stamped) -> Output:
@@ -81,6 +83,22 @@ class StampStage:
         partition = partition_for(arrival.wiring, self._policy.topology.partitions)
         value = encode_join(arrival, output.value or b"", self._policy.version)
         return Output(self._controls.names.joins, value, output.key, partition, output.headers)
+
+    def _route_or_salvage(self, raw: RawRecord, stamped: Stamped) -> Output:
+        try:
+            return self.route(stamped)
+        except NOT_THE_RECORDS_FAULT:
+            raise
+        except Exception as error:
+            return self.route(self.stamper.salvage(raw, stamped.stamp.wiring, error))
+
+    def _request_records(self, raw: RawRecord) -> list[Output]:
+        try:
+            return [self._journal_record(*stamp_request(self.stamper, raw))]
+        except NOT_THE_RECORDS_FAULT:
+            raise
+        except Exception as error:
+            return list(starmap(self._journal_record, refuse_request(self.stamper, raw, error)))
 
     def _journal_record(self, partition: int, entry: Entry, record: Record | None) -> Output:
         """The key and headers are those of the verdict, so that the judge need not decode."""

@@ -1,8 +1,11 @@
 """The watch stage: signals in; alarms and kill-switch trips out."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
+from lockgroove.core.alarms.convergence import compare
 from lockgroove.core.alarms.watch import Watch
 from lockgroove.core.model.alarm import Alarm, Convergence
 from lockgroove.core.model.journal import EventId
@@ -12,9 +15,17 @@ from lockgroove.engine.ports import Fetch, Stores
 from lockgroove.wire.controls import ControlLog
 from lockgroove.wire.entries import decode_entry
 from lockgroove.wire.envelopes import ALARMS, SIGNALS
+from lockgroove.wire.faults import class_of
 from lockgroove.wire.framing import unframed
-from lockgroove.wire.laps import explain
+from lockgroove.wire.laps import as_laps, read_laps
 from lockgroove.wire.records import Output, RawRecord, Record
+from lockgroove.wire.stamp import SMALLEST_LIMIT
+
+_LARGEST_ALARM = SMALLEST_LIMIT - 1024  # Its key and Kafka's own fields take the rest.
+_WIRINGS_KEPT = 100  # in each list of an alarm that is too large
+_SUMMARY_KEPT = 16 << 10
+# Many alarms can fall due at once, and none is sent until all have been explained.
+_BYTES_COMPARED_PER_CALL = 64 << 20
 
 
 class WatchedBatch(NamedTuple):
@@ -25,11 +36,21 @@ class WatchedBatch(NamedTuple):
 class WatchStage:
     """Its input has one partition, so that a count is exact across workers."""
 
-    def __init__(self, controls: ControlLog, stores: Stores, fetch: Fetch) -> None:
-        """`fetch` reads the journal, for the laps that an alarm compares."""
+    def __init__(
+        self,
+        controls: ControlLog,
+        stores: Stores,
+        fetch: Fetch,
+        unexplained: Callable[[str, str], object] = lambda event, cause: None,
+    ) -> None:
+        """`fetch` reads the journal, for the laps that an alarm compares. `unexplained` is told
+        the event and the cause whenever an alarm goes without that comparison.
+        """
         self._controls = controls
         self._stores = stores
         self._fetch = fetch
+        self._unexplained = unexplained
+        self._bytes_compared = 0
 
     def process(self, records: Iterable[RawRecord], now: int) -> WatchedBatch:
         """Also publishes the alarms that are due, so call it with no records at `next_due`."""
@@ -38,7 +59,8 @@ class WatchStage:
         for raw in records:
             if trip := watch.hear(SIGNALS.decode(raw.value), now):
                 outputs += controls.broadcast(trip)
-        alarms = watch.publish(now, self.explain)
+        self._bytes_compared = 0
+        alarms = list(map(_fitted, watch.publish(now, self.explain)))
         published = [Output(controls.names.alarms, ALARMS.encode(a), a.id.encode()) for a in alarms]
         return WatchedBatch(outputs + controls.framed(published), alarms)
 
@@ -46,10 +68,33 @@ class WatchStage:
         return Timers(self._stores(0)).next_due()
 
     def explain(self, evidence: Evidence) -> Convergence | None:
-        return explain(evidence, self._controls.policy, self._events)
+        """Advice is optional, so no failure of it may hold up the alarm."""
+        if self._bytes_compared >= _BYTES_COMPARED_PER_CALL:
+            self._unexplained(evidence.event, "too many large laps at once")
+            return None
+        try:
+            type, records = read_laps(evidence, self._events)
+            self._bytes_compared += sum(len(one.decoded or one.value or b"") for one in records)
+            return compare(type, as_laps(records), self._controls.policy)
+        except Exception as error:
+            self._unexplained(evidence.event, class_of(error))
+            return None
 
     def _events(self, events: list[EventId]) -> list[Record]:
         journal = self._controls.names.journal
         found = self._fetch(((journal, one.partition), one.offset) for one in events)
         records = (decode_entry(unframed(raw.value, raw.headers)[0])[1] for raw in found)
         return [record for record in records if record]
+
+
+def _fitted(alarm: Alarm) -> Alarm:
+    """Only a lineage that has passed through a great many wirings needs this."""
+    if len(ALARMS.encode(alarm)) <= _LARGEST_ALARM:
+        return alarm
+    return replace(
+        alarm,
+        summary=alarm.summary[:_SUMMARY_KEPT],
+        cycle=alarm.cycle[-_WIRINGS_KEPT:],
+        spending=alarm.spending[:_WIRINGS_KEPT],
+        convergence=None,
+    )

@@ -1,7 +1,7 @@
 """Reads a raw record as a CloudEvent (binary or structured) or as plain JSON.
 
-Reading never raises. It keeps the first fault and salvages what it can, as an unreadable page
-must still be known for a page.
+No record makes reading raise. It keeps the first fault and salvages what it can, as an unreadable
+page must still be known for a page.
 """
 
 from contextlib import suppress
@@ -10,14 +10,16 @@ from typing import Any
 import msgspec
 
 from lockgroove.core.fingerprint import jsonvalue
-from lockgroove.core.fingerprint.jsonpath import NOTHING
+from lockgroove.core.fingerprint.jsonpath import NOTHING, compile_paths
 from lockgroove.core.model.enums import Reason
 from lockgroove.core.model.errors import UnreadableError
 from lockgroove.core.policy.compiled import Attributes
 from lockgroove.core.policy.topology import MAX_TYPE_LENGTH
+from lockgroove.wire.faults import NOT_THE_RECORDS_FAULT, if_possible
 from lockgroove.wire.payloads import read_payload, structured_payload
 from lockgroove.wire.records import RawRecord
 from lockgroove.wire.registry_payloads import Schemas, unframe
+from lockgroove.wire.skimming import member, skim
 
 MAX_ATTRIBUTE_LENGTH = 2048
 
@@ -28,6 +30,10 @@ _LENIENT = ("lineagetoken", "spenttokens", "spentcost", "badreport")
 _BY_HEADER = {f"ce_{name}": name for name in (*_IDENTIFYING, *_LENIENT)} | dict.fromkeys(
     ("content-type", "Content-Type", "Content-type"), "content-type"
 )
+_ENVELOPE = compile_paths(["specversion", *_IDENTIFYING, *_LENIENT])
+# A compressed record can open to 100 MB. Past these, parsing it whole could take gigabytes.
+_MOST_BYTES_PARSED = 16 << 20
+_MOST_VALUES_PARSED = 2 << 20
 _members = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 
 
@@ -46,21 +52,27 @@ class ParsedRecord:
         self.structured = False
         self.decoded: bytes | None = None
         self.fault: UnreadableError | None = None
+        self.failure: Exception | None = None
+        """An error that nobody foresaw. The attributes are then what could be salvaged."""
 
         if too_large:
             self._note(Reason.TOO_LARGE, "it is too large to carry, and stays in its raw topic")
-        self._read_headers(raw)
-        # A record that is too large is opened only if its type can be learnt in no other way.
-        if not (too_large and (default_type or "type" in self.attributes)):
-            try:
-                if not (schemas and self._read_framed(raw, schemas)):
-                    self._read_value(raw.value, typed_by_wiring=bool(default_type or paths.type))
-            except UnreadableError as error:
-                self.fault = self.fault or error
-                self.payload = raw.value or NOTHING
-        for name, path in zip(paths._fields, paths, strict=True) if any(paths) else ():
-            if path and name not in self.attributes:
-                self._set(name, jsonvalue.scalar_text(path.first(self.payload)))
+        typed_by_wiring = bool(default_type or paths.type)
+        try:
+            self._read_headers(raw)
+            # A record that is too large is opened only if its type can be learnt in no other way.
+            is_opened = not (too_large and (default_type or "type" in self.attributes))
+            if is_opened and too_large and not _is_affordable(raw.value or b""):
+                self._skim(raw.value, paths, typed_by_wiring=typed_by_wiring)
+            elif is_opened:
+                self._read_payload(raw, schemas, typed_by_wiring=typed_by_wiring)
+            if any(paths):
+                self._follow(paths, self.payload)
+        except NOT_THE_RECORDS_FAULT:
+            raise
+        except Exception as error:
+            self.failure = error
+            self._salvage(raw, paths, typed_by_wiring=typed_by_wiring)
         if "type" not in self.attributes:
             self._set("type", default_type)
         if "type" not in self.attributes:
@@ -70,6 +82,45 @@ class ParsedRecord:
                 if paths.type
                 else "set the header ce_type, or `type` or `type_from` on the wiring",
             )
+
+    def _read_payload(
+        self, raw: RawRecord, schemas: Schemas | None, *, typed_by_wiring: bool
+    ) -> None:
+        try:
+            if not (schemas and self._read_framed(raw, schemas)):
+                self._read_value(raw.value, typed_by_wiring=typed_by_wiring)
+        except UnreadableError as error:
+            self.fault = self.fault or error
+            self.payload = raw.value or NOTHING
+
+    def _follow(self, paths: Attributes, payload: Any) -> None:
+        for name, path in zip(paths._fields, paths, strict=True):
+            if path and name not in self.attributes:
+                self._set(name, jsonvalue.scalar_text(path.first(payload)))
+
+    def _salvage(self, raw: RawRecord, paths: Attributes, *, typed_by_wiring: bool) -> None:
+        """Each header on its own, so that the one that failed does not hide those after it."""
+        for header, value in raw.headers or ():
+            if header in _BY_HEADER and _BY_HEADER[header] not in self.attributes:
+                with if_possible():
+                    self._read_headers(raw._replace(headers=[(header, value)]))
+        with if_possible():
+            self._skim(self.decoded or raw.value, paths, typed_by_wiring=typed_by_wiring)
+
+    def _skim(self, value: bytes | None, paths: Attributes, *, typed_by_wiring: bool) -> None:
+        """Take the attributes from a JSON value without parsing the rest."""
+        document, wanted = (value or b"").removeprefix(b"\xef\xbb\xbf"), list(filter(None, paths))
+        envelope = skim(document, [_ENVELOPE]) or {}
+        required = _REQUIRED if typed_by_wiring else {"specversion"}
+        content_type = self.attributes.get("content-type", "")
+        if content_type.lower().startswith("application/cloudevents") or (
+            "type" not in self.attributes and envelope.keys() >= required
+        ):
+            self.structured = True
+            self._take_attributes(envelope)
+            document = member(document, "data") if wanted else b""
+        if wanted:
+            self._follow(paths, skim(document, wanted))
 
     def _read_headers(self, raw: RawRecord) -> None:
         if raw.headers is None:
@@ -166,3 +217,9 @@ class ParsedRecord:
 
     def _note(self, reason: Reason, detail: str) -> None:
         self.fault = self.fault or UnreadableError(reason, detail)
+
+
+def _is_affordable(value: bytes) -> bool:
+    return len(value) <= _MOST_BYTES_PARSED and (
+        sum(map(value.count, (b",", b"[", b"{"))) <= _MOST_VALUES_PARSED
+    )

@@ -7,16 +7,20 @@ from typing import NamedTuple, Self
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from lockgroove.core.grants.terms import Terms, read_terms
+from lockgroove.core.model.enums import SILENT_CALL
 from lockgroove.core.model.errors import LockgrooveError
-from lockgroove.core.model.journal import EventId, Revocation, Submission
+from lockgroove.core.model.journal import EventId, Revocation, Stamp, Submission
 from lockgroove.wire.outgoing import Outgoing, binary_event
 from lockgroove.wire.records import RawRecord, Record
 from lockgroove.wire.stamp import Stamper
 
 LARGEST_ARTIFACT = 3 << 20
 _LARGEST_TERMS = 96 << 10
+_ROOM_FOR_TERMS = 64 << 10  # of the room that a verdict would take
+_NO_WIRING = "(grants)"  # No wiring can have this name.
 _SUBMIT, _REVOKE = "lockgroove.grant", "lockgroove.revocation"
 
 
@@ -67,9 +71,7 @@ def stamp_request(
 ) -> tuple[int, Submission | Revocation, Record | None]:
     """A request's partition, its journal entry, and the event that its artifact would become."""
     headers = {name: value or b"" for name, value in raw.headers or ()}
-    request, by = (
-        headers.get(name, b"")[:200].decode(errors="replace") for name in ("ce_id", "by")
-    )
+    request, by = _asker(raw)
     document = headers.get("terms", b"")
     terms = read_terms(document) if len(document) <= _LARGEST_TERMS else None
     partition = (
@@ -89,7 +91,10 @@ def stamp_request(
         attributes = {name: getattr(terms, name) for name in ("id", "source", "type", "subject")}
         key = None if terms.key is None else bytes.fromhex(terms.key)
         event = binary_event(attributes, value or None, terms.content_type, key)
-        _, stamp, record, _ = stamper.stamp(RawRecord(*raw[:4], *event), terms.wiring)
+        # An admission holds the record, the terms, and most of the terms a second time.
+        reserved = max(2 * len(canonical.encode()) - _ROOM_FOR_TERMS, 0)
+        artifact = RawRecord(*raw[:4], *event)
+        _, stamp, record, _ = stamper.stamp_or_raise(artifact, terms.wiring, reserved)
     submission = Submission(
         request=request,
         by=by,
@@ -100,6 +105,30 @@ def stamp_request(
         stamp=stamp,
     )
     return partition, submission, record
+
+
+def refuse_request(
+    stamper: Stamper, raw: RawRecord, error: Exception
+) -> list[tuple[int, Submission | Stamp, Record | None]]:
+    """For a request that raised `error`: an entry that answers it, and one that rejects it."""
+    request, by = _asker(raw)
+    unanswerable = Submission(
+        request=request, by=by, time=raw.time, terms="", signature=b"", artifact="", stamp=None
+    )
+    # Nobody has checked its signature, so nothing in it may pass for a token, or for a page.
+    bare = raw._replace(key=None, value=None, headers=[("ce_type", _SUBMIT.encode())])
+    home, stamp, record, _ = stamper.salvage(bare, _NO_WIRING, error)
+    if stamper.policy.for_type(_SUBMIT).rules.must_deliver:
+        stamp = replace(stamp, type=SILENT_CALL)
+    record = replace(record, id=request or None, digest=sha256(raw.value or b"").hexdigest())
+    return [(0, unanswerable, None), (home, stamp, record)]
+
+
+def _asker(raw: RawRecord) -> tuple[str, str]:
+    """A request's nonce, and who made it."""
+    headers = dict(raw.headers or ())
+    request, by = ((headers.get(name) or b"")[:200] for name in ("ce_id", "by"))
+    return request.decode(errors="replace"), by.decode(errors="replace")
 
 
 def _request(type: str, terms: Terms, request: str, by: str, value: bytes) -> Outgoing:

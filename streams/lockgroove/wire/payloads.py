@@ -1,8 +1,10 @@
 """A record's bytes as a payload: a JSON value, text, bytes, or NOTHING."""
 
 import json
+import re
 from base64 import b64decode
 from collections.abc import Callable
+from encodings.aliases import aliases
 from functools import lru_cache
 from typing import Any, Literal
 
@@ -12,18 +14,26 @@ from lockgroove.core.fingerprint import jsonvalue
 from lockgroove.core.fingerprint.jsonpath import NOTHING
 from lockgroove.core.model.enums import Reason
 from lockgroove.core.model.errors import UnreadableError
+from lockgroove.wire.faults import NOT_THE_RECORDS_FAULT
 from lockgroove.wire.outgoing import encode_data
 from lockgroove.wire.records import Record
 
 _TEXT_SUBTYPES = ("xml", "yaml", "x-www-form-urlencoded", "x-ndjson", "jsonl")
 # Python has codecs that are not charsets, and some of them are not linear.
 _CHARSETS = ("utf-16", "iso-8859-", "windows-125", "us-ascii", "latin1")
+_CODECS = frozenset(aliases.values())
+_LONGEST_CACHED = 256
 
 Parse = Callable[[bytes], Any]
+_Media = tuple[Literal["json", "text", "bytes"], str | None]
 
 
-@lru_cache(maxsize=256)
-def _media(content_type: str) -> tuple[Literal["json", "text", "bytes"], str | None]:
+def _media(content_type: str) -> _Media:
+    is_short = len(content_type) <= _LONGEST_CACHED
+    return _cached_media(content_type) if is_short else _parse_media(content_type)
+
+
+def _parse_media(content_type: str) -> _Media:
     media, *parameters = (part.strip() for part in content_type.lower().split(";"))
     subtype = media.rpartition("/")[2].rpartition("+")[2]
     charsets = (one.partition("=")[2].strip('" ') for one in parameters if one[:7] == "charset")
@@ -31,6 +41,18 @@ def _media(content_type: str) -> tuple[Literal["json", "text", "bytes"], str | N
     if subtype == "json":
         return "json", charset
     return "text" if media.startswith("text/") or subtype in _TEXT_SUBTYPES else "bytes", charset
+
+
+_cached_media = lru_cache(maxsize=256)(_parse_media)
+
+
+def _codec(charset: str) -> str:
+    """Python's own look-up tries an import for each name that is new to it, and never forgets."""
+    name = re.sub(r"[^a-z0-9.]+", "_", charset).strip("_")
+    codec = aliases.get(name) or aliases.get(name.replace(".", "_"), name)
+    if codec not in _CODECS or "\0" in charset:
+        raise LookupError
+    return codec
 
 
 def read_payload(
@@ -47,7 +69,7 @@ def read_payload(
         return value
     if charset:
         try:
-            value = value.decode(charset).encode()
+            value = value.decode(_codec(charset)).encode()
         except (UnicodeError, LookupError):
             return value
     if kind != "text" and value:
@@ -116,7 +138,9 @@ def _payload_or_bytes(record: Record, parse: Parse) -> Any:
             event = parse(record.value)
             return structured_payload(event, parse) if isinstance(event, dict) else record.value
         return read_payload(record.value, record.content_type, parse=parse)
-    except UnreadableError:
+    except NOT_THE_RECORDS_FAULT:
+        raise
+    except Exception:  # A page is delivered however its reading failed.
         return record.value
 
 

@@ -9,12 +9,16 @@ from uuid import UUID
 import msgspec
 from fastavro import parse_schema, schemaless_reader
 from fastavro._read_py import schemaless_reader as read_in_python
+from fastavro.read import LOGICAL_READERS
 
 from lockgroove.core.model.enums import Reason
 from lockgroove.core.model.errors import LockgrooveError, UnreadableError
 from lockgroove.wire.records import RawRecord
 
 _ID_HEADER = "__value_schema_id"
+# Reading a number takes quadratic time, and neither Avro nor fastavro limits its length.
+_LONGEST_NUMBER = 1024  # bytes
+_DECIMAL = "lockgroove-decimal"
 
 SchemaId = int | str
 """An id, or a GUID."""
@@ -32,6 +36,31 @@ class Framed(NamedTuple):
     body: bytes
 
 
+class _ShortNumbers(BytesIO):
+    """Ends a variable-length integer that goes on and on, which is read a byte at a time."""
+
+    _continued = 0
+
+    def read(self, size: int | None = -1, /) -> bytes:
+        data = super().read(size)
+        self._continued = self._continued + 1 if size == 1 and data >= b"\x80" else 0
+        if self._continued > _LONGEST_NUMBER:
+            raise OverflowError
+        return data
+
+
+def _read_decimal(data: bytes, *schemas: Any) -> Any:
+    sign = b"\xff" if data >= b"\x80" else b"\x00"
+    if len(data.lstrip(sign)) > _LONGEST_NUMBER:
+        raise OverflowError
+    return _READERS["bytes-decimal"](data, *schemas)
+
+
+# Under a name of our own, so that other users of fastavro in this process are not affected.
+_READERS: dict[str, Any] = LOGICAL_READERS
+_READERS[f"bytes-{_DECIMAL}"] = _READERS[f"fixed-{_DECIMAL}"] = _read_decimal
+
+
 def unframe(raw: RawRecord) -> Framed | None:
     if raw.value is None:
         return None
@@ -47,26 +76,31 @@ def unframe(raw: RawRecord) -> Framed | None:
 def avro_decoder(definition: Any, references: list[Any]) -> Decode | None:
     """`references` are the schemas that it names, each after those that it names in turn."""
     named: dict[str, Any] = {}
+    checked: dict[str, Any] = {}
     for one in (*references, definition):
-        schema = parse_schema(_without_logical_types(one), named)
+        parse_schema(_without_logical_types(one, "decimal"), checked)  # It checks the precision.
+        schema = parse_schema(_without_logical_types(one, _DECIMAL), named)
     if any(_is_empty(items, named, ()) for items in _array_items([schema, *named.values()])):
         return None  # A few bytes could claim a billion such items.
     # The compiled reader would overflow its stack on a deep value of a recursive type.
-    read: Any = read_in_python if _is_recursive(schema, named, ()) else schemaless_reader
+    is_recursive = _is_recursive(schema, named, ())
+    read: Any = read_in_python if is_recursive else schemaless_reader
     if isinstance(schema, dict):
         schema["__named_schemas"] = named
 
     def decode(body: bytes) -> bytes:
-        buffer = BytesIO(body)
+        buffer = _ShortNumbers(body) if is_recursive else BytesIO(body)
         try:
-            value = _as_json(read(buffer, schema))
+            document = _encode(_as_json(read(buffer, schema)))
+        except (MemoryError, OSError):
+            raise
         except RecursionError:
             raise UnreadableError(Reason.TOO_DEEP, "the Avro nests past 128 levels") from None
         except Exception:  # fastavro has no one class for a bad datum.
             raise UnreadableError(Reason.BAD_AVRO, "it does not fit its schema") from None
         if buffer.read(1):
             raise UnreadableError(Reason.BAD_AVRO, "it is longer than its schema accounts for")
-        return _encode(value)
+        return document
 
     return decode
 
@@ -82,14 +116,16 @@ def _as_json(value: Any) -> Any:
     return repr(value) if type(value) is float and not isfinite(value) else value
 
 
-def _without_logical_types(schema: Any) -> Any:
+def _without_logical_types(schema: Any, decimal: str) -> Any:
     """A timestamp stays a number, as not every number is a datetime. A decimal needs its scale."""
     if isinstance(schema, list):
-        return [_without_logical_types(one) for one in schema]
+        return [_without_logical_types(one, decimal) for one in schema]
     if not isinstance(schema, dict):
         return schema
     kept = {k: v for k, v in schema.items() if k != "logicalType" or v == "decimal"}
-    return {k: v if k == "default" else _without_logical_types(v) for k, v in kept.items()}
+    if "logicalType" in kept:
+        kept["logicalType"] = decimal
+    return {k: v if k == "default" else _without_logical_types(v, decimal) for k, v in kept.items()}
 
 
 def _parts(schema: Any) -> list[Any]:

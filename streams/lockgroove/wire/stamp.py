@@ -21,8 +21,10 @@ from lockgroove.core.model.enums import (
 from lockgroove.core.model.journal import Expect, Stamp, Ticket
 from lockgroove.core.model.tokens import Keyring
 from lockgroove.core.policy.compiled import Policy
+from lockgroove.core.policy.topology import Topology
 from lockgroove.wire import ways_back
 from lockgroove.wire.cloudevents import ParsedRecord
+from lockgroove.wire.faults import NOT_THE_RECORDS_FAULT, class_of, if_possible
 from lockgroove.wire.records import Header, RawRecord, Record
 from lockgroove.wire.registry_payloads import Schemas
 
@@ -32,7 +34,13 @@ ENVELOPE_ROOM = 192 * 1024
 MESSAGE_LIMIT = 4 * 1024 * 1024
 """`max.message.bytes` of the topics that we create: four times what a broker takes by default."""
 
+SMALLEST_LIMIT = 2 * ENVELOPE_ROOM
+"""The lowest `max.message.bytes` that the worker accepts. An output with no record fits in it."""
+
+# The longest attributes, twice; 32 ancestors with the longest types; and the fields of a verdict.
+_FIXED_ROOM = 100 * 1024
 _KEY_KEPT = 16 * 1024  # of a record that is too large
+_IN_PAYLOAD = (Via.FIELD, Via.TEXT)
 _NONCE = re.compile(r"[\w-]{16,64}", re.ASCII)
 _NONCE_RULE = "its id must be a nonce of 16 to 64 letters, digits, - and _"
 _EXPECT_RULE = "it needs an `id`, and the `wiring` of a source that has `join_id_from`"
@@ -48,6 +56,25 @@ class Stamped(NamedTuple):
     """Set where the join decides its cause."""
 
 
+class _Findings(NamedTuple):
+    """What a record's content comes to."""
+
+    fingerprint: bytes
+    subject: bytes
+    """Masked."""
+    token: bytes
+    via: Via | None
+    cause: Ticket | None
+    token_fault: Reason | None
+    tokens: str | None
+    cost: str | None
+    """None for a report that is not valid."""
+    fault: Reason | None
+    detail: str
+    expects: tuple[Expect, ...] = ()
+    probes: tuple[bytes, ...] = ()
+
+
 class Stamper:
     def __init__(
         self,
@@ -60,42 +87,105 @@ class Stamper:
         self.policy = policy
         self.number = number
         self._keyring = keyring
-        self._largest = message_limit - ENVELOPE_ROOM
+        self._largest = message_limit - _envelope_room(policy.topology)
         self._schemas = schemas
         self._meeting = ways_back.JoinKeys(policy.topology, keyring)
 
     def stamp(self, raw: RawRecord, wiring: str) -> Stamped:
-        policy, keyed = self.policy, self._keyring.hash
-        settings, room = policy.wiring(wiring), self._largest - _size(raw)
-        reading = ParsedRecord(
-            raw, policy.attributes(wiring), settings.type, too_large=room < 0, schemas=self._schemas
-        )
+        """Whatever the record holds, it gets a stamp."""
+        try:
+            return self.stamp_or_raise(raw, wiring)
+        except NOT_THE_RECORDS_FAULT:
+            raise
+        except Exception as error:
+            return self.salvage(raw, wiring, error)
+
+    def stamp_or_raise(self, raw: RawRecord, wiring: str, reserved: int = 0) -> Stamped:
+        """`reserved` is the size of whatever else must fit in one message with the record."""
+        settings, room = self.policy.wiring(wiring), self._largest - reserved - _size(raw)
+        reading = self._read(raw, wiring, room)
+        if reading.failure:
+            raise reading.failure
         attributes, payload = reading.attributes, reading.payload
         record = _record(raw, reading, room)
         type = record.type or ""
-        rules = policy.for_type(type)
+        normaliser = self.policy.for_type(type).normaliser
 
         token, via, joins = attributes.get("lineagetoken"), None, settings.needs_joining
         if settings.kind == "source" and (token or joins or settings.token_header):
             payload, token, via = ways_back.find_token(settings, raw, payload, token)
         signed = (token or "").encode()
-        cause, token_fault = self._verify(signed, raw.time) if signed else (None, None)
-        in_payload = via in (Via.FIELD, Via.TEXT)
-        if in_payload and token_fault is Reason.EXPIRED_CAUSE:  # Nobody clears it from the object.
-            token_fault = None
+        cause, token_fault = self._verify(signed, via, raw.time) if signed else (None, None)
 
         # These read the payload before the normaliser changes it.
         fault, detail, expects = self._examine(reading, record, payload)
         probes = self._meeting.probes(wiring, type, record.subject, payload) if joins else ()
-        if room < 0:
-            fingerprint = xxh3_128_digest(raw.value or b"")
-        else:
-            fingerprint = rules.normaliser.fingerprint(payload)
-        subject = rules.normaliser.mask_subject(record.subject).encode() if record.subject else b""
-        key = keyed(type.encode(), subject, fingerprint)
+        found = _Findings(
+            xxh3_128_digest(raw.value or b"") if room < 0 else normaliser.fingerprint(payload),
+            normaliser.mask_subject(record.subject).encode() if record.subject else b"",
+            signed,
+            via,
+            cause,
+            token_fault,
+            _report(attributes.get("spenttokens")),
+            _report(attributes.get("spentcost")),
+            fault,
+            detail,
+            expects,
+            probes,
+        )
+        return self._assemble(raw, wiring, record, found, "badreport" in attributes)
 
+    def salvage(self, raw: RawRecord, wiring: str, error: Exception) -> Stamped:
+        """The stamp of a record that raised `error`.
+
+        Any step may fail again, so each is tried on its own. The type keeps a page a page, the
+        token keeps it in its lineage, and what it spent is still charged.
+        """
+        settings, room = self.policy.wiring(wiring), self._largest - _size(raw)
+        reading = self._read(raw, wiring, room)
+        attributes, record = reading.attributes, _record(raw, reading, room)
+        token, via = attributes.get("lineagetoken"), None
+        cause = token_fault = tokens = cost = None
+        subject = (record.subject or "").encode()
+        if settings.kind == "source":
+            _, token, via = ways_back.salvage_token(settings, raw, reading.payload, token)
+        signed = (token or "").encode(errors="replace")
+        with if_possible():
+            cause, token_fault = self._verify(signed, via, raw.time) if signed else (None, None)
+        with if_possible():
+            normaliser = self.policy.for_type(record.type or "").normaliser
+            subject = normaliser.mask_subject(record.subject).encode() if record.subject else b""
+        with if_possible():
+            tokens = _report(attributes.get("spenttokens"))
+        with if_possible():
+            cost = _report(attributes.get("spentcost"))
+        found = _Findings(
+            xxh3_128_digest(raw.value or b""),
+            subject,
+            signed,
+            via,
+            cause,
+            token_fault,
+            tokens,
+            cost,
+            self.policy.version.unexpected_fault,
+            class_of(error),
+        )
+        return self._assemble(raw, wiring, record, found, "badreport" in attributes)
+
+    def _read(self, raw: RawRecord, wiring: str, room: int) -> ParsedRecord:
+        paths, type = self.policy.attributes(wiring), self.policy.wiring(wiring).type
+        return ParsedRecord(raw, paths, type, too_large=room < 0, schemas=self._schemas)
+
+    def _assemble(
+        self, raw: RawRecord, wiring: str, record: Record, found: _Findings, bad_report: bool
+    ) -> Stamped:
+        policy, keyed = self.policy, self._keyring.hash
+        settings, type = policy.wiring(wiring), record.type or ""
+        fingerprint, subject, signed, via, cause, token_fault, tokens, cost = found[:8]
+        joins, key = settings.needs_joining, keyed(type.encode(), subject, fingerprint)
         origin = (record.source or "").encode(), (record.id or "").encode()
-        tokens, cost = _report(attributes.get("spenttokens")), _report(attributes.get("spentcost"))
         stamp = Stamp(
             wiring=wiring,
             type=type,
@@ -106,14 +196,14 @@ class Stamper:
             subject=keyed(wiring.encode(), subject) if record.subject else b"",
             identity=keyed(wiring.encode(), *origin, key, signed) if record.id else b"",
             cause=cause,
-            fault=fault,
-            detail=detail,
+            fault=found.fault,
+            detail=found.detail,
             token_fault=token_fault,
             spent_tokens=tokens or "0",
             spent_cost=cost or "0",
-            bad_report=tokens is None or cost is None or "badreport" in attributes,
+            bad_report=tokens is None or cost is None or bad_report,
             via=via if cause else None,
-            expects=expects,
+            expects=found.expects,
         )
         if cause and not joins:
             return Stamped(cause.home, stamp, record)
@@ -128,14 +218,14 @@ class Stamper:
             time=raw.time,
             home=partition,
             link=Link(cause, stamp.via),
-            single_use=keyed(wiring.encode(), kind, signed) if in_payload else b"",
+            single_use=keyed(wiring.encode(), kind, signed) if via in _IN_PAYLOAD else b"",
             kind=kind,
             identity=stamp.identity,
-            probes=probes,
+            probes=found.probes,
             wait=settings.join_wait,
             within=settings.join_within,
             remember=policy.topology.retention,
-            urgent=rules.rules.must_deliver,
+            urgent=policy.for_type(type).rules.must_deliver,
         )
         return Stamped(cause.home if cause else partition, stamp, record, arrival)
 
@@ -154,13 +244,29 @@ class Stamper:
         echoes = meeting.expected_echoes(type, record.subject, payload) if meeting.echoes else ()
         return None, "", echoes
 
-    def _verify(self, token: bytes, now: int) -> tuple[Ticket | None, Reason | None]:
+    def _verify(
+        self, token: bytes, via: Via | None, now: int
+    ) -> tuple[Ticket | None, Reason | None]:
         ticket = self._keyring.verify(token)
         if ticket is None:
             return None, Reason.BAD_TOKEN
         if now - ticket.issued > self.policy.topology.token_lifetime:
-            return None, Reason.EXPIRED_CAUSE
+            # Nobody clears a token from the outside object that holds it.
+            return None, None if via in _IN_PAYLOAD else Reason.EXPIRED_CAUSE
         return ticket, None
+
+
+def _envelope_room(topology: Topology) -> int:
+    """More than ENVELOPE_ROOM only where there are hundreds of wirings."""
+    # Each may have a share of the spending, be in the cycle and its header, and expect echoes.
+    return max(
+        ENVELOPE_ROOM,
+        _FIXED_ROOM
+        + sum(
+            3 * len(name) + 160 + len(wiring.echoes) * (len(name) + 56)
+            for name, wiring in topology.wirings.items()
+        ),
+    )
 
 
 def _size(raw: RawRecord) -> int:

@@ -11,7 +11,9 @@ from lockgroove.core.model.journal import Expect
 from lockgroove.core.model.tokens import Keyring
 from lockgroove.core.policy.topology import Echo, Topology, Wiring
 from lockgroove.wire import embedded_tokens
+from lockgroove.wire.faults import if_possible
 from lockgroove.wire.records import RawRecord
+from lockgroove.wire.skimming import skim
 
 SUBJECT = "@subject"
 """Stands for the event's subject, among the paths of an echo."""
@@ -50,6 +52,18 @@ def find_token(wiring: Wiring, raw: RawRecord, payload: Any, token: str | None) 
     return next(
         (FoundToken(payload, *one) for one in found if one[0]), FoundToken(payload, None, None)
     )
+
+
+def salvage_token(wiring: Wiring, raw: RawRecord, payload: Any, token: str | None) -> FoundToken:
+    """`find_token` for a record whose reading has failed once, and may have left no payload."""
+    with if_possible():
+        paths = [_path(one) for one in (wiring.token_from, wiring.token_in_text) if one]
+        if payload is NOTHING and paths:
+            payload = skim(raw.value or b"", paths)
+        return find_token(wiring, raw, payload, token)
+    with if_possible():
+        return find_token(wiring, raw, NOTHING, token)
+    return FoundToken(payload, token, Via.HEADER if token else None)
 
 
 class JoinKeys:

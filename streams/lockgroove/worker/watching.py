@@ -1,11 +1,8 @@
 """Runs the watch stage on Kafka. Its one partition goes to one worker of the group."""
 
 import structlog
-from confluent_kafka import KafkaException
 
-from lockgroove.core.model.alarm import Alarm, Convergence
-from lockgroove.core.model.errors import LockgrooveError
-from lockgroove.core.model.verdict import Evidence
+from lockgroove.core.model.alarm import Alarm
 from lockgroove.engine.watch import WatchStage
 from lockgroove.kafka.control import Controls
 from lockgroove.kafka.messages import own_record, wall_clock
@@ -19,16 +16,12 @@ from lockgroove.worker.table import StagedTable
 log = structlog.get_logger()
 
 
-class _ForgivingWatchStage(WatchStage):
-    def explain(self, evidence: Evidence) -> Convergence | None:
-        try:
-            return super().explain(evidence)
-        except (KafkaException, LockgrooveError) as error:
-            log.warning(
-                "could not compare the lineage's laps; sending the alarm without the comparison",
-                error=str(error),
-            )
-            return None
+def _log_unexplained(event: str, cause: str) -> None:
+    log.warning(
+        "could not compare the lineage's laps; sending the alarm without the comparison",
+        event_id=event,
+        error=cause,
+    )
 
 
 class WatchRunner(StatefulRunner):
@@ -40,7 +33,7 @@ class WatchRunner(StatefulRunner):
         self._input = (self.topic, 0)
         self._controls = Controls(context.cluster, self.names)
         self._journal = Reader(context.cluster, self.names.readers, seeks=True)
-        self._stage = _ForgivingWatchStage(self._controls, self.store, self._journal.fetch)
+        self._stage = WatchStage(self._controls, self.store, self._journal.fetch, _log_unexplained)
         self._alarms: list[Alarm] = []
 
     def open(self) -> None:

@@ -1,28 +1,25 @@
 """Is it converging? Compares the laps of a spiral, and reports field paths and counts only."""
 
 import json
-import math
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable
+from functools import lru_cache, partial
 from itertools import pairwise
 from typing import Any, Literal, NamedTuple
 
-from msgspec import Raw
-
-from lockgroove.core.fingerprint.jsonpath import NOTHING
+from lockgroove.core.alarms import differences
 from lockgroove.core.fingerprint.jsonvalue import scalar_text
-from lockgroove.core.fingerprint.normaliser import Normaliser
-from lockgroove.core.model.alarm import ChangedPath, Convergence
+from lockgroove.core.fingerprint.normaliser import Normaliser, digest
+from lockgroove.core.model.alarm import SAMPLED, ChangedPath, Convergence
 from lockgroove.core.model.verdict import Evidence
 from lockgroove.core.policy.compiled import Policy
 
 LAPS = 8
 _PATHS_SHOWN = 10
+_LONGEST_HINT = 16 << 10  # characters; nobody would paste more into a topology
 _MARGIN = 0.75  # a change counts as smaller when it is under this share of the other
 
-# A member's name can be data too, as in a map keyed by address. Such names are shown as `*`.
-_FIELD_NAME = re.compile(r"(?!.*\d{3})[A-Za-z_][A-Za-z0-9_-]{0,39}")
 _TIME_VALUE = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d.{0,25}|\w{3}, \d\d? \w{3} \d{4} .{8,16}")
 _EPOCH_VALUE = re.compile(r"\d{10}(\d{3}){0,3}(\.\d+)?|\d{1,12}e\d+")
 _TIME_NAME = re.compile(r"(?i:time|stamp|date|modified|updated|(^|_)(at|ts)$)|[a-z]At$")
@@ -33,14 +30,21 @@ _ID_NAME = re.compile(r"(?i:(^|[_-])(id|uuid|guid|etag|nonce)$)|[a-z]I[dD]$")
 # These move on every lap of honest work.
 _PROGRESS_NAME = re.compile(r"(?i)cursor|offset|page|after|before|since|until|next|last_?id")
 
-_Location = tuple[str | int, ...]
-_Leaves = dict[_Location, Any]
-
 
 class Lap(NamedTuple):
     subject: str | None
     payload: Any
     """Not yet normalised."""
+
+
+class _Kept(NamedTuple):
+    """What is compared of a lap."""
+
+    subject: str | None
+    content: Any
+    digest: bytes
+    """Of the whole content."""
+    is_sample: bool
 
 
 def laps_of(evidence: Evidence) -> tuple[str, list[str]]:
@@ -54,56 +58,88 @@ def laps_of(evidence: Evidence) -> tuple[str, list[str]]:
     return recurring, [event for name, event in hops if name == recurring][-LAPS:]
 
 
-def compare(type: str, laps: Sequence[Lap], policy: Policy) -> Convergence | None:
-    if len(laps) < 2:
+def compare(type: str, laps: Iterable[Lap], policy: Policy) -> Convergence | None:
+    """Give `laps` lazily, and only one whole payload is in memory at a time."""
+    normaliser = policy.for_type(type).normaliser
+    kept = _keep_all(laps, normaliser)
+    if len(kept) < 2:
         return None
-    settings = policy.for_type(type)
-    leaves = [dict(_leaves(settings.normaliser.normalise(lap.payload))) for lap in laps]
-    steps = [_changes(before, after) for before, after in pairwise(leaves)]
+    steps = [_changes(before, after) for before, after in pairwise(kept)]
     counts = Counter(path for step in steps for path in step)
     # A field that moved once, as between a root and its first lap, did not keep changing.
     moving = {path for path, count in counts.items() if count * 2 >= len(steps)} or set(counts)
-    noise = _noise(leaves, moving)
-    subjects = {settings.normaliser.mask_subject(lap.subject or "") for lap in laps}
+    noise = _noise(kept[-1], moving)
+    subjects = {normaliser.mask_subject(lap.subject or "") for lap in kept}
     disguised = bool(noise) and len(subjects) == 1 and set(steps[-1]) <= noise == moving
+    shown = sorted(moving, key=lambda path: (-counts[path], path))[:_PATHS_SHOWN]
+    # What a sample leaves out may be the very thing that makes progress.
+    sampled = kept[0].is_sample
     return Convergence(
         type=type,
-        laps=len(laps),
-        trend=_trend(leaves, steps, (set(counts) - noise) or set(counts)),
-        changed=tuple(
-            ChangedPath(path, counts[path])
-            for path in sorted(moving, key=lambda path: (-counts[path], path))[:_PATHS_SHOWN]
-        ),
-        ignore=_ignore_lines(type, policy, sorted(noise)) if disguised else None,
+        laps=len(kept),
+        trend=_trend(kept, steps, (set(counts) - noise) or set(counts)),
+        changed=tuple(ChangedPath(path, counts[path]) for path in shown) + (SAMPLED,) * sampled,
+        ignore=_ignore_lines(type, policy, sorted(noise)) if disguised and not sampled else None,
     )
 
 
-def changes_between(laps: Sequence[Lap], normaliser: Normaliser | None) -> list[dict[str, float]]:
+def changes_between(laps: Iterable[Lap], normaliser: Normaliser | None) -> list[dict[str, float]]:
     """For each lap after the first, how far each path moved. With no normaliser, every path."""
-    payloads = (normaliser.normalise(lap.payload) if normaliser else lap.payload for lap in laps)
-    leaves = [dict(_leaves(payload)) for payload in payloads]
-    return [_changes(before, after) for before, after in pairwise(leaves)]
+    return [_changes(before, after) for before, after in pairwise(_keep_all(laps, normaliser))]
+
+
+def paths_that_differ(two_laps: Iterable[Lap]) -> list[str]:
+    """Before normalising. The list ends with a mark if it may be incomplete."""
+    one, other = _keep_all(two_laps, None)
+    paths = sorted(_changes(one, other))
+    return [*paths, SAMPLED.path] if paths and one.is_sample else paths
 
 
 def left_out(counted: Any, still_counted: Any) -> Literal["nothing", "noise", "progress", "data"]:
     """What the second form of a payload lacks of the first.
 
     It is noise only if it is unmistakably a clock's reading or a request's id. Any other time or id
-    may be all that tells one piece of work from the next.
+    may be all that tells one piece of work from the next. So this takes no sample, and it keeps
+    only hashes of paths.
     """
-    before = dict(_leaves(counted))
-    lost = set(_changes(before, dict(_leaves(still_counted))))
-    values = [
-        (path, scalar_text(one) or "") for at, one in before.items() if (path := _path(at)) in lost
-    ]
-    names = [(_last_name(path), value) for path, value in values]
-    if any(_PROGRESS_NAME.search(name) for name, _ in names):
-        return "progress"
-    if not names:
-        return "nothing"
-    return (
-        "noise" if all(_is_clock(*one) or _REQUEST_NAME.search(one[0]) for one in names) else "data"
-    )
+    lost = {hash(path) for path, _, _ in differences.differing(counted, still_counted)}
+    found: Literal["nothing", "noise", "data"] = "nothing"
+    last_name = lru_cache(maxsize=256)(_last_name)
+    for path, value in differences.leaves(counted) if lost else ():
+        if hash(path) not in lost:
+            continue
+        name = last_name(path)
+        if _PROGRESS_NAME.search(name):
+            return "progress"
+        if found != "data":
+            is_noise = _is_clock(name, scalar_text(value) or "") or _REQUEST_NAME.search(name)
+            found = "noise" if is_noise else "data"
+    return found
+
+
+def _keep_all(laps: Iterable[Lap], normaliser: Normaliser | None) -> list[_Kept]:
+    """Either all are samples or none is, so that like is compared with like."""
+    kept = list(map(partial(_keep, normaliser), laps))
+    return list(map(_as_sample, kept)) if any(lap.is_sample for lap in kept) else kept
+
+
+def _keep(normaliser: Normaliser | None, lap: Lap) -> _Kept:
+    content = normaliser.normalise(lap.payload) if normaliser else lap.payload
+    whole = _Kept(lap.subject, content, digest(content), is_sample=False)
+    return whole if differences.is_affordable(content) else _as_sample(whole)
+
+
+def _as_sample(lap: _Kept) -> _Kept:
+    if lap.is_sample:
+        return lap
+    return lap._replace(content=differences.sample(lap.content), is_sample=True)
+
+
+def _changes(before: _Kept, after: _Kept) -> dict[str, float]:
+    if before.digest == after.digest:
+        return {}
+    # Where the samples agree, all that is known is that something else changed.
+    return differences.changes(before.content, after.content) or {"$": 1}
 
 
 def _is_clock(name: str, value: str) -> bool:
@@ -112,47 +148,11 @@ def _is_clock(name: str, value: str) -> bool:
 
 
 def _last_name(path: str) -> str:
-    return path.replace("[*]", "").rpartition(".")[2]
+    """Empty where the path has been cut short."""
+    return "" if path.endswith(differences.CUT) else path.replace("[*]", "").rpartition(".")[2]
 
 
-def _leaves(value: Any, location: _Location = ()) -> Iterator[tuple[_Location, Any]]:
-    if isinstance(value, dict | list) and value:
-        for key, child in value.items() if isinstance(value, dict) else enumerate(value):
-            yield from _leaves(child, (*location, key))
-    else:
-        yield location, value
-
-
-def _path(location: _Location) -> str:
-    steps = (
-        "[*]" if isinstance(key, int) else f".{key}" if _FIELD_NAME.fullmatch(key) else ".*"
-        for key in location
-    )
-    return "".join(steps).removeprefix(".") or "$"
-
-
-def _changes(before: _Leaves, after: _Leaves) -> dict[str, float]:
-    """How far each path moved, in its own unit."""
-    changes: dict[str, float] = {}
-    for location in before.keys() | after.keys():
-        old, new = before.get(location, NOTHING), after.get(location, NOTHING)
-        if old != new or type(old) is not type(new):
-            path = _path(location)
-            changes[path] = changes.get(path, 0) + _distance(old, new)
-    return changes
-
-
-def _distance(old: Any, new: Any) -> float:
-    if type(old) in (int, Raw) and type(new) in (int, Raw):
-        gap = abs(float(scalar_text(old) or 0) - float(scalar_text(new) or 0))
-        return gap if 0 < gap < math.inf else 1
-    if isinstance(old, str) and isinstance(new, str):
-        before, after = Counter(old.split()), Counter(new.split())
-        return max((before - after).total() + (after - before).total(), 1)
-    return 1
-
-
-def _trend(leaves: list[_Leaves], steps: list[dict[str, float]], paths: set[str]) -> str:
+def _trend(laps: list[_Kept], steps: list[dict[str, float]], paths: set[str]) -> str:
     if not paths:
         return "unchanged"
     if len(steps) < 2:
@@ -175,7 +175,7 @@ def _trend(leaves: list[_Leaves], steps: list[dict[str, float]], paths: set[str]
     if early < _MARGIN * late and drops <= len(sizes) // 4:
         return "diverging"
     # A field swings when it keeps coming back nearer to where it was two laps ago.
-    two_back = [_changes(before, after) for before, after in zip(leaves, leaves[2:], strict=False)]
+    two_back = [_changes(before, after) for before, after in zip(laps, laps[2:], strict=False)]
     returns = any(
         all(
             far.get(path, 0) * 2 < near.get(path, 0)
@@ -186,13 +186,14 @@ def _trend(leaves: list[_Leaves], steps: list[dict[str, float]], paths: set[str]
     return "swinging" if returns or min(jumps, drops) >= 2 else "steady"
 
 
-def _noise(leaves: list[_Leaves], paths: set[str]) -> set[str]:
+def _noise(last: _Kept, paths: set[str]) -> set[str]:
     """Those of `paths` that hold nothing but timestamps and ids."""
-    noise = set(paths) - {"$"}
-    for location, value in leaves[-1].items():
-        if (path := _path(location)) in noise and not _is_noise(path, scalar_text(value) or ""):
+    noise, present = {path for path in paths if not path.endswith(differences.CUT)} - {"$"}, set()
+    for path, value in differences.leaves(last.content):
+        present.add(path)
+        if path in noise and not _is_noise(path, scalar_text(value) or ""):
             noise.remove(path)
-    return noise & {_path(location) for location in leaves[-1]}
+    return noise & present
 
 
 def _is_noise(path: str, value: str) -> bool:
@@ -207,9 +208,10 @@ def _is_noise(path: str, value: str) -> bool:
     )
 
 
-def _ignore_lines(type: str, policy: Policy, paths: list[str]) -> str:
+def _ignore_lines(type: str, policy: Policy, paths: list[str]) -> str | None:
     # Tables do not merge, so the line goes into the table that applies, and keeps what it has.
     settings = policy.for_type(type)
     table = json.dumps(settings.pattern or type, ensure_ascii=False)
     ignore = json.dumps([*settings.rules.ignore, *paths], ensure_ascii=False)
-    return f"[types.{table}]\nignore = {ignore}"
+    # Part of the list would not catch the loop, so a hint is whole or absent.
+    return f"[types.{table}]\nignore = {ignore}" if len(ignore) <= _LONGEST_HINT else None

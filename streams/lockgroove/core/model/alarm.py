@@ -12,6 +12,10 @@ class ChangedPath(Struct, frozen=True):
     """On how many laps it differed from the lap before."""
 
 
+SAMPLED = ChangedPath("(sampled)", 0)
+"""Ends the paths of a report that compared only a sample. The alarm's schema can gain no field."""
+
+
 class Convergence(Struct, frozen=True, kw_only=True):
     """How the latest events of one type differed from lap to lap."""
 
@@ -22,6 +26,16 @@ class Convergence(Struct, frozen=True, kw_only=True):
     changed: tuple[ChangedPath, ...]
     ignore: str | None
     """Where only timestamps and ids moved: the lines of topology that would catch the loop."""
+
+    @property
+    def sampled(self) -> bool:
+        """Whether the payloads were too large to compare whole."""
+        return SAMPLED in self.changed
+
+    @property
+    def paths(self) -> tuple[ChangedPath, ...]:
+        """`changed`, without the mark of a sample."""
+        return tuple(one for one in self.changed if one != SAMPLED)
 
 
 class Alarm(Struct, frozen=True, kw_only=True):
