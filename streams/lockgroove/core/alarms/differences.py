@@ -9,6 +9,7 @@ import math
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from itertools import islice
 from typing import Any
 
 from msgspec import Raw
@@ -43,6 +44,11 @@ class _Sample(dict[_Key, Any]):
     def covers(self, key: _Key) -> bool:
         rank = key if isinstance(key, int) else xxh3_64_intdigest(key.encode())
         return self.stride > 0 and rank % self.stride == 0
+
+    def keys_of(self, container: Any) -> Iterable[_Key]:
+        if self.kind is list and self.stride:
+            return range(0, len(container), self.stride)
+        return filter(self.covers, _keys(container))
 
 
 def is_affordable(payload: Any) -> bool:
@@ -105,7 +111,7 @@ def _sample(value: Any, allowed: int) -> tuple[Any, int]:
     # Many children would leave nothing for what is inside each of them.
     most = max(allowed // 16, min(allowed, 64))
     kept = _Sample(kind, 1 << ((len(value) - 1) // most).bit_length() if most else 0)
-    keys = list(filter(kept.covers, _keys(value)))[:allowed] if most else []
+    keys = list(islice(kept.keys_of(value), allowed))
     left, containers = allowed - len(keys), sum(_kind(value[key]) is not None for key in keys)
     for key in keys:
         kept[key], used = _sample(value[key], left // max(containers, 1))
