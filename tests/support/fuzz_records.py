@@ -8,6 +8,7 @@ new code, for the next run. A failing input is saved as `crash-...`; name that f
 
 import sys
 import tempfile
+import tracemalloc
 from pathlib import Path
 from types import FunctionType
 
@@ -28,6 +29,7 @@ _STEERED = [
 def main(arguments):
     _instrument()
     fuzz_checks.warm_up()
+    tracemalloc.start()  # Once, as starting and stopping it for each case leaks memory.
     with tempfile.TemporaryDirectory(prefix="lockgroove-fuzz-") as scratch:
         seeds, words = Path(scratch, "seeds"), Path(scratch, "words")
         seeds.mkdir()

@@ -24,13 +24,17 @@ def at_most(*, lines, memory):
             raise TooCostly(f"time: it ran more than {lines:,} lines")
         return count
 
+    was_tracing = tracemalloc.is_tracing()
     tracemalloc.start()
+    tracemalloc.reset_peak()
+    before = tracemalloc.get_traced_memory()[0]
     sys.settrace(count)
     try:
         yield
     finally:
         sys.settrace(previous)
-        peak = tracemalloc.get_traced_memory()[1]
-        tracemalloc.stop()
+        peak = tracemalloc.get_traced_memory()[1] - before
+        if not was_tracing:
+            tracemalloc.stop()
     if peak > memory:
         raise TooCostly(f"memory: it held {peak:,} bytes, and may hold {memory:,}")
