@@ -26,9 +26,9 @@ bench: $(INSTALLED)  ## the worker beside its peers, and how costs grow in memor
 chaos: $(INSTALLED)  ## three brokers and three workers under faults, and an audit
 	@$(BIN)/python -u -m chaos $(ARGS)
 
-fuzz: $(INSTALLED)  ## each parser, on seeded mutations
+fuzz: $(INSTALLED)  ## each parser on seeded mutations, and then a record's whole path with atheris
 	@$(BIN)/python -m tests.support.fuzzing $(ARGS)
-	@$(BIN)/python -m tests.support.fuzz_records $(ARGS)
+	@$(BIN)/python -m tests.support.fuzz_records -max_total_time=600 $(FUZZ)
 
 bench-scale: $(INSTALLED)  ## a million lineages, expiry, a runaway lineage and several workers
 	@$(BIN)/python -m benchmarks.scale $(ARGS)

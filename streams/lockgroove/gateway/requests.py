@@ -11,7 +11,8 @@ from lockgroove.wire.records import ANY_PARTITION, TRACE_HEADERS, Headers, Outpu
 
 _TYPE_HEADERS = {"github": "x-github-event"}
 _ID_HEADERS = {"github": "x-github-delivery", "standard-webhooks": "webhook-id"}
-_QUOTED = re.compile(rb'"((?:[^"\\]|\\.)*+)"')
+# It also matches a quote that is never closed, or each escaped quote would start another search.
+_QUOTED = re.compile(rb'"((?:[^"\\]|\\.)*+)("?)')
 _FORM = b"application/x-www-form-urlencoded"
 
 
@@ -66,5 +67,7 @@ def _headers(
 
 
 def _attribute(value: bytes) -> bytes:
-    unquoted = _QUOTED.sub(lambda quoted: re.sub(rb"\\(.)", rb"\1", quoted[1]), value)
+    unquoted = _QUOTED.sub(
+        lambda one: re.sub(rb"\\(.)", rb"\1", one[1]) if one[2] else one[0], value
+    )
     return unquote_to_bytes(unquoted)

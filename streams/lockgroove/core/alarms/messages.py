@@ -62,6 +62,10 @@ _ADVICE_BY_REASON: dict[str, str] = {
     Reason.IN_FLIGHT: (
         "An earlier call for the same subject has not finished; see `lockgroove loop show --kafka`."
     ),
+    Reason.UNREADABLE: (
+        "This is a bug in Lockgroove, and the producer may have done nothing wrong. Please report "
+        "it, with the error's class and a record that shows it. Other records are not affected."
+    ),
     "bad-report": "Report tokens and cost as finite numbers that are not negative.",
 }
 
@@ -117,6 +121,9 @@ def summary(signal: Signal, count: int) -> str:
 def advice(signal: Signal) -> str:
     if is_about_an_input(signal):
         return inputs.FIXES[signal.reason]
+    # Version 1 has no `unreadable`. It borrows a reason whose own details are sentences.
+    if signal.reason == Reason.BAD_ATTRIBUTE and signal.detail.isidentifier():
+        return _ADVICE_BY_REASON[Reason.UNREADABLE]
     if signal.kind is AlarmKind.EXHAUSTION and signal.waived_by:
         return "Nothing was refused this time. Check what is using up the lineage's budget."
     if signal.kind is AlarmKind.EXHAUSTION and signal.reason == Reason.RATE:
@@ -161,9 +168,11 @@ def describe_spending(spending: Sequence[Spending]) -> str:
 
 def describe_convergence(found: Convergence) -> str:
     said = f"The last {found.laps} laps of {found.type} {_TRENDS[found.trend]}."
-    if found.changed:
-        paths = ", ".join(f"{one.path} ({one.laps}x)" for one in found.changed)
+    if found.paths:
+        paths = ", ".join(f"{one.path} ({one.laps}x)" for one in found.paths)
         said += f" Kept changing: {paths}."
+    if found.sampled:
+        said += " The payloads are large, so only a sample of each was compared."
     if found.ignore:
         said += (
             " Only a timestamp or an id changed, so this is probably a loop in disguise. To "

@@ -26,6 +26,7 @@ from lockgroove.core.policy.versions import require_readable
 from lockgroove.core.timers import Timers
 
 _MOST_ALIKE = 1000  # expectations with one key, and uses of one id
+_MOST_BYTES_ALIKE = 256 << 10  # They share one record of the changelog.
 _FORGOTTEN_PER_TICK = 10_000
 
 
@@ -221,7 +222,9 @@ class Joiner:
         return msgpack.decode(stored, type=list[_Expected]) if stored else []
 
     def _save(self, key: bytes, alike: list[_Expected]) -> None:
-        self._put(b"x" + key, alike) if alike else self._store.delete(b"x" + key)
+        while len(value := msgpack.encode(alike)) > _MOST_BYTES_ALIKE:
+            alike = alike[1:]
+        self._store.put(b"x" + key, value) if alike else self._store.delete(b"x" + key)
 
     def _keep(self, key: bytes, value: object, until: int) -> None:
         self._put(key, value)
