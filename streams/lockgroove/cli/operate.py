@@ -1,4 +1,4 @@
-"""`acls`, `doctor` and `backfill`."""
+"""`acls`, `topics`, `doctor` and `backfill`."""
 
 from itertools import groupby
 from typing import Annotated
@@ -34,6 +34,13 @@ def acls(
     topology: TopologyFile = DEFAULT_TOPOLOGY,
     bootstrap: Bootstrap = DEFAULT_BOOTSTRAP,
     as_json: Json = False,
+    create: Annotated[
+        bool,
+        typer.Option(
+            "--create/--no-create",
+            help="Let the roles create topics. Without it, see `lockgroove topics`.",
+        ),
+    ] = True,
 ) -> None:
     """Print, as a shell script, the ACLs that let each wiring write only its own raw topic.
 
@@ -49,6 +56,11 @@ def acls(
         )
     read = read_topology(topology)
     rules = sorted(needed(read), key=lambda acl: acl.role)
+    if not create:
+        rules = [
+            acl._replace(operations=tuple(one for one in acl.operations if one != "Create"))
+            for acl in rules
+        ]
     named = {
         acl.role: principal.replace("{name}", read.name).replace("{role}", acl.role)
         for acl in rules
@@ -63,6 +75,36 @@ def acls(
         say(f"# {role}")
         for acl in own:
             say(f"{program} {acl.arguments(named[role])}")
+
+
+def topics(
+    tuning: Annotated[
+        bool,
+        typer.Option(
+            "--tuning/--no-tuning",
+            help="Include the optional settings, which some managed clusters forbid.",
+        ),
+    ] = True,
+    topology: TopologyFile = DEFAULT_TOPOLOGY,
+    bootstrap: Bootstrap = DEFAULT_BOOTSTRAP,
+    as_json: Json = False,
+) -> None:
+    """Print, as a shell script, the topics to create where Lockgroove may not create its own.
+
+    It changes nothing. The script passes its own arguments on to kafka-topics.sh.
+    """
+    import shlex
+
+    from lockgroove.operations.provision import needed_topics
+
+    needed = needed_topics(read_topology(topology))
+    if as_json:
+        write_json([topic._asdict() for topic in needed])
+        return
+    program = f'kafka-topics.sh --bootstrap-server {shlex.quote(bootstrap)} "$@"'
+    say("set -e")
+    for topic in needed:
+        say(f"{program} {topic.arguments(tuned=tuning)}")
 
 
 def doctor(

@@ -4,9 +4,9 @@ import logging
 import os
 import time
 from collections import deque
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 
 import structlog
 from confluent_kafka import (
@@ -21,31 +21,15 @@ from confluent_kafka.admin import AdminClient, OffsetSpec
 
 from lockgroove.core.model.errors import LockgrooveError
 from lockgroove.core.model.names import DEFAULT_BOOTSTRAP
-from lockgroove.kafka.settings import given_settings
+from lockgroove.kafka import tuning
+from lockgroove.kafka.oauth import TokenSource
+from lockgroove.kafka.settings import FILE_VARIABLE, given_settings, without_aliases
 from lockgroove.wire.records import Partition
-from lockgroove.wire.stamp import MESSAGE_LIMIT
 
 TIMEOUT = 30.0
 """Seconds to wait for an answer from the cluster."""
 
-_CONSUMER_DEFAULTS = {
-    "session.timeout.ms": 10_000,
-    "heartbeat.interval.ms": 500,
-    "fetch.wait.max.ms": 100,
-    "fetch.queue.backoff.ms": 10,
-    # All partitions share one queue, so what is fetched of a flood stands before the others.
-    "queued.max.messages.kbytes": 4096,
-    "max.partition.fetch.bytes": 256 << 10,
-    "topic.metadata.refresh.interval.ms": 30_000,
-}
-_PRODUCER_DEFAULTS = {
-    "linger.ms": 5,
-    "compression.type": "lz4",
-    "message.max.bytes": 2 * MESSAGE_LIMIT,
-    "batch.size": 128 * 1024,
-    "retry.backoff.ms": 10,
-}
-
+Client = TypeVar("Client")
 log = structlog.get_logger()
 
 
@@ -71,24 +55,28 @@ class Cluster:
         self.bootstrap = bootstrap or os.environ.get("LOCKGROOVE_BOOTSTRAP") or DEFAULT_BOOTSTRAP
         if self.bootstrap == DEFAULT_BOOTSTRAP:
             self.bootstrap = given.get("bootstrap.servers", self.bootstrap)
+        given |= without_aliases(settings or {})
         self.protocol = given.get("security.protocol", "plaintext").lower()
+        self.message_limit = tuning.message_limit(given)
+        """The largest record that the user's `message.max.bytes` allows."""
+        self.notes: dict[str, str] = {}
+        """Each setting of the user's that has had to give way so far, and why."""
+        self._verbose = verbose
         self._troubles: deque[KafkaError] = deque(maxlen=20)
         logger = logging.Logger("librdkafka", logging.WARNING)
         logger.addHandler(_ClientLog() if verbose else logging.NullHandler())
         self._settings: dict[str, Any] = {
             "client.id": "lockgroove",
             **given,
-            **(settings or {}),
             "bootstrap.servers": self.bootstrap,
-            "allow.auto.create.topics": False,
             "logger": logger,
         }
         self._onlookers: dict[str, Consumer] = {}
 
     @cached_property
     def admin(self) -> AdminClient:
-        settings: dict[str, Any] = self._settings | {"error_cb": self._troubles.append}
-        return AdminClient(settings)
+        settings = self._settings | {"error_cb": self._troubles.append}
+        return self._build(AdminClient, tuning.for_admin(settings))
 
     @cached_property
     def is_mock(self) -> bool:
@@ -133,36 +121,41 @@ class Cluster:
         return {(one.topic, one.partition): one.offset for one in found if one.offset >= 0}
 
     def consumer(self, group: str, **fixed: Any) -> Consumer:
-        return Consumer(
-            _CONSUMER_DEFAULTS
-            | self._settings
-            | {
-                "group.id": group,
-                "isolation.level": "read_committed",
-                "enable.auto.commit": False,
-                "enable.auto.offset.store": False,
-                "partition.assignment.strategy": "cooperative-sticky",
-                "auto.offset.reset": "earliest",
-            }
-            | _dotted(fixed)
-        )
+        return self._build(Consumer, tuning.for_consumer(self._settings, group, fixed))
 
     def producer(self, transactional_id: str | None = None, **fixed: Any) -> Producer:
-        transactional = {"transactional.id": transactional_id} if transactional_id else {}
-        producer = Producer(
-            _PRODUCER_DEFAULTS
-            | ({"transaction.timeout.ms": 20_000} if transactional_id else {})
-            | self._settings
-            # Java's partitioner, so that a key lands where other clients would put it.
-            | {"enable.idempotence": True, "partitioner": "murmur2_random"}
-            | transactional
-            | _dotted(fixed)
-        )
+        fitted = tuning.for_producer(self._settings, transactional_id, fixed)
+        producer = self._build(Producer, fitted)
         if transactional_id:
             # Without cached metadata, the client looks for its coordinator only twice a second.
             producer.list_topics(timeout=TIMEOUT)
-            producer.init_transactions(2 * TIMEOUT)
+            try:
+                producer.init_transactions(2 * TIMEOUT)
+            except KafkaException as failure:
+                if failure.args[0].code() != KafkaError.INVALID_TRANSACTION_TIMEOUT:
+                    raise
+                timeout = fitted.settings["transaction.timeout.ms"]
+                raise LockgrooveError(
+                    f"the broker refuses transaction.timeout.ms={timeout}. Lower it to the "
+                    "broker's transaction.max.timeout.ms or less"
+                ) from None
         return producer
+
+    def rehearse(self, name: str) -> dict[str, Any]:
+        """Build every kind of client, and return the timeouts that a broker could refuse.
+
+        No group is joined and no transaction is started, so a running program is not disturbed.
+        """
+        self.admin.poll(0)
+        consumer = tuning.for_consumer(self._settings, name, {})
+        transactional = tuning.for_producer(self._settings, name, {})
+        self._build(Consumer, consumer).close()
+        self._build(Producer, transactional)
+        self.producer()
+        return {
+            "session.timeout.ms": consumer.settings.get("session.timeout.ms"),
+            "transaction.timeout.ms": transactional.settings["transaction.timeout.ms"],
+        }
 
     def end_offsets(self, partitions: Iterable[Partition]) -> dict[Partition, int]:
         """The true high watermarks, past any transaction that is still open."""
@@ -181,6 +174,40 @@ class Cluster:
         return {
             at: min(offset, ends[at]) if offset >= 0 else ends[at] for at, offset in found.items()
         }
+
+    @cached_property
+    def _tokens(self) -> TokenSource:
+        if str(self._settings.get("sasl.mechanism")).upper() != "OAUTHBEARER" or (
+            "sasl" not in self.protocol
+        ):
+            raise LockgrooveError(
+                "oauth_cb is set, but would not be used. Set security.protocol=SASL_SSL and "
+                "sasl.mechanism=OAUTHBEARER, or set oauth_cb to nothing"
+            )
+        return TokenSource(self._settings["oauth_cb"])
+
+    def _build(self, kind: Callable[[dict[str, Any]], Client], fitted: tuning.Tuning) -> Client:
+        for name, note in fitted.notes.items():
+            # Several threads may be here at once, and only one of them stores its note.
+            if self.notes.setdefault(name, note) is note and self._verbose:
+                log.warning("a client setting was overridden", detail=note)
+        settings = dict(fitted.settings)
+        if settings.pop("oauth_cb", None):
+            # The client would wait ten seconds for its first token, and not say what went wrong.
+            self._tokens.token(settings.get("sasl.oauthbearer.config"))
+            settings["oauth_cb"] = self._tokens.callback
+        try:
+            return kind(settings)
+        except KafkaException as failure:
+            if failure.args[0].code() != KafkaError._INVALID_ARG:
+                raise
+            said = failure.args[0].str()
+        except (TypeError, ValueError) as failure:
+            said = str(failure)
+        raise LockgrooveError(
+            f"librdkafka refuses the client settings: {said.rstrip('.')}. Correct or remove that "
+            f"setting, in the file named by {FILE_VARIABLE} or in the LOCKGROOVE_KAFKA_* variables"
+        )
 
     def _offsets(
         self,
@@ -206,7 +233,3 @@ class Cluster:
                     raise
                 time.sleep(0.1)
                 self.metadata()
-
-
-def _dotted(settings: Mapping[str, Any]) -> dict[str, Any]:
-    return {name.replace("_", "."): value for name, value in settings.items()}

@@ -2,7 +2,9 @@
 
 import os
 import re
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 from lockgroove.core.model.errors import LockgrooveError
 from lockgroove.text.files import read_text
@@ -22,6 +24,24 @@ _OURS = (
     "group.id",
     "transactional.id",
 )
+_ALIASES = {
+    "request.required.acks": "acks",
+    "message.timeout.ms": "delivery.timeout.ms",
+    "message.send.max.retries": "retries",
+    "queue.buffering.max.ms": "linger.ms",
+    "max.in.flight.requests.per.connection": "max.in.flight",
+    "compression.codec": "compression.type",
+    "fetch.message.max.bytes": "max.partition.fetch.bytes",
+    "metadata.broker.list": "bootstrap.servers",
+    "sasl.mechanisms": "sasl.mechanism",
+    "sasl.oauthbearer.client.credentials.client.id": "sasl.oauthbearer.client.id",
+    "sasl.oauthbearer.client.credentials.client.secret": "sasl.oauthbearer.client.secret",
+    # A variable's underscores have all become dots.
+    "oauth.cb": "oauth_cb",
+    "log.level": "log_level",
+}
+# librdkafka also takes a topic's settings with this prefix.
+_TOPIC_PREFIX = re.compile(r"^topic\.(?!metadata\.|blacklist$)")
 
 
 def wiring_role(wiring: str) -> str:
@@ -32,7 +52,17 @@ def given_settings(role: str) -> dict[str, str]:
     """The file's common settings, then its section for the role, then the environment's."""
     file = os.environ.get(FILE_VARIABLE)
     sections = parse_settings(read_text(Path(file)), file) if file else {}
-    return sections.get("", {}) | sections.get(role, {}) | from_environment("LOCKGROOVE_KAFKA_")
+    layers = sections.get("", {}), sections.get(role, {}), from_environment("LOCKGROOVE_KAFKA_")
+    return {name: value for layer in layers for name, value in without_aliases(layer).items()}
+
+
+def without_aliases(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """One name for each setting, so that a later value replaces an earlier one."""
+    flat = dict(settings)
+    if isinstance(flat.get("default.topic.config"), Mapping):
+        flat |= flat.pop("default.topic.config")
+    bare = ((_TOPIC_PREFIX.sub("", name), value) for name, value in flat.items())
+    return {_ALIASES.get(name, name): value for name, value in bare}
 
 
 def from_environment(prefix: str) -> dict[str, str]:

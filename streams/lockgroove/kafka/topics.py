@@ -1,8 +1,8 @@
 """Creates a deployment's topics, and checks the ones that are there."""
 
 import time
-from collections.abc import Container, Mapping
-from typing import NamedTuple
+from collections.abc import Container, Iterator, Mapping
+from typing import Any, NamedTuple
 
 import structlog
 from confluent_kafka import KafkaError, KafkaException
@@ -16,6 +16,17 @@ from lockgroove.core.model.names import Names
 from lockgroove.core.policy.topology import Topics, Topology
 from lockgroove.kafka.cluster import TIMEOUT, Cluster
 from lockgroove.wire.stamp import ENVELOPE_ROOM, MESSAGE_LIMIT
+
+TUNING = ("segment.bytes", "segment.ms", "delete.retention.ms")
+"""Topic settings that only make things faster or smaller. Managed clusters may forbid them."""
+
+_ASSUMED_LIMIT = 1_000_000  # for a broker that does not show max.message.bytes
+_REFUSED_SETTING = (
+    KafkaError.INVALID_CONFIG,
+    KafkaError.POLICY_VIOLATION,
+    KafkaError.INVALID_REQUEST,
+)
+_DENIED = (KafkaError.TOPIC_AUTHORIZATION_FAILED, KafkaError.CLUSTER_AUTHORIZATION_FAILED)
 
 log = structlog.get_logger()
 
@@ -69,20 +80,49 @@ def _size_limit(max_bytes: int | None) -> dict[str, str]:
 
 def ensure_topics(cluster: Cluster, topology: Topology, *, founded: bool) -> int:
     """Create what is missing and check the rest. Returns the largest record that all can take."""
-    plans, existing = plan(topology), cluster.partition_counts()
+    existing = cluster.partition_counts()
     require_adopted_topics(topology, existing)
-    missing = [topic for topic in plans if topic.name not in existing]
+    create_topics(cluster, _missing(topology, existing, founded=founded), topology.topics)
+    return MESSAGE_LIMIT if cluster.is_mock else check_topics(cluster, topology)
+
+
+def ensure_topics_to_start(cluster: Cluster, topology: Topology) -> int:
+    """`ensure_topics` for a worker of a founded deployment, which one input must not stop."""
+    missing = _missing(topology, cluster.partition_counts(), founded=True)
+    inputs = topology.inputs()
+    create_topics(cluster, [one for one in missing if one.name not in inputs], topology.topics)
+    troubles = []
+    try:
+        create_topics(cluster, [one for one in missing if one.name in inputs], topology.topics)
+    except LockgrooveError as error:
+        troubles.append(str(error))
+    limit = MESSAGE_LIMIT if cluster.is_mock else check_own_topics(cluster, topology)
+    for trouble in (*troubles, *input_troubles(cluster, topology)):
+        log.warning("starting in spite of a problem with an input topic", problem=trouble)
+    return limit
+
+
+def _missing(topology: Topology, existing: Container[str], *, founded: bool) -> list[TopicPlan]:
+    missing = [topic for topic in plan(topology) if topic.name not in existing]
     if founded and (lost := [topic.name for topic in missing if topic.holds_state]):
         raise LockgrooveError(
             f"Kafka no longer has {', '.join(lost)}, and recreating an empty topic would reset "
             "counters. To start over, give the topology a new `name`"
         )
-    create_topics(cluster, missing, topology.topics)
-    return MESSAGE_LIMIT if cluster.is_mock else check_topics(cluster, topology)
+    return missing
 
 
 def check_topics(cluster: Cluster, topology: Topology) -> int:
-    plans, counts = plan(topology), cluster.partition_counts()
+    limit = check_own_topics(cluster, topology)
+    for trouble in input_troubles(cluster, topology):
+        raise LockgrooveError(trouble)
+    return limit
+
+
+def check_own_topics(cluster: Cluster, topology: Topology) -> int:
+    """Check the topics that exist and are no wiring's input. Returns the largest record."""
+    counts, inputs = cluster.partition_counts(), topology.inputs()
+    plans = [one for one in plan(topology) if one.name in counts and one.name not in inputs]
     for topic in plans:
         if topic.holds_state and counts[topic.name] != topic.partitions:
             raise LockgrooveError(
@@ -90,15 +130,50 @@ def check_topics(cluster: Cluster, topology: Topology) -> int:
                 f"{topic.partitions}. The count cannot change, because lineage tokens and state "
                 "refer to partition numbers"
             )
-    return _check_settings(cluster, topology, plans)
+    settings, hidden = visible_settings(cluster, [topic.name for topic in plans])
+    for trouble in (*hidden.values(), *_wrong_cleanup(plans, settings)):
+        raise LockgrooveError(trouble)
+    return _largest_record(Names(topology.name), settings)
+
+
+def input_troubles(cluster: Cluster, topology: Topology) -> Iterator[str]:
+    """What is wrong with the topics that wirings write to. Each sentence has its fix."""
+    existing = cluster.partition_counts()
+    yield from _missing_adopted(topology, existing)
+    if cluster.is_mock:
+        return
+    settings, hidden = visible_settings(cluster, [t for t in topology.inputs() if t in existing])
+    yield from hidden.values()
+    yield from _wrong_cleanup(plan(topology), settings)
+    for name in untimed_inputs(topology, settings):
+        log.warning(
+            "the topic does not use LogAppendTime, so rate limits will treat a backlog as a burst",
+            topic=name,
+        )
+
+
+def untimed_inputs(topology: Topology, settings: Mapping[str, Mapping[str, str]]) -> list[str]:
+    """The inputs with a rate limit whose records are known not to carry the broker's time."""
+    return [
+        topic
+        for topic, wiring in topology.inputs().items()
+        if (topology.wirings[wiring].subject_limit or topology.budget.rate)
+        and settings.get(topic, {}).get("message.timestamp.type") not in (None, "LogAppendTime")
+    ]
 
 
 def require_adopted_topics(topology: Topology, existing: Container[str]) -> None:
+    for trouble in _missing_adopted(topology, existing):
+        raise LockgrooveError(trouble)
+
+
+def _missing_adopted(topology: Topology, existing: Container[str]) -> Iterator[str]:
     for name, wiring in topology.wirings.items():
         if wiring.topic and wiring.topic not in existing:
-            raise LockgrooveError(
-                f"wirings.{name}.topic: Kafka has no topic {wiring.topic}; create it, or remove "
-                f"the key to have {topology.name}.raw.{name} created"
+            yield (
+                f"wirings.{name}.topic: Kafka has no topic {wiring.topic}, or hides it from this "
+                "principal; create it, add the ACLs that `lockgroove acls` prints, or remove the "
+                f"key to have {topology.name}.raw.{name} created"
             )
 
 
@@ -124,21 +199,59 @@ def alter_topics(cluster: Cluster, setting: str, values: Mapping[str, str | None
         operation = AlterConfigOpType.SET if value else AlterConfigOpType.DELETE
         return ConfigEntry(setting, value, incremental_operation=operation)
 
+    # Where an administrator has made the change already, we need no right to make it.
+    current, _ = visible_settings(cluster, list(values))
     resources = [
         ConfigResource(ResourceType.TOPIC, topic, incremental_configs=[change(value)])
         for topic, value in values.items()
+        if value is None or current.get(topic, {}).get(setting) != value
     ]
-    for answer in cluster.admin.incremental_alter_configs(resources).values() if values else ():
-        answer.result(TIMEOUT)
+    answers = cluster.admin.incremental_alter_configs(resources) if resources else {}
+    for resource, answer in answers.items():
+        try:
+            answer.result(TIMEOUT)
+        except KafkaException as failure:
+            raise LockgrooveError(
+                f"cannot change {setting} of {resource.name}: {_said(failure.args[0])}. Have it "
+                f"set to {values[resource.name] or 'the default'}, and apply again"
+            ) from None
 
 
 def topic_settings(cluster: Cluster, topics: list[str]) -> dict[str, dict[str, str]]:
+    """A broker may leave out any setting, so read the result with `get`."""
+    return {topic: _shown(answer.result()) for topic, answer in _describe(cluster, topics)}
+
+
+def visible_settings(
+    cluster: Cluster, topics: list[str]
+) -> tuple[dict[str, dict[str, str]], dict[str, str]]:
+    """The settings of the topics that can be described, and the reason for each other topic."""
+    settings, hidden = {}, {}
+    for topic, answer in _describe(cluster, topics):
+        try:
+            settings[topic] = _shown(answer.result())
+        except KafkaException as failure:
+            error = failure.args[0]
+            fix = "Add the ACLs that `lockgroove acls` prints" if error.code() in _DENIED else ""
+            hidden[topic] = (
+                f"cannot read the settings of {topic}: {_said(error)}. "
+                f"{fix or 'Check that the topic exists and that its brokers are up'}"
+            )
+    return settings, hidden
+
+
+def _shown(entries: Mapping[str, ConfigEntry]) -> dict[str, str]:
+    return {name: entry.value for name, entry in entries.items() if entry.value is not None}
+
+
+def _describe(cluster: Cluster, topics: list[str]) -> list[tuple[str, Any]]:
     resources = [ConfigResource(ResourceType.TOPIC, topic) for topic in topics]
-    answers = cluster.admin.describe_configs(resources, request_timeout=TIMEOUT)
-    return {
-        resource.name: {name: entry.value for name, entry in answer.result().items()}
-        for resource, answer in answers.items()
-    }
+    answers = cluster.admin.describe_configs(resources, request_timeout=TIMEOUT) if topics else {}
+    return [(resource.name, answer) for resource, answer in answers.items()]
+
+
+def replication_settings(how: Topics) -> dict[str, str]:
+    return {"min.insync.replicas": str(how.min_insync_replicas)} if how.min_insync_replicas else {}
 
 
 def create_topics(cluster: Cluster, topics: list[TopicPlan], how: Topics) -> None:
@@ -149,22 +262,58 @@ def create_topics(cluster: Cluster, topics: list[TopicPlan], how: Topics) -> Non
         for topic in topics:
             creator.list_topics(topic.name, timeout=TIMEOUT)
         return
-    in_sync = (
-        {"min.insync.replicas": str(how.min_insync_replicas)} if how.min_insync_replicas else {}
-    )
+    pending = topics
+    while pending:
+        failures = _try_to_create(cluster, pending, how)
+        pending = [_plainer(one, failures[one.name]) for one in pending if one.name in failures]
+        if pending:
+            log.warning(
+                "the broker refused optional topic settings; trying again without them",
+                topics=[one.name for one in pending],
+                refusal=failures[pending[0].name].str(),
+            )
+    _wait_for_leaders(cluster, [topic.name for topic in topics])
+
+
+def _try_to_create(cluster: Cluster, topics: list[TopicPlan], how: Topics) -> dict[str, KafkaError]:
+    in_sync, copies = replication_settings(how), how.replication_factor or -1
     wanted = [
-        NewTopic(
-            one.name, one.partitions, how.replication_factor or -1, config=one.config | in_sync
-        )
-        for one in topics
+        NewTopic(one.name, one.partitions, copies, config=one.config | in_sync) for one in topics
     ]
+    failures = {}
     for name, answer in cluster.admin.create_topics(wanted, request_timeout=TIMEOUT).items():
         try:
             answer.result()
         except KafkaException as failure:
             if failure.args[0].code() != KafkaError.TOPIC_ALREADY_EXISTS:
-                raise LockgrooveError(f"cannot create {name}: {failure.args[0].str()}") from None
-    _wait_for_leaders(cluster, [topic.name for topic in topics])
+                failures[name] = failure.args[0]
+    return failures
+
+
+def _plainer(topic: TopicPlan, error: KafkaError) -> TopicPlan:
+    """The topic with fewer optional settings. Raises if that cannot help."""
+    said = f"cannot create {topic.name}: {_said(error)}"
+    if error.code() in _DENIED:
+        raise LockgrooveError(
+            f"{said}. Add the ACLs that `lockgroove acls` prints, or have an administrator create "
+            "the topics that `lockgroove topics` lists"
+        )
+    if error.code() not in _REFUSED_SETTING:
+        raise LockgrooveError(said)
+    config = {name: value for name, value in topic.config.items() if name not in TUNING}
+    # Our own size limit is the last to go. The worker keeps to whatever limit the topic gets.
+    if config == topic.config and config.get("max.message.bytes") == str(MESSAGE_LIMIT):
+        del config["max.message.bytes"]
+    if config == topic.config:
+        raise LockgrooveError(
+            f"{said}. Change `[topics]`, `journal_retention` or `max_bytes` in the topology to "
+            "what the cluster allows, or create the topics that `lockgroove topics` lists"
+        )
+    return topic._replace(config=config)
+
+
+def _said(error: KafkaError) -> str:
+    return error.str().rstrip(".")
 
 
 def _wait_for_leaders(cluster: Cluster, topics: list[str]) -> None:
@@ -177,27 +326,25 @@ def _wait_for_leaders(cluster: Cluster, topics: list[str]) -> None:
     raise LockgrooveError("the topics were created, but the cluster does not list them yet")
 
 
-def _check_settings(cluster: Cluster, topology: Topology, plans: list[TopicPlan]) -> int:
-    raw = {topology.raw_topic(name): wiring for name, wiring in topology.wirings.items()}
-    settings = topic_settings(cluster, list({*raw, *(topic.name for topic in plans)}))
+def _wrong_cleanup(
+    plans: list[TopicPlan], settings: Mapping[str, Mapping[str, str]]
+) -> Iterator[str]:
     for topic in plans:
-        actual, needed = settings[topic.name]["cleanup.policy"], topic.config["cleanup.policy"]
-        if actual != needed:
-            raise LockgrooveError(
+        needed = topic.config["cleanup.policy"]
+        actual = settings.get(topic.name, {}).get("cleanup.policy", needed)
+        if actual.lower() != needed:
+            yield (
                 f"{topic.name} has cleanup.policy={actual}, which would lose records; "
                 f"set it to {needed}"
             )
-    for name, wiring in raw.items():
-        windowed = wiring.subject_limit or topology.budget.rate
-        if windowed and settings[name]["message.timestamp.type"] != "LogAppendTime":
-            log.warning(
-                "the topic does not use LogAppendTime, so rate limits will treat a backlog as a "
-                "burst",
-                topic=name,
-            )
-    names = Names(topology.name)
+
+
+def _largest_record(names: Names, settings: Mapping[str, Mapping[str, str]]) -> int:
     carriers = [names.journal, names.joins, names.recovery, *map(names.of, Ruling)]
-    limit, tightest = min((int(settings[name]["max.message.bytes"]), name) for name in carriers)
+    limit, tightest = min(
+        (int(settings.get(name, {}).get("max.message.bytes", _ASSUMED_LIMIT)), name)
+        for name in carriers
+    )
     if limit < 2 * ENVELOPE_ROOM:
         raise LockgrooveError(
             f"{tightest} has max.message.bytes={limit}; raise it to {2 * ENVELOPE_ROOM} or more"

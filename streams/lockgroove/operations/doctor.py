@@ -17,8 +17,15 @@ from lockgroove.kafka.control import Controls, NoDeploymentError
 from lockgroove.kafka.policies import read_positions
 from lockgroove.kafka.registry import Registry
 from lockgroove.kafka.settings import FILE_VARIABLE
-from lockgroove.kafka.topics import check_topics, plan, require_adopted_topics, topic_settings
-from lockgroove.operations.acls import acls
+from lockgroove.kafka.topics import (
+    check_own_topics,
+    input_troubles,
+    plan,
+    require_adopted_topics,
+    untimed_inputs,
+    visible_settings,
+)
+from lockgroove.operations.clients import try_clients
 from lockgroove.worker.keys import read_secrets, require_keys_in_use, unwrap_hash_key
 
 OK, WARNING, ERROR = "ok", "warning", "error"
@@ -38,14 +45,20 @@ class Diagnosis(NamedTuple):
 
 
 def examine(cluster: Cluster, topology: Topology) -> Iterator[Diagnosis]:
+    # The file and the policy in force may have the same problem.
+    yield from dict.fromkeys(_examine(cluster, topology))
+
+
+def _examine(cluster: Cluster, topology: Topology) -> Iterator[Diagnosis]:
     try:
         metadata = cluster.metadata()
     except LockgrooveError as error:
         yield _failed("connection", error)
         return
     yield Diagnosis(OK, "connection", f"{len(metadata.brokers)} broker(s) at {cluster.bootstrap}")
-    yield from _guarded("security", _security(cluster, metadata))
-    yield from _guarded("client settings", _client_settings(cluster, topology))
+    broker = _broker_settings(cluster, metadata)
+    yield from _guarded("security", _security(cluster, broker))
+    yield from _guarded("client settings", _client_settings(cluster, topology, broker))
     yield from (
         _guarded("registry", _registry(topology.schema_registry))
         if topology.schema_registry
@@ -61,6 +74,8 @@ def examine(cluster: Cluster, topology: Topology) -> Iterator[Diagnosis]:
         yield Diagnosis(
             WARNING, "deployment", "the deployment does not exist yet", "start `lockgroove worker`"
         )
+        if any(one.name in metadata.topics for one in plan(topology)):  # created beforehand
+            yield from _guarded("topics", _topic_settings(cluster, topology, metadata))
         return
     except LockgrooveError as error:
         yield _failed("deployment", error)
@@ -101,18 +116,21 @@ def _failed(check: str, error: LockgrooveError) -> Diagnosis:
     return Diagnosis(ERROR, check, str(error))  # Its message has the fix.
 
 
-def _security(cluster: Cluster, metadata: Any) -> Troubles:
+def _broker_settings(cluster: Cluster, metadata: Any) -> dict[str, str | None]:
+    """None is a setting with no value. An authorizer or a managed cluster may hide them all."""
+    broker = ConfigResource(ResourceType.BROKER, str(min(metadata.brokers)))
+    answer = cluster.admin.describe_configs([broker], request_timeout=TIMEOUT)[broker]
+    return {} if answer.exception() else {name: one.value for name, one in answer.result().items()}
+
+
+def _security(cluster: Cluster, broker: dict[str, str | None]) -> Troubles:
     if "ssl" not in cluster.protocol:
         yield (
             WARNING,
             "payloads and lineage tokens are sent unencrypted",
             "set security.protocol=SASL_SSL",
         )
-    broker = ConfigResource(ResourceType.BROKER, str(min(metadata.brokers)))
-    answer = cluster.admin.describe_configs([broker], request_timeout=TIMEOUT)[broker]
-    if answer.exception():  # Only an authorizer would refuse.
-        return
-    if not answer.result()["authorizer.class.name"].value:
+    if "authorizer.class.name" in broker and not broker["authorizer.class.name"]:
         said = "the brokers have no authorizer, so anyone can write as any wiring"
         yield (
             WARNING,
@@ -121,16 +139,15 @@ def _security(cluster: Cluster, metadata: Any) -> Troubles:
         )
 
 
-def _client_settings(cluster: Cluster, topology: Topology) -> Troubles:
-    for role in sorted({acl.role for acl in acls(topology)}):
-        try:
-            Cluster(cluster.bootstrap, role=role).admin.poll(0)
-        except KafkaException as error:
-            yield (
-                ERROR,
-                f"{role}: {error.args[0].str()}",
-                f"fix this role's section in the file named by {FILE_VARIABLE}",
-            )
+def _client_settings(
+    cluster: Cluster, topology: Topology, broker: dict[str, str | None]
+) -> Troubles:
+    shown = {name: value for name, value in broker.items() if value}
+    for stops_the_role, said in try_clients(cluster.bootstrap, topology, shown):
+        if stops_the_role:
+            yield ERROR, said, f"correct the file named by {FILE_VARIABLE}, or the variable"
+        else:
+            yield WARNING, said, "none is needed; remove the setting to end this warning"
 
 
 def _registry(url: str) -> Troubles:
@@ -175,42 +192,51 @@ def _secret(controls: Controls) -> Troubles:
 
 
 def _topics(cluster: Cluster, topology: Topology, metadata: Any) -> Troubles:
-    plans = plan(topology)
-    if missing := [one for one in plans if one.name not in metadata.topics]:
-        for one in missing:
-            fix = (
-                "restore the topic, or start over with a new `name` in the topology"
-                if one.holds_state
-                else "restart a worker"
-            )
+    for one in plan(topology):
+        if one.name in metadata.topics:
+            continue
+        if one.holds_state:
+            fix = "restore the topic, or start over with a new `name` in the topology"
             yield ERROR, f"{one.name} is missing", fix
-        return
-    check_topics(cluster, topology)
-    settings = topic_settings(cluster, list({*topology.inputs(), *(one.name for one in plans)}))
+        elif one.name == Names(topology.name).inputs:  # Older workers do without it.
+            fix = "a worker of this release creates it when it starts; see `lockgroove topics`"
+            yield WARNING, f"{one.name} does not exist yet", fix
+        else:
+            yield ERROR, f"{one.name} is missing", "restart a worker"
+    yield from _topic_settings(cluster, topology, metadata)
+
+
+def _topic_settings(cluster: Cluster, topology: Topology, metadata: Any) -> Troubles:
+    try:
+        check_own_topics(cluster, topology)
+    except LockgrooveError as error:
+        yield ERROR, str(error), ""
+    yield from ((ERROR, trouble, "") for trouble in input_troubles(cluster, topology))
+    plans = plan(topology)
+    present = {*topology.inputs(), *(one.name for one in plans)} & metadata.topics.keys()
+    settings, _ = visible_settings(cluster, list(present))
     for one in plans:
-        actual, wanted = settings[one.name]["retention.ms"], one.config.get("retention.ms")
-        if wanted and 0 <= int(actual) < int(wanted):
+        actual = settings.get(one.name, {}).get("retention.ms")
+        wanted = one.config.get("retention.ms")
+        if actual and wanted and 0 <= int(actual) < int(wanted):
             yield (
                 WARNING,
                 f"the retention of {one.name} is shorter than `journal_retention`",
                 f"set retention.ms={wanted}",
             )
-    for topic, wiring in topology.inputs().items():
-        is_windowed = topology.wirings[wiring].subject_limit or topology.budget.rate
-        if is_windowed and settings[topic]["message.timestamp.type"] != "LogAppendTime":
-            said = f"rate limits will treat a backlog in {topic} as a burst"
-            yield WARNING, said, "set message.timestamp.type=LogAppendTime"
+    for topic in untimed_inputs(topology, settings):
+        said = f"rate limits will treat a backlog in {topic} as a burst"
+        yield WARNING, said, "set message.timestamp.type=LogAppendTime"
 
 
 def _replication(cluster: Cluster, topology: Topology, metadata: Any) -> Troubles:
     topics = [one.name for one in plan(topology) if one.name in metadata.topics]
     troubles: dict[tuple[str, str, str], list[str]] = {}
-    for topic, settings in topic_settings(cluster, topics).items():
+    for topic, settings in visible_settings(cluster, topics)[0].items():
         partitions = metadata.topics[topic].partitions.values()
-        copies, needed = (
-            min(len(one.replicas) for one in partitions),
-            int(settings["min.insync.replicas"]),
-        )
+        copies = min(len(one.replicas) for one in partitions)
+        # A broker without this setting, such as Redpanda, writes to a majority.
+        needed = int(settings.get("min.insync.replicas", copies // 2 + 1))
         in_sync = min(len(one.isrs) for one in partitions)
         table = {
             (
@@ -233,7 +259,7 @@ def _replication(cluster: Cluster, topology: Topology, metadata: Any) -> Trouble
                 ERROR,
                 "a stale replica may become the leader",
                 "set unclean.leader.election.enable=false",
-            ): settings["unclean.leader.election.enable"] == "true",
+            ): settings.get("unclean.leader.election.enable") == "true",
         }
         for trouble in filter(table.get, table):
             troubles.setdefault(trouble, []).append(topic)

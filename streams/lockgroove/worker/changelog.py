@@ -128,7 +128,9 @@ class Changelog:
         topics = TopicCollection([self.topic])
         found = self._cluster.admin.describe_topics(topics, request_timeout=TIMEOUT)[self.topic]
         settings = topic_settings(self._cluster, [self.topic])[self.topic]
-        return str(found.result().topic_id), int(settings["delete.retention.ms"])
+        # A broker that does not show it, or never drops tombstones, is taken to be like Kafka.
+        tombstone_life = int(settings.get("delete.retention.ms", DAY))
+        return str(found.result().topic_id), tombstone_life if tombstone_life >= 0 else DAY
 
 
 def _checkpoint(replica: Replica) -> Checkpoint:

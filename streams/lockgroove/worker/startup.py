@@ -15,7 +15,7 @@ from lockgroove.core.policy.topology import Topology
 from lockgroove.kafka.cluster import Cluster
 from lockgroove.kafka.control import Controls, NoDeploymentError, current_user
 from lockgroove.kafka.policies import founding
-from lockgroove.kafka.topics import ensure_topics
+from lockgroove.kafka.topics import ensure_topics, ensure_topics_to_start
 from lockgroove.wire.records import Output
 from lockgroove.worker.keys import registrations, require_keys_in_use, unwrap_hash_key
 
@@ -48,8 +48,10 @@ def claim(folder: Path) -> Iterator[str]:
 
 
 def join(cluster: Cluster, topology: Topology, secrets: list[str]) -> tuple[Keyring, int]:
-    """Returns the deployment's keyring, and the largest record that its topics take."""
+    """Returns the deployment's keyring, and the largest record that it may journal."""
     names = Names(topology.name)
+    # A setting that only one kind of client refuses must not wait for that client's first use.
+    cluster.rehearse(names.of("rehearsal"))
     try:
         controls = Controls.of_deployment(cluster, names)
     except NoDeploymentError:
@@ -69,7 +71,8 @@ def join(cluster: Cluster, topology: Topology, secrets: list[str]) -> tuple[Keyr
                 policy=controls.latest.number,
                 fix="lockgroove apply",
             )
-        return keyring, ensure_topics(cluster, controls.policy.topology, founded=True)
+        limit = ensure_topics_to_start(cluster, controls.policy.topology)
+        return keyring, min(limit, cluster.message_limit)
 
 
 def _found(cluster: Cluster, topology: Topology, secrets: list[str]) -> None:
