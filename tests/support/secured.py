@@ -1,4 +1,4 @@
-"""A broker with TLS, SCRAM and ACLs. Its plain listener is the administrator's."""
+"""A broker with TLS, SCRAM, OAUTHBEARER and ACLs. Its plain listener is the administrator's."""
 
 import re
 import shlex
@@ -20,24 +20,30 @@ from lockgroove.kafka.cluster import Cluster
 
 
 class SecuredBroker(JavaBroker):
-    def __init__(self, folder):
+    def __init__(self, folder, settings=None):
         folder.mkdir()
         self.secured = f"127.0.0.1:{free_port()}"
         self.certificate = _write_certificate(folder)
-        settings = {
+        ours = {
             "listener.security.protocol.map": (
                 "PLAINTEXT:PLAINTEXT,CONTROLLER:PLAINTEXT,SASL_SSL:SASL_SSL"
             ),
             "authorizer.class.name": "org.apache.kafka.metadata.authorizer.StandardAuthorizer",
             "super.users": "User:ANONYMOUS",
-            "sasl.enabled.mechanisms": "SCRAM-SHA-512",
+            "sasl.enabled.mechanisms": "SCRAM-SHA-512,OAUTHBEARER",
+            # It takes unsigned JWTs, and ends a connection whose token has expired.
+            "listener.name.sasl_ssl.oauthbearer.sasl.jaas.config": (
+                "org.apache.kafka.common.security.oauthbearer.OAuthBearerLoginModule required "
+                'unsecuredLoginStringClaim_sub="broker";'
+            ),
+            "listener.name.sasl_ssl.oauthbearer.connections.max.reauth.ms": 3_600_000,
             "listener.name.sasl_ssl.scram-sha-512.sasl.jaas.config": (
                 "org.apache.kafka.common.security.scram.ScramLoginModule required;"
             ),
             "ssl.keystore.type": "PEM",
             "ssl.keystore.location": folder / "keystore.pem",
         }
-        super().__init__(folder, settings=settings)
+        super().__init__(folder, settings=ours | (settings or {}))
 
     def _properties(self):
         return re.sub(

@@ -123,6 +123,21 @@ class Cluster:
     def consumer(self, group: str, **fixed: Any) -> Consumer:
         return self._build(Consumer, tuning.for_consumer(self._settings, group, fixed))
 
+    def is_spare(self, consumer: Consumer, group: str) -> bool:
+        """Whether the consumer has joined its group, and the group has no partition for it.
+
+        With `group.protocol=consumer`, no callback says so. This asks the broker.
+        """
+        if str(self._settings.get("group.protocol")).lower() != "consumer":
+            return False
+        answer = self.admin.describe_consumer_groups([group], request_timeout=5)[group]
+        me = consumer.memberid()
+        return any(
+            member.member_id == me
+            and not (member.target_assignment and member.target_assignment.topic_partitions)
+            for member in (() if answer.exception() else answer.result().members)
+        )
+
     def producer(self, transactional_id: str | None = None, **fixed: Any) -> Producer:
         fitted = tuning.for_producer(self._settings, transactional_id, fixed)
         producer = self._build(Producer, fitted)

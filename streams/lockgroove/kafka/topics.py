@@ -6,7 +6,13 @@ from typing import Any, NamedTuple
 
 import structlog
 from confluent_kafka import KafkaError, KafkaException
-from confluent_kafka.admin import AlterConfigOpType, ConfigEntry, ConfigResource, ResourceType
+from confluent_kafka.admin import (
+    AlterConfigOpType,
+    ConfigEntry,
+    ConfigResource,
+    ConfigSource,
+    ResourceType,
+)
 from confluent_kafka.cimpl import NewTopic
 
 from lockgroove.core.model.durations import DAY
@@ -199,22 +205,31 @@ def alter_topics(cluster: Cluster, setting: str, values: Mapping[str, str | None
         operation = AlterConfigOpType.SET if value else AlterConfigOpType.DELETE
         return ConfigEntry(setting, value, incremental_operation=operation)
 
-    # Where an administrator has made the change already, we need no right to make it.
-    current, _ = visible_settings(cluster, list(values))
     resources = [
         ConfigResource(ResourceType.TOPIC, topic, incremental_configs=[change(value)])
         for topic, value in values.items()
-        if value is None or current.get(topic, {}).get(setting) != value
     ]
     answers = cluster.admin.incremental_alter_configs(resources) if resources else {}
     for resource, answer in answers.items():
         try:
             answer.result(TIMEOUT)
         except KafkaException as failure:
+            # Where an administrator has made the change already, we need no right to make it.
+            if _already_has(cluster, resource.name, setting, values[resource.name]):
+                continue
             raise LockgrooveError(
                 f"cannot change {setting} of {resource.name}: {_said(failure.args[0])}. Have it "
                 f"set to {values[resource.name] or 'the default'}, and apply again"
             ) from None
+
+
+def _already_has(cluster: Cluster, topic: str, setting: str, value: str | None) -> bool:
+    ((_, answer),) = _describe(cluster, [topic])
+    entry = None if answer.exception() else answer.result().get(setting)
+    if entry is None:
+        return False
+    is_its_own = ConfigSource(entry.source) == ConfigSource.DYNAMIC_TOPIC_CONFIG
+    return bool(entry.value == value) if value else not is_its_own
 
 
 def topic_settings(cluster: Cluster, topics: list[str]) -> dict[str, dict[str, str]]:

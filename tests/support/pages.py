@@ -1,0 +1,9 @@
+"""The page that is sent behind each troublesome input, and must arrive."""
+
+from tests.support.memory import outcome
+
+PAGES = '[types."page.*"]\nmust_deliver = true\n'
+
+
+def page_arrives(site, wiring="start"):
+    return outcome(site.emit(wiring, type="page.raised")) == "delivered"
