@@ -92,6 +92,7 @@ def protocol(site, group):
     return site.cluster.admin.describe_consumer_groups([group])[group].result().type
 
 
+@pytest.mark.timeout(600)  # With a token function, each client takes a second to start.
 def test_every_role_works_with_tokens_consumer_groups_and_topics_created_beforehand(
     broker, tmp_path
 ):
@@ -136,7 +137,7 @@ def test_every_role_works_with_tokens_consumer_groups_and_topics_created_beforeh
         deny(site, "describe_configs", adopted)
         worker = site.worker().ready()
         assert f"cannot read the settings of {adopted}" in worker.log
-        assert page_arrives(site, "b")
+        assert outcome(site.emit("b", root, 3, "page.raised")) == "delivered"
         worker.stop()
 
         deny(site, "describe", adopted)
@@ -166,10 +167,12 @@ def test_clients_that_are_never_polled_renew_their_tokens(broker):
     consumer.close()
 
 
-@pytest.mark.parametrize("stage", ["stamp", "judge"])
-def test_consumer_protocol_groups_rebalance_and_fence_a_zombie(broker, tmp_path, stage):
+# The uniform assignor may give all of one raw topic to one worker, and leave the other idle.
+@pytest.mark.parametrize(("stage", "assignor"), [("stamp", "range"), ("judge", "uniform")])
+def test_consumer_protocol_groups_rebalance_and_fence_a_zombie(broker, tmp_path, stage, assignor):
     with Site(broker.bootstrap, tmp_path, TOPOLOGY + PAGES) as site:
         site.environment["LOCKGROOVE_KAFKA_GROUP_PROTOCOL"] = "consumer"
+        site.environment["LOCKGROOVE_KAFKA_GROUP_REMOTE_ASSIGNOR"] = assignor
         armed, fault = tmp_path / "armed", (stage, "frozen-before", 2)
         zombie = site.worker("one", *SMALL_BATCHES, fault=fault, FAULT_ARMED=str(armed)).ready()
         load = Load(site)

@@ -5,5 +5,5 @@ from tests.support.memory import outcome
 PAGES = '[types."page.*"]\nmust_deliver = true\n'
 
 
-def page_arrives(site, wiring="start"):
-    return outcome(site.emit(wiring, type="page.raised")) == "delivered"
+def page_arrives(site):
+    return outcome(site.emit("start", type="page.raised")) == "delivered"
