@@ -192,7 +192,9 @@ def test_consumer_protocol_groups_rebalance_and_fence_a_zombie(broker, tmp_path,
         eventually(lambda: f"stage={stage}" in zombie.log[seen:], "the zombie's abort")
         assert "aborting a transaction" in zombie.log[seen:]
         load.send(50)
-        heir.stop()
+        # If another of its stages froze inside a transaction, it exits, so it cannot be relied on.
+        zombie.popen.terminate()
+        zombie.ended()
         load.send(50)
         load.audit()
         assert page_arrives(site)
