@@ -13,7 +13,7 @@ from lockgroove.cli.options import (
     deployment,
 )
 from lockgroove.cli.output import counted, say, say_indented, write_json
-from lockgroove.core.alarms.inputs import describe, fix
+from lockgroove.core.alarms.inputs import describe, fix_for
 from lockgroove.core.model.durations import format_time
 from lockgroove.core.model.inputs import InputRecord
 from lockgroove.core.model.names import DEFAULT_BOOTSTRAP
@@ -49,7 +49,7 @@ def list_inputs(
         row = _row(state, policy)
         say((state.trouble, "bold red"), f" {describe(state, state.trouble)}.")
         say_indented(f"Wiring {row['wiring']} (owner: {row['owner']}), since {row['time']}.")
-        say_indented(f"Fix: {fix(state, state.trouble)}")
+        say_indented(f"Fix: {fix_for(state, state.trouble)}")
     if not paused:
         say(("No raw partition is paused.", "green"))
     for loss in accepted:

@@ -59,6 +59,7 @@ class Cluster:
         self.protocol = given.get("security.protocol", "plaintext").lower()
         self.message_limit = tuning.message_limit(given)
         """The largest record that the user's `message.max.bytes` allows."""
+        self.compresses = given.get("compression.type", "lz4") != "none"
         self.notes: dict[str, str] = {}
         """Each setting of the user's that has had to give way so far, and why."""
         self._verbose = verbose
@@ -107,6 +108,17 @@ class Cluster:
     def partitions(self, *topics: str) -> list[Partition]:
         counts = self.partition_counts() if topics else {}
         return [(topic, index) for topic in topics for index in range(counts.get(topic, 0))]
+
+    def with_leaders(self, partitions: Collection[Partition]) -> list[Partition]:
+        """Asking for the offsets of any other partition would wait, and then fail for all."""
+        topics = self.metadata().topics if partitions else {}
+        return [
+            (topic, number)
+            for topic, number in partitions
+            if topic in topics
+            and number in topics[topic].partitions
+            and topics[topic].partitions[number].leader >= 0
+        ]
 
     def committed(self, group: str, partitions: Iterable[Partition]) -> dict[Partition, int]:
         """The offsets that a group has, of these partitions."""

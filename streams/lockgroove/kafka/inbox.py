@@ -81,6 +81,7 @@ class Inbox:
         self._topics: list[str] = []
         self._chunk = 8
         self._rebalanced = self._is_rejoining = False
+        self._next_join_check = time.monotonic() + 1
 
     @property
     def is_flooded(self) -> bool:
@@ -121,6 +122,9 @@ class Inbox:
         self._report_faults()
         prefetched = self._prefetched
         self._fetch(0 if prefetched.has_ready(short_only=short_only) else timeout)
+        if not self.joined and time.monotonic() >= self._next_join_check:
+            self.joined = self._cluster.is_spare(self.consumer, self.group)
+            self._next_join_check = time.monotonic() + 1
         if self._rebalanced or self._is_rejoining:
             # Some of what was fetched may be from before a partition changed hands.
             self.rewind()
@@ -207,7 +211,7 @@ class Inbox:
         # The number should be in range, as the client may fetch once before the pause.
         starts = {(one.topic, one.partition): 0 for one in partitions}
         with suppress(KafkaException, LockgrooveError):
-            starts |= self._cluster.start_offsets(starts)
+            starts |= self._cluster.start_offsets(self._cluster.with_leaders(starts))
         paused = [TopicPartition(*at, offset) for at, offset in starts.items()]
         consumer.incremental_assign(paused)
         consumer.pause(paused)

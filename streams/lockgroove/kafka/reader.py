@@ -41,6 +41,11 @@ def unreadable_batch(partition: Partition, offset: int, error: KafkaError) -> Lo
 
 def raise_if_lasting(error: KafkaError) -> None:
     """The client retries everything else by itself."""
+    if error.code() == KafkaError.INVALID_SESSION_TIMEOUT:
+        raise LockgrooveError(
+            "the broker refuses the session.timeout.ms of the client settings. Set it between the "
+            "broker's group.min.session.timeout.ms and group.max.session.timeout.ms"
+        )
     # A consumer's fatal error comes as a record with this code, which does not say `fatal()`.
     if error.fatal() or error.code() in (KafkaError._FATAL, *_DENIED):
         raise LockgrooveError(f"Kafka returned an error that cannot be retried: {error.str()}")

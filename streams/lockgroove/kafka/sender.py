@@ -12,7 +12,6 @@ from lockgroove.kafka.sizes import BROKER_DEFAULT_LIMIT, SizeLimit, size_of
 from lockgroove.kafka.topics import topic_settings
 from lockgroove.wire.outgoing import Outgoing
 from lockgroove.wire.records import Output
-from lockgroove.wire.stamp import MESSAGE_LIMIT
 
 _BATCH_BYTES = 32 << 10  # A broker measures a whole batch, so small records must not add up.
 _COMPRESSED = ("producer", "lz4", "gzip", "zstd")
@@ -38,7 +37,7 @@ class Sender:
         """If any is too large for the topic, none is sent."""
         events = list(events)
         largest = max(map(size_of, events), default=0)
-        if largest > MESSAGE_LIMIT:
+        if largest > self._cluster.message_limit:
             raise OutputTooLargeError(topic)
         if len(events) > 1:  # The broker itself decides about one alone.
             if topic not in self._limits or largest > _BATCH_BYTES:
@@ -76,5 +75,5 @@ class Sender:
             )
         return SizeLimit(
             int(settings.get("max.message.bytes") or BROKER_DEFAULT_LIMIT),
-            settings.get("compression.type", "producer") in _COMPRESSED,
+            cluster.compresses and settings.get("compression.type", "producer") in _COMPRESSED,
         )

@@ -21,7 +21,7 @@ from lockgroove.core.model.errors import LockgrooveError
 from lockgroove.core.model.names import Names
 from lockgroove.core.policy.topology import Topics, Topology
 from lockgroove.kafka.cluster import TIMEOUT, Cluster
-from lockgroove.wire.stamp import ENVELOPE_ROOM, MESSAGE_LIMIT
+from lockgroove.wire.stamp import MESSAGE_LIMIT, SMALLEST_LIMIT
 
 TUNING = ("segment.bytes", "segment.ms", "delete.retention.ms")
 """Topic settings that only make things faster or smaller. Managed clusters may forbid them."""
@@ -356,12 +356,14 @@ def _wrong_cleanup(
 
 def _largest_record(names: Names, settings: Mapping[str, Mapping[str, str]]) -> int:
     carriers = [names.journal, names.joins, names.recovery, *map(names.of, Ruling)]
-    limit, tightest = min(
-        (int(settings.get(name, {}).get("max.message.bytes", _ASSUMED_LIMIT)), name)
-        for name in carriers
-    )
-    if limit < 2 * ENVELOPE_ROOM:
-        raise LockgrooveError(
-            f"{tightest} has max.message.bytes={limit}; raise it to {2 * ENVELOPE_ROOM} or more"
-        )
-    return min(limit, MESSAGE_LIMIT)
+    others = [names.signals, names.alarms, *map(names.changelog, ("join", "judge", "watch"))]
+    limits = {
+        name: int(settings.get(name, {}).get("max.message.bytes", _ASSUMED_LIMIT))
+        for name in (*carriers, *others)
+    }
+    for name, limit in limits.items():
+        if limit < SMALLEST_LIMIT:
+            raise LockgrooveError(
+                f"{name} has max.message.bytes={limit}; raise it to {SMALLEST_LIMIT} or more"
+            )
+    return min(MESSAGE_LIMIT, *(limits[name] for name in carriers))

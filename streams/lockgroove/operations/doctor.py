@@ -1,12 +1,14 @@
 """Checks a cluster against a topology, and says how to fix each problem it finds."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 from confluent_kafka import KafkaException
 from confluent_kafka.admin import ConfigResource, ResourceType
 
+from lockgroove.core.alarms.inputs import describe, fix_for
 from lockgroove.core.model.errors import LockgrooveError
 from lockgroove.core.model.names import Names
 from lockgroove.core.model.tokens import Keyring, SigningKey
@@ -14,6 +16,7 @@ from lockgroove.core.policy.topology import Topology
 from lockgroove.core.policy.versions import NEWEST
 from lockgroove.kafka.cluster import TIMEOUT, Cluster
 from lockgroove.kafka.control import Controls, NoDeploymentError
+from lockgroove.kafka.inputs import Inputs, TopicIds
 from lockgroove.kafka.policies import read_positions
 from lockgroove.kafka.registry import Registry
 from lockgroove.kafka.settings import FILE_VARIABLE
@@ -26,6 +29,7 @@ from lockgroove.kafka.topics import (
     visible_settings,
 )
 from lockgroove.operations.clients import try_clients
+from lockgroove.wire.records import Partition
 from lockgroove.worker.keys import read_secrets, require_keys_in_use, unwrap_hash_key
 
 OK, WARNING, ERROR = "ok", "warning", "error"
@@ -34,6 +38,7 @@ _FAR_BEHIND = 100_000
 
 Troubles = Iterator[tuple[str, str, str]]
 """A level, the problem, and its fix."""
+_Positions = Callable[[], dict[Partition, int]]
 
 
 class Diagnosis(NamedTuple):
@@ -90,7 +95,9 @@ def _examine(cluster: Cluster, topology: Topology) -> Iterator[Diagnosis]:
         yield from _guarded(
             "replication", _replication(cluster, controls.policy.topology, metadata)
         )
-        yield from _guarded("workers", _workers(controls))
+        stamped = cache(partial(_stamped, controls))
+        yield from _guarded("inputs", _inputs(controls, stamped))
+        yield from _guarded("workers", _workers(controls, stamped))
 
 
 def _guarded(check: str, troubles: Troubles) -> Iterator[Diagnosis]:
@@ -267,22 +274,54 @@ def _replication(cluster: Cluster, topology: Topology, metadata: Any) -> Trouble
         yield level, f"{said}: {which[0]}" + f" and {len(which) - 1} more" * (len(which) > 1), fix
 
 
-def _workers(controls: Controls) -> Troubles:
+def _inputs(controls: Controls, read_stamped: _Positions) -> Troubles:
+    """What the workers have reported, and what the next one to start would find."""
+    cluster, topology = controls.cluster, controls.policy.topology
+    with Inputs(cluster, controls.names) as inputs:
+        inputs.sync()
+    paused = {state.at: state for state in inputs.paused(topology)}
+    for state in paused.values():
+        assert state.trouble, "a paused partition has its trouble"
+        yield ERROR, describe(state, state.trouble), fix_for(state, state.trouble)
+    ids = TopicIds(cluster, topology.inputs()).result()
+    recreated = {
+        topic
+        for (topic, _), state in inputs.states.items()
+        if state.topic_id and type(ids.get(topic)) is str and ids[topic] != state.topic_id
+    }
+    for topic in sorted(recreated):
+        said = f"{topic} was deleted and created again, and no worker has read it since"
+        yield WARNING, said, "start a worker, which reads it from its start"
+    stamped = read_stamped()
+    for at, start in cluster.start_offsets(cluster.with_leaders(stamped)).items():
+        if start > stamped[at] and at not in paused and at[0] not in recreated:
+            said = f"records in {at[0]} partition {at[1]} were deleted before a worker read them"
+            yield ERROR, said, "start a worker, and then see `lockgroove input list`"
+
+
+def _stamped(controls: Controls) -> dict[Partition, int]:
+    """How far each raw partition has been read, for those that ever were."""
+    cluster, names = controls.cluster, controls.names
+    raw = cluster.partitions(*controls.policy.topology.inputs())
+    recorded, committed = (
+        read_positions(cluster, names, "stamped"),
+        cluster.committed(names.stamp, raw),
+    )
+    return {
+        at: max(recorded.get(at, 0), committed.get(at, 0))
+        for at in raw
+        if at in recorded or at in committed
+    }
+
+
+def _workers(controls: Controls, read_stamped: _Positions) -> Troubles:
     cluster, names = controls.cluster, controls.names
     group = cluster.admin.describe_consumer_groups([names.judge], request_timeout=TIMEOUT)[
         names.judge
     ]
     if group.exception() or not group.result().members:
         yield ERROR, "no worker is running", "start `lockgroove worker`"
-    stamped = read_positions(cluster, names, "stamped")
-    raw = cluster.partitions(*controls.policy.topology.inputs())
-    stamped |= {
-        at: max(one, stamped.get(at, 0)) for at, one in cluster.committed(names.stamp, raw).items()
-    }
-    for at, start in cluster.start_offsets(raw).items():
-        if start > stamped.get(at, start):
-            said = f"records in {at[0]} partition {at[1]} were deleted before a worker read them"
-            yield ERROR, said, f"to accept the loss, reset the offset of the group {names.stamp}"
+    stamped, raw = read_stamped(), cluster.partitions(*controls.policy.topology.inputs())
     behind = sum(end - stamped.get(at, 0) for at, end in cluster.end_offsets(raw).items())
     if behind > _FAR_BEHIND:
         yield (

@@ -63,8 +63,8 @@ class RawPartitions:
         """Where newly assigned partitions start, given the positions on record."""
         self._inputs.sync()
         ids = TopicIds(self._cluster, {topic for topic, _ in starts}).result()
-        unrecorded = [at for at in starts if at not in self._inputs.states]
-        ends = self._cluster.end_offsets(at for at in unrecorded if starts[at])
+        unrecorded = [at for at in starts if starts[at] and at not in self._inputs.states]
+        ends = self._cluster.end_offsets(self._cluster.with_leaders(unrecorded))
         for at, start in starts.items():
             found = ids.get(at[0], "")
             topic_id = "" if isinstance(found, Trouble) else found

@@ -87,19 +87,21 @@ class StampRunner(Runner):
         return self.inbox.pull(most, patience, short_only=is_held)
 
     def prepare(self, waiting: set[Partition]) -> dict[Partition, int]:
-        committed = self.inbox.committed(waiting)
-        starts = {at: found.offset for at, found in committed.items()}
-        if unsure := {at for at in waiting if at not in committed}:
-            starts |= self.context.cluster.start_offsets(unsure)
-        unsure |= {at for at, found in committed.items() if found.metadata != OUR_COMMIT}
+        cluster, committed = self.context.cluster, self.inbox.committed(waiting)
+        starts = {at: committed[at].offset if at in committed else 0 for at in waiting}
+        unsure = {
+            at for at in waiting if at not in committed or committed[at].metadata != OUR_COMMIT
+        }
+        reachable = cluster.with_leaders(unsure)
+        starts |= cluster.start_offsets(at for at in reachable if at not in committed)
         # Kafka forgets an idle group's offsets, and an operator can wind them back. Neither may
         # give a record a second verdict, so our own record of positions decides.
-        recorded = read_positions(self.context.cluster, self.names, "stamped") if unsure else {}
+        recorded = read_positions(cluster, self.names, "stamped") if unsure else {}
+        ends = cluster.end_offsets(recorded.keys() & reachable)
         for at in unsure & recorded.keys():
-            offset = recorded[at]
-            reset_to = committed[at].offset if at in committed else 0
-            end = self.context.cluster.end_offsets([at])[at]
-            starts[at] = reset_to if at in committed and offset > end else max(offset, reset_to)
+            offset, reset_to = recorded[at], committed[at].offset if at in committed else 0
+            is_cut_back = at in committed and offset > ends.get(at, offset)
+            starts[at] = reset_to if is_cut_back else max(offset, reset_to)
         return self._raw.take_on(starts)
 
     def process(self, batch: Batch) -> list[Output]:

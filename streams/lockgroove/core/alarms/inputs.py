@@ -39,7 +39,7 @@ def describe(state: InputRecord, trouble: Trouble) -> str:
     return f"{state.place} {MEANINGS[trouble]}" + (f" ({state.detail})" if state.detail else "")
 
 
-def fix(state: InputRecord, trouble: Trouble) -> str:
+def fix_for(state: InputRecord, trouble: Trouble) -> str:
     """With the whole command, where there is one."""
     whole = f"accept-loss {state.topic} {state.partition} --reason TEXT`"
     return FIXES[trouble].replace("accept-loss`", whole)
