@@ -5,25 +5,21 @@ import signal
 import time
 
 import pytest
-import typer
 from confluent_kafka import ConsumerGroupType, TopicPartition
-from confluent_kafka.admin import AclBinding
+from confluent_kafka.admin import AclBinding, AclBindingFilter
 from confluent_kafka.cimpl import NewTopic
-from structlog.testing import capture_logs
-from typer.testing import CliRunner
 
-from lockgroove.cli import operate
 from lockgroove.devbroker.java import find_java
 from lockgroove.kafka.cluster import Cluster
 from lockgroove.kafka.topics import alter_topics
-from lockgroove.worker import startup
 from tests.support.endpoint import Endpoint
-from tests.support.memory import outcome, topology_text
+from tests.support.memory import event, outcome, topology_text
 from tests.support.oauth_tokens import SHORT_LIFE
 from tests.support.pages import PAGES, page_arrives
 from tests.support.programs import ROOT, eventually, lacking
 from tests.support.secured import SecuredBroker
 from tests.support.site import Site
+from tests.support.topics import create_topic
 from tests.worker.test_client_settings import ANSWER
 from tests.worker.test_crashes import LINEAGES, SMALL_BATCHES, TOPOLOGY, Load
 
@@ -68,9 +64,7 @@ def admit_by_token(broker, site):
 
 
 def create_listed_topics(site):
-    command = typer.Typer()
-    command.command()(operate.topics)
-    script = CliRunner().invoke(command, ["--topology", str(site.file), "--no-tuning"]).stdout
+    script = site.cli("topics", "--no-tuning").stdout
     assert "segment" not in script
     wanted = []
     for words in map(shlex.split, script.splitlines()[1:]):
@@ -86,6 +80,7 @@ def deny(site, operation, topic, role="worker"):
     who = f"User:{site.names.prefix}-{role}"
     rule = AclBinding("topic", topic, "literal", who, "*", operation, "deny")
     site.cluster.admin.create_acls([rule])[rule].result()
+    return AclBindingFilter("topic", topic, "literal", who, "*", operation, "deny")
 
 
 def protocol(site, group):
@@ -101,7 +96,7 @@ def test_every_role_works_with_tokens_consumer_groups_and_topics_created_beforeh
     topology = topology_text(extra, a='cooldown = "1h"', b='topic = "$NAME-old"')
     with endpoint, Site(broker.bootstrap, tmp_path, topology) as site:
         names, adopted = site.names, site.topology.raw_topic("b")
-        site.cluster.admin.create_topics([NewTopic(adopted, 1)])[adopted].result()
+        create_topic(site, adopted)
         admit_by_token(broker, site)
         site.environment["LOCKGROOVE_KAFKA_GROUP_PROTOCOL"] = "consumer"
         refused = site.worker()
@@ -140,13 +135,26 @@ def test_every_role_works_with_tokens_consumer_groups_and_topics_created_beforeh
         assert outcome(site.emit("b", root, 3, "page.raised")) == "delivered"
         worker.stop()
 
-        deny(site, "describe", adopted)
-        settings = oauth_settings(broker) | {"sasl.oauthbearer.config": f"{names.prefix}-worker"}
-        cluster = Cluster(broker.secured, settings)
-        eventually(lambda: adopted not in cluster.partition_counts())
-        with capture_logs() as logs:
-            startup.join(cluster, site.topology, [site.environment["LOCKGROOVE_SECRET"]])
-        assert f"no topic {adopted}, or hides it" in str(logs)
+
+@pytest.mark.parametrize("operation", ["read", "describe"])
+def test_a_raw_topic_that_the_worker_may_not_use_waits_alone(broker, tmp_path, operation):
+    topology = topology_text(PAGES, b='topic = "$NAME-old"', partitions=1)
+    with Site(broker.bootstrap, tmp_path, topology) as site:
+        adopted = site.topology.raw_topic("b")
+        create_topic(site, adopted)
+        site.cli("apply")
+        settings = broker.admit(site.cli("acls").stdout, site.names.prefix)
+        site.environment["LOCKGROOVE_CLIENT_CONFIG"] = str(settings)
+        site.environment["LOCKGROOVE_BOOTSTRAP"] = broker.secured
+        rule = deny(site, operation, adopted)
+        site.worker().ready()
+        site.send_all("b", [event(type="page.raised")])
+        (alarm,) = eventually(lambda: site.alarms("input"))
+        assert (alarm.reason, alarm.severity) == ("access-denied", "critical")
+        assert page_arrives(site)
+
+        site.cluster.admin.delete_acls([rule])[rule].result()
+        assert outcome(site.verdicts(2)[1]) == "delivered"
 
 
 def test_clients_that_are_never_polled_renew_their_tokens(broker):

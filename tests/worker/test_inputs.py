@@ -2,25 +2,15 @@
 
 import pytest
 from confluent_kafka import ConsumerGroupTopicPartitions, TopicPartition
-from confluent_kafka.admin import NewTopic
 
 from lockgroove.kafka.cluster import Cluster
 from tests.support.memory import event, outcome, topology_text
 from tests.support.programs import eventually
+from tests.support.topics import create_topic, delete_topic
 
 PAGES = "[types.page]\nmust_deliver = true\n"
 OTHER = PAGES + '[wirings.other]\nkind = "source"\nowner = "others"\n'
 ADOPTED = 'topic = "$NAME-own"'
-
-
-def create(site, topic, partitions=1):
-    site.cluster.admin.create_topics([NewTopic(topic, partitions)])[topic].result()
-    eventually(lambda: len(site.cluster.partitions(topic)) == partitions)
-
-
-def delete(site, topic):
-    site.cluster.admin.delete_topics([topic])[topic].result()
-    eventually(lambda: not site.cluster.partitions(topic))
 
 
 def send(site, numbers, **options):
@@ -50,7 +40,7 @@ def check_that_pages_arrive(site, wiring="other"):
 def test_a_recreated_topic_is_read_from_its_start_whether_or_not_a_worker_saw_it_go(deploy):
     site = deploy(topology_text(OTHER, start=ADOPTED, partitions=1))
     topic = site.topology.raw_topic("start")
-    create(site, topic)
+    create_topic(site, topic)
     worker, sent = site.worker().ready(), list(range(50))
     send(site, sent)
     # More records than the old position, then as many, then fewer, and then with the worker down.
@@ -58,8 +48,8 @@ def test_a_recreated_topic_is_read_from_its_start_whether_or_not_a_worker_saw_it
         site.verdicts(len(sent))
         if not is_running:
             worker.stop()
-        delete(site, topic)
-        create(site, topic)
+        delete_topic(site, topic)
+        create_topic(site, topic)
         new = range(len(sent), len(sent) + count)
         send(site, new)
         sent += new
@@ -74,13 +64,13 @@ def test_a_recreated_topic_is_read_from_its_start_whether_or_not_a_worker_saw_it
 def test_a_missing_topic_alarms_and_a_new_partition_is_read(deploy):
     site = deploy(topology_text(OTHER, start=ADOPTED, partitions=1))
     topic = site.topology.raw_topic("start")
-    create(site, topic)
+    create_topic(site, topic)
     site.worker().ready()
     site.emit("start", data=0)
-    delete(site, topic)
+    delete_topic(site, topic)
     alarm_of(site, "topic-missing")
     check_that_pages_arrive(site)
-    create(site, topic, partitions=2)
+    create_topic(site, topic, partitions=2)
     send(site, [1], partition=1)
     assert data_of(site, 3) == [0, 1]
     eventually(lambda: paused(site) == [])

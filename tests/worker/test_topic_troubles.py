@@ -1,7 +1,6 @@
 """Topics that are odd, missing or only partly described."""
 
 import pytest
-from confluent_kafka.cimpl import NewTopic
 
 from lockgroove import LockgrooveError
 from lockgroove.core.policy.topology import Topics
@@ -9,7 +8,7 @@ from lockgroove.kafka import topics
 from lockgroove.kafka.topics import TopicPlan, alter_topics, create_topics, topic_settings
 from tests.support.memory import topology_text
 from tests.support.pages import PAGES, page_arrives
-from tests.support.programs import eventually
+from tests.support.topics import create_topic, delete_topic
 
 # A program whose broker shows no topic setting at all.
 OMITTING = """
@@ -25,23 +24,18 @@ def errors(site, status):
     return [one["message"] for one in findings if one["level"] == "error"]
 
 
-def delete(site, topic):
-    site.cluster.admin.delete_topics([topic])[topic].result()
-    eventually(lambda: topic not in site.cluster.partition_counts())
-
-
 def test_one_input_topics_trouble_does_not_stop_a_worker_from_starting(deploy):
     site = deploy(topology_text(PAGES, a='topic = "$NAME-old"'))
     adopted, odd = map(site.topology.raw_topic, "ab")
     first = site.worker()
     assert first.ended() == 1, "a new deployment needs its adopted topics"
-    site.cluster.admin.create_topics([NewTopic(adopted, 1)])[adopted].result()
+    create_topic(site, adopted)
     site.worker().ready().stop()
 
-    delete(site, site.names.inputs)
+    delete_topic(site, site.names.inputs)
     assert errors(site, 1) == ["no worker is running"]
 
-    delete(site, adopted)
+    delete_topic(site, adopted)
     alter_topics(site.cluster, "cleanup.policy", {odd: "compact"})
     worker = site.worker().ready()
     assert page_arrives(site)
@@ -52,7 +46,7 @@ def test_one_input_topics_trouble_does_not_stop_a_worker_from_starting(deploy):
         assert problem in worker.log
         assert said.count(problem) == 1
     assert problems[0] in site.cli("apply", status=1).stderr
-    site.cluster.admin.create_topics([NewTopic(adopted, 1)])[adopted].result()
+    create_topic(site, adopted)
     assert problems[1] in site.cli("apply", status=1).stderr
 
 
