@@ -40,8 +40,14 @@ def test_settings_that_suit_other_programs_give_way_with_one_warning_each(deploy
         assert worker.log.count(f"{setting} is replaced") == 1
         assert any(one.startswith(f"every role: {setting} is replaced") for one in said)
 
-    use(site, "[worker]\ntransaction.timeout.ms=2000000000\n[notifier]\nmax.request.size=1")
-    notifier, transaction = sorted(one["message"] for one in findings(site, "client settings", 1))
+    use(
+        site,
+        "[worker]\ntransaction.timeout.ms=2000000000\n[notifier]\nmax.request.size=1\n"
+        "[operator]\ngroup.protocol=consumer\ngroup.remote.assignor=nope",
+    )
+    errors = [one for one in findings(site, "client settings", 1) if one["level"] == "error"]
+    notifier, assignor, transaction = sorted(one["message"] for one in errors)
+    assert assignor.startswith("operator: the broker refuses group.remote.assignor=nope")
     assert notifier.startswith("notifier: ")
     assert "max.request.size" in notifier
     assert transaction.startswith("worker: the broker refuses transaction.timeout.ms")

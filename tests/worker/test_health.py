@@ -37,6 +37,20 @@ def test_a_worker_a_handler_and_a_notifier_each_stop_when_they_are_fenced(deploy
     assert outcome(site.emit("start")) == "delivered"
 
 
+def test_a_stage_that_aborts_every_transaction_is_unhealthy_until_it_commits(deploy):
+    site = deploy(topology_text(partitions=1))
+    impatient = "import lockgroove.cli, lockgroove.worker.app as app; app._STUCK_AFTER = 5"
+    command = "-c", f"{impatient}; lockgroove.cli.main()", "worker", "--http", "0"
+    worker = site.python(*command, "--data-dir", site.folder / "disk").ready()
+    alter_topics(site.cluster, "max.message.bytes", {site.names.journal: "100"})
+    site.send_all("start", [event()])
+    worker.wait_for("aborting a transaction")
+    eventually(lambda: worker.get("/healthz").status_code == 503)
+    alter_topics(site.cluster, "max.message.bytes", {site.names.journal: "4194304"})
+    assert outcome(site.verdicts(1)[0]) == "delivered"
+    eventually(lambda: worker.get("/healthz").status_code == 200)
+
+
 @pytest.mark.parametrize("limit", ["-S", ""])
 def test_a_low_limit_on_open_files_is_raised_or_named(deploy, limit):
     site = deploy(topology_text(partitions=24))

@@ -1,7 +1,10 @@
 """Trouble with one raw partition stays there, reaches its owner, and loses nothing in silence."""
 
+import signal
+
 import pytest
 from confluent_kafka import ConsumerGroupTopicPartitions, TopicPartition
+from confluent_kafka.admin import NewPartitions
 
 from lockgroove.kafka.cluster import Cluster
 from tests.support.memory import event, outcome, topology_text
@@ -17,6 +20,11 @@ def send(site, numbers, **options):
     """With a producer that knows nothing of an earlier topic of that name."""
     vars(site).pop("producer", None)
     site.send_all("start", (event(data=n) for n in numbers), **options)
+
+
+def grow(site, topic, partitions):
+    site.cluster.admin.create_partitions([NewPartitions(topic, partitions)])[topic].result()
+    eventually(lambda: len(site.cluster.partitions(topic)) == partitions)
 
 
 def data_of(site, at_least):
@@ -59,6 +67,50 @@ def test_a_recreated_topic_is_read_from_its_start_whether_or_not_a_worker_saw_it
     assert data_of(site, len(sent)) == sent
     assert topic in alarm_of(site, "topic-recreated").summary
     assert paused(site) == []
+
+
+def test_a_topic_that_comes_back_with_fewer_partitions_holds_up_nothing(deploy):
+    site = deploy(topology_text(OTHER, start=ADOPTED, partitions=1))
+    topic = site.topology.raw_topic("start")
+    create_topic(site, topic, partitions=3)
+    worker = site.worker().ready()
+    site.ask_all("start", [event(data=0)], partition=2)
+    worker.popen.send_signal(signal.SIGSTOP)  # It must not see the topic go.
+    delete_topic(site, topic)
+    create_topic(site, topic)
+    send(site, [1])
+    worker.popen.send_signal(signal.SIGCONT)
+    check_that_pages_arrive(site)
+    assert data_of(site, 3) == [0, 1]
+    alarm_of(site, "topic-recreated")
+    assert "created again" not in site.cli("doctor").stdout
+
+    grow(site, topic, 3)
+    send(site, [2], partition=2)
+    assert data_of(site, 4) == [0, 1, 2]
+    assert worker.log.count("trouble=topic-recreated") == 1
+
+
+def test_a_partition_that_lost_records_before_it_was_ever_read_pauses_until_it_is_gone(deploy):
+    site = deploy(topology_text(OTHER, start=ADOPTED, partitions=1))
+    topic = site.topology.raw_topic("start")
+    create_topic(site, topic)
+    site.worker().ready().stop()
+    grow(site, topic, 2)
+    send(site, [1, 2], partition=1)
+    for deleted in site.cluster.admin.delete_records([TopicPartition(topic, 1, 1)]).values():
+        deleted.result()
+    worker = site.worker().ready()
+    assert "offsets 0 to 0" in alarm_of(site, "records-lost").summary
+    check_that_pages_arrive(site)
+    accept = "input", "accept-loss", topic, 1, "--reason"
+    assert "give a reason" in site.cli(*accept, " ", status=1).stderr
+
+    worker.stop()
+    delete_topic(site, topic)
+    create_topic(site, topic)
+    assert paused(site) == []
+    assert "Kafka has no topic" in site.cli(*accept, "gone", status=1).stderr
 
 
 def test_a_missing_topic_alarms_and_a_new_partition_is_read(deploy):

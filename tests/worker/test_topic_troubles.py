@@ -49,6 +49,9 @@ def test_one_input_topics_trouble_does_not_stop_a_worker_from_starting(deploy):
     create_topic(site, adopted)
     assert problems[1] in site.cli("apply", status=1).stderr
 
+    alter_topics(site.cluster, "cleanup.policy", {adopted: "compact"})
+    assert f"{adopted} is compacted" in site.cli("doctor", status=1).stdout
+
 
 def test_a_broker_may_refuse_tuning_and_omit_settings(deploy, monkeypatch):
     site = deploy(topology_text(PAGES + '[budget]\nrate = { events = 100, per = "1s" }'))

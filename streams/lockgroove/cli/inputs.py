@@ -51,7 +51,7 @@ def list_inputs(
         say_indented(f"Wiring {row['wiring']} (owner: {row['owner']}), since {row['time']}.")
         say_indented(f"Fix: {fix_for(state, state.trouble)}")
     if not paused:
-        say(("No raw partition is paused.", "green"))
+        say(("No worker has paused a raw partition.", "green"))
     for loss in accepted:
         say(f"{format_time(loss.time)} {loss.accepted_by} accepted {_loss(loss)}: {loss.why}")
 

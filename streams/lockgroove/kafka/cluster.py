@@ -169,7 +169,7 @@ class Cluster:
         return producer
 
     def rehearse(self, name: str) -> dict[str, Any]:
-        """Build every kind of client, and return the timeouts that a broker could refuse.
+        """Build every kind of client, and return the settings that a broker could refuse.
 
         No group is joined and no transaction is started, so a running program is not disturbed.
         """
@@ -181,6 +181,7 @@ class Cluster:
         self.producer()
         return {
             "session.timeout.ms": consumer.settings.get("session.timeout.ms"),
+            "group.remote.assignor": consumer.settings.get("group.remote.assignor"),
             "transaction.timeout.ms": transactional.settings["transaction.timeout.ms"],
         }
 

@@ -4,7 +4,7 @@ import time
 from collections.abc import Collection
 from concurrent.futures import Future
 from contextlib import closing
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 from confluent_kafka import KafkaError, KafkaException, TopicCollection, TopicPartition
 from msgspec.structs import replace
@@ -77,11 +77,24 @@ class Inputs:
         return self.accepted.get((state.at, state.topic_id, state.offset))
 
     def paused(self, topology: Topology) -> list[InputRecord]:
+        """A partition that went with its topic has no worker left to clear its state."""
         read = {*topology.inputs(), self._names.grants}
-        return [one for _, one in sorted(self.states.items()) if one.trouble and one.topic in read]
+        counts = self._cluster.partition_counts()
+        return [
+            one
+            for _, one in sorted(self.states.items())
+            if one.trouble and one.topic in read and one.partition < counts.get(one.topic, 0)
+        ]
 
     def accept_loss(self, partition: Partition, *, by: str, why: str) -> InputRecord:
         """Record that the partition may skip what it is paused at. A worker then reads on."""
+        if not why.strip():
+            raise LockgrooveError("give a reason, because it is kept as the record of the loss")
+        if partition not in self._cluster.partitions(partition[0]):
+            raise LockgrooveError(
+                f"Kafka has no topic {partition[0]} with a partition {partition[1]}; "
+                "see `lockgroove input list`"
+            )
         state = self.states.get(partition)
         if state is None or state.trouble is None or not state.trouble.is_a_loss:
             raise LockgrooveError(
@@ -131,6 +144,11 @@ class Inputs:
         raise LockgrooveError(f"{partition[0]} did not answer in time; try again")
 
 
+class LiveTopic(NamedTuple):
+    id: str
+    partitions: int
+
+
 class TopicIds:
     """A question to Kafka that has been asked, and may not have been answered yet."""
 
@@ -145,12 +163,13 @@ class TopicIds:
     def is_answered(self) -> bool:
         return all(answer.done() for answer in self._answers.values())
 
-    def result(self) -> dict[str, str | Trouble]:
-        """Each topic's id, or why it has none. A topic that Kafka could not tell of is left out."""
-        found: dict[str, str | Trouble] = {}
+    def result(self) -> dict[str, LiveTopic | Trouble]:
+        """Each topic, or why it has no id. A topic that Kafka could not tell of is left out."""
+        found: dict[str, LiveTopic | Trouble] = {}
         for topic, answer in self._answers.items():
             try:
-                found[topic] = str(answer.result().topic_id)
+                described = answer.result()
+                found[topic] = LiveTopic(str(described.topic_id), len(described.partitions))
             except KafkaException as failure:
                 if trouble := _TOPIC_TROUBLES.get(failure.args[0].code()):
                     found[topic] = trouble

@@ -87,7 +87,8 @@ def check_change(controls: Controls, topology: Topology, *, upgrade: bool = Fals
         if topic not in kept and _has_unstamped(controls, topic):
             raise LockgrooveError(
                 f"wirings.{wiring}: {topic} has records with no verdict yet, and they would never "
-                "get one; stop its producers, let the worker catch up, and apply again"
+                "get one; stop its producers, let the worker catch up, and apply again. If the "
+                "worker does not catch up, see `lockgroove input list`"
             )
 
 

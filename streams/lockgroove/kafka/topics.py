@@ -151,11 +151,28 @@ def input_troubles(cluster: Cluster, topology: Topology) -> Iterator[str]:
     settings, hidden = visible_settings(cluster, [t for t in topology.inputs() if t in existing])
     yield from hidden.values()
     yield from _wrong_cleanup(plan(topology), settings)
+    for name in compacted_inputs(topology, settings):
+        log.warning(
+            "the topic is compacted, so a record can be replaced before it gets a verdict",
+            topic=name,
+            fix="set min.compaction.lag.ms",
+        )
     for name in untimed_inputs(topology, settings):
         log.warning(
             "the topic does not use LogAppendTime, so rate limits will treat a backlog as a burst",
             topic=name,
         )
+
+
+def compacted_inputs(topology: Topology, settings: Mapping[str, Mapping[str, str]]) -> list[str]:
+    """The adopted topics that may be compacted at once. A reader cannot tell what was removed."""
+    return [
+        wiring.topic
+        for wiring in topology.wirings.values()
+        if wiring.topic
+        and "compact" in (shown := settings.get(wiring.topic, {})).get("cleanup.policy", "")
+        and shown.get("min.compaction.lag.ms", "0") == "0"
+    ]
 
 
 def untimed_inputs(topology: Topology, settings: Mapping[str, Mapping[str, str]]) -> list[str]:

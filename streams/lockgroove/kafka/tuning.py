@@ -129,6 +129,8 @@ def for_consumer(given: Mapping[str, Any], group: str, fixed: Mapping[str, Any])
     tuning.drop(_OWN_OFFSETS, "auto.commit.enable", "offset.store.method")
     tuning.drop("Lockgroove's groups are ordinary consumer groups", "group.protocol.type")
     tuning.bound("fetch.wait.max.ms", "a waiting fetch holds up other requests", most=1000)
+    for name in ("fetch.queue.backoff.ms", "fetch.error.backoff.ms"):
+        tuning.bound(name, "a page would wait that long to be fetched", most=1000)
     _fit_group(tuning, is_classic)
     if (fetch := tuning.number("fetch.max.bytes")) is not None:
         why = "librdkafka needs room for one message"

@@ -44,6 +44,10 @@ def _try(cluster: Cluster, names: Names, broker: Mapping[str, str]) -> Iterator[
         yield Remark(True, str(error))
         return
     yield from (Remark(False, note) for note in cluster.notes.values())
+    # The broker may list an assignor by its class, whose name need not be the assignor's.
+    assignor, known = settings["group.remote.assignor"], broker.get("group.consumer.assignors", "")
+    if assignor and known and "." not in known and assignor not in known.split(","):
+        yield Remark(True, f"the broker refuses group.remote.assignor={assignor}. It has {known}")
     for name, lowest, highest in _BROKER_BOUNDS:
         value = str(settings.get(name, ""))
         if not (value.isdecimal() and highest in broker):

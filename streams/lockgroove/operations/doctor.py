@@ -16,12 +16,13 @@ from lockgroove.core.policy.topology import Topology
 from lockgroove.core.policy.versions import NEWEST
 from lockgroove.kafka.cluster import TIMEOUT, Cluster
 from lockgroove.kafka.control import Controls, NoDeploymentError
-from lockgroove.kafka.inputs import Inputs, TopicIds
+from lockgroove.kafka.inputs import Inputs, LiveTopic, TopicIds
 from lockgroove.kafka.policies import read_positions
 from lockgroove.kafka.registry import Registry
 from lockgroove.kafka.settings import FILE_VARIABLE
 from lockgroove.kafka.topics import (
     check_own_topics,
+    compacted_inputs,
     input_troubles,
     plan,
     require_adopted_topics,
@@ -231,6 +232,9 @@ def _topic_settings(cluster: Cluster, topology: Topology, metadata: Any) -> Trou
                 f"the retention of {one.name} is shorter than `journal_retention`",
                 f"set retention.ms={wanted}",
             )
+    for topic in compacted_inputs(topology, settings):
+        said = f"{topic} is compacted, so a record can be replaced before it gets a verdict"
+        yield WARNING, said, "set min.compaction.lag.ms above the longest outage of the workers"
     for topic in untimed_inputs(topology, settings):
         said = f"rate limits will treat a backlog in {topic} as a burst"
         yield WARNING, said, "set message.timestamp.type=LogAppendTime"
@@ -286,8 +290,10 @@ def _inputs(controls: Controls, read_stamped: _Positions) -> Troubles:
     ids = TopicIds(cluster, topology.inputs()).result()
     recreated = {
         topic
-        for (topic, _), state in inputs.states.items()
-        if state.topic_id and type(ids.get(topic)) is str and ids[topic] != state.topic_id
+        for topic, live in ids.items()
+        if isinstance(live, LiveTopic)
+        and (first := inputs.states.get((topic, 0)))
+        and first.topic_id not in ("", live.id)
     }
     for topic in sorted(recreated):
         said = f"{topic} was deleted and created again, and no worker has read it since"

@@ -108,7 +108,9 @@ class Worker:
 
     @property
     def healthy(self) -> bool:
-        return all(time.monotonic() - runner.last_alive < _STUCK_AFTER for runner in self.runners)
+        return all(
+            time.monotonic() - runner.last_progress < _STUCK_AFTER for runner in self.runners
+        )
 
     async def run(self, url: str) -> None:
         """Run until told to stop, or until any stage fails. The current batch is finished first."""

@@ -17,7 +17,7 @@ from lockgroove.core.model.inputs import WHOLE_TOPIC, InputRecord, Trouble
 from lockgroove.core.model.verdict import Signal
 from lockgroove.kafka.control import Controls
 from lockgroove.kafka.inbox import Fault, Inbox
-from lockgroove.kafka.inputs import Inputs, TopicIds, input_output
+from lockgroove.kafka.inputs import Inputs, LiveTopic, TopicIds, input_output
 from lockgroove.kafka.messages import wall_clock
 from lockgroove.kafka.policies import position_output
 from lockgroove.wire.envelopes import SIGNALS, Position
@@ -43,6 +43,8 @@ class RawPartitions:
         self._restarted: set[Partition] = set()
         self.signals: list[Signal] = []
         self._blocked_since: dict[Partition, tuple[int, float]] = {}
+        self._vanished: dict[Partition, int] = {}
+        """Still assigned, though their topic now has fewer partitions. Each with its position."""
         self._retired_ids: set[str] = set()
         self._absent: set[str] = set()
         self._question: TopicIds | None = None
@@ -66,8 +68,8 @@ class RawPartitions:
         unrecorded = [at for at in starts if starts[at] and at not in self._inputs.states]
         ends = self._cluster.end_offsets(self._cluster.with_leaders(unrecorded))
         for at, start in starts.items():
-            found = ids.get(at[0], "")
-            topic_id = "" if isinstance(found, Trouble) else found
+            found = ids.get(at[0])
+            topic_id = found.id if isinstance(found, LiveTopic) else ""
             if known := self._inputs.states.get(at):
                 self._states[at] = replace(known, offset=start)
                 if known.trouble and known.offset != start:  # An operator moved the group.
@@ -85,6 +87,7 @@ class RawPartitions:
         for at in partitions:
             self._states.pop(at, None)
             self._blocked_since.pop(at, None)
+            self._vanished.pop(at, None)
         self._unwritten -= partitions
         self._restarted -= partitions
         if not self._unwritten:  # The next owner finds the same trouble, and signals it.
@@ -148,7 +151,7 @@ class RawPartitions:
     def mark_written(self) -> None:
         self._unwritten, self._restarted, self.signals = set(), set(), []
 
-    def _follow(self, ids: Mapping[str, str | Trouble]) -> bool:
+    def _follow(self, ids: Mapping[str, LiveTopic | Trouble]) -> bool:
         """Act on what Kafka says of these topics. Returns whether any partition was moved."""
         moved = False
         for at in [at for at in self._states if at[0] in ids and at[1] != WHOLE_TOPIC]:
@@ -157,13 +160,29 @@ class RawPartitions:
                 if at in self._inbox.positions:
                     self._pause(at, found, is_news=False)
                     moved = True
-            elif self._is_another_topic(at, found):
-                self._start_again(at, found)
-                self._inbox.start(at, 0)
-                moved = True
-            elif not self._states[at].topic_id:
-                self._set(at, topic_id=found)
+            elif found.id not in self._retired_ids:
+                moved |= self._follow_live(at, found)
         return moved
+
+    def _follow_live(self, at: Partition, topic: LiveTopic) -> bool:
+        inbox, is_another = self._inbox, self._is_another_topic(at, topic.id)
+        if is_another:
+            self._start_again(at, topic.id)
+        elif not self._states[at].topic_id:
+            self._set(at, topic_id=topic.id)
+        if at[1] >= topic.partitions:
+            # An offset for it would fail the whole transaction, and with it every other input.
+            was_read = at in inbox.positions
+            if was_read:
+                self._vanished.setdefault(at, inbox.hold(at))
+            if is_another:
+                self._vanished[at] = 0
+            return was_read
+        resume_at = self._vanished.pop(at, None)
+        if is_another or resume_at is not None:
+            inbox.start(at, 0 if is_another else resume_at or 0)
+            return True
+        return False
 
     def _is_another_topic(self, at: Partition, topic_id: str) -> bool:
         # A broker with stale metadata may still tell of the topic before.
@@ -171,10 +190,14 @@ class RawPartitions:
         return bool(known and topic_id) and topic_id not in (known, *self._retired_ids)
 
     def _start_again(self, at: Partition, topic_id: str) -> None:
-        self._retired_ids.add(self._states[at].topic_id)
+        old_id = self._states[at].topic_id
+        if old_id != topic_id:
+            self._retired_ids.add(old_id)
         self._restarted.add(at)
         state = self._set(at, topic_id=topic_id, offset=0, **_READING)
-        self._tell(replace(state, partition=WHOLE_TOPIC), Trouble.TOPIC_RECREATED)
+        # Only partition 0 is sure to be in both topics. Another may come back much later.
+        if at[1] == 0 or old_id == topic_id:
+            self._tell(replace(state, partition=WHOLE_TOPIC), Trouble.TOPIC_RECREATED)
 
     def _pause(
         self,
@@ -201,7 +224,7 @@ class RawPartitions:
             self._set(at, offset=accepted.resume_at, **_READING)
         return accepted is not None
 
-    def _retry(self, ids: Mapping[str, str | Trouble]) -> None:
+    def _retry(self, ids: Mapping[str, LiveTopic | Trouble]) -> None:
         """A topic or a right that was gone may be back. Only reading shows it."""
         for state in self.paused:
             may_pass = state.trouble in (Trouble.ACCESS_DENIED, Trouble.TOPIC_MISSING)
@@ -227,7 +250,7 @@ class RawPartitions:
         if state.trouble and (position != state.offset or end == position):
             self._set(at, offset=position, **_READING)
 
-    def _note_absent_topics(self, ids: Mapping[str, str | Trouble]) -> None:
+    def _note_absent_topics(self, ids: Mapping[str, LiveTopic | Trouble]) -> None:
         """Such a topic is assigned to nobody, so whoever reads the grants topic speaks for it."""
         # One answer is not enough, as a new topic takes a moment to reach every broker.
         absent_before = self._absent

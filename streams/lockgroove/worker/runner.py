@@ -33,6 +33,7 @@ OUR_COMMIT = "lockgroove"
 
 _IDLE_COMMIT_EVERY = 5.0
 _MOST_ABORTS_IN_A_ROW = 30
+_ABORTS_IN_A_SPELL_WITHIN = 60.0
 _MOST_RETRIES = 30
 _CALL_TIMEOUT, _OVERDUE_AFTER = 10, 15  # seconds, for one try of a transaction's call
 
@@ -69,6 +70,7 @@ class Runner(ABC):
         self._uncommitted: set[Partition] = set()
         self._last_idle_commit = self._last_report = time.monotonic()
         self._aborts = 0
+        self._first_abort = self._last_abort = 0.0
 
     async def on_thread(self, call: Callable[..., T], *arguments: Any) -> T:
         return await asyncio.get_running_loop().run_in_executor(self._thread, call, *arguments)
@@ -76,6 +78,11 @@ class Runner(ABC):
     @property
     def ready(self) -> bool:
         return self.inbox.joined and not self.inbox.waiting
+
+    @property
+    def last_progress(self) -> float:
+        """A stage that keeps aborting is alive, and yet gets nowhere."""
+        return self._first_abort if self._keeps_aborting(self.last_alive) else self.last_alive
 
     def open(self) -> None:
         # The id outlives the process, so a restart aborts at once what a kill left open.
@@ -179,7 +186,14 @@ class Runner(ABC):
         self._last_idle_commit = self.last_alive
         return Batch([], {at: positions[at] for at in self._uncommitted})
 
+    def _keeps_aborting(self, now: float) -> bool:
+        return self._aborts > 0 and now - self._last_abort < _ABORTS_IN_A_SPELL_WITHIN
+
     def _abort(self, error: KafkaError) -> None:
+        now = time.monotonic()
+        if not self._keeps_aborting(now):
+            self._first_abort = now
+        self._last_abort = now
         self._aborts += 1
         log.warning("aborting a transaction", stage=self.name, error=error.str())
         try:

@@ -88,16 +88,15 @@ class StampRunner(Runner):
 
     def prepare(self, waiting: set[Partition]) -> dict[Partition, int]:
         cluster, committed = self.context.cluster, self.inbox.committed(waiting)
+        # One that was never read starts at 0, so that records already deleted count as a loss.
         starts = {at: committed[at].offset if at in committed else 0 for at in waiting}
         unsure = {
             at for at in waiting if at not in committed or committed[at].metadata != OUR_COMMIT
         }
-        reachable = cluster.with_leaders(unsure)
-        starts |= cluster.start_offsets(at for at in reachable if at not in committed)
         # Kafka forgets an idle group's offsets, and an operator can wind them back. Neither may
         # give a record a second verdict, so our own record of positions decides.
         recorded = read_positions(cluster, self.names, "stamped") if unsure else {}
-        ends = cluster.end_offsets(recorded.keys() & reachable)
+        ends = cluster.end_offsets(cluster.with_leaders(recorded.keys() & unsure))
         for at in unsure & recorded.keys():
             offset, reset_to = recorded[at], committed[at].offset if at in committed else 0
             is_cut_back = at in committed and offset > ends.get(at, offset)
@@ -120,7 +119,9 @@ class StampRunner(Runner):
         if self._saw_bad_token and self._controls.sync():
             self._obey()
         self._saw_bad_token = False
-        if not self._raw.are_unchanged(topic for topic, _ in batch.positions):
+        if not self._raw.are_unchanged(
+            topic for topic, _ in self._raw.positions() | batch.positions
+        ):
             self._stalled = {at: time for at, time in self._stalled.items() if at in self._held}
             self.inbox.rewind()
             return
@@ -161,5 +162,5 @@ class StampRunner(Runner):
                 "following policy",
                 number=controls.latest.number,
                 version=controls.policy.version.number,
-                wirings=len(self._stage.inputs),
+                wirings=len(controls.policy.topology.wirings),
             )
