@@ -9,6 +9,7 @@ demo: $(INSTALLED)  ## a broker, a worker and real handlers, with a loop, two sp
 	@$(BIN)/python -m examples.demo
 
 test: $(INSTALLED)  ## every test; those marked `broker` start a real Kafka
+	@$(BIN)/python -m compileall -q streams tests examples chaos  # They start many programs.
 	$(BIN)/pytest --numprocesses 3 --dist worksteal $(ARGS)
 
 lint: $(INSTALLED)

@@ -122,7 +122,7 @@ def test_a_topology_that_needs_the_newer_version_is_refused_without_an_upgrade()
     with pytest.raises(LockgrooveError, match=r"min_version: this setting needs .* 2.*--upgrade"):
         driver.apply(needy)
     driver.apply(needy, upgrade=True)
-    with pytest.raises(LockgrooveError, match="min_version: this release knows versions up to"):
+    with pytest.raises(LockgrooveError, match="min_version: this release supports versions up to"):
         parse_topology(topology_text(top="min_version = 99"))
 
 

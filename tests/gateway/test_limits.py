@@ -216,12 +216,19 @@ def test_too_few_files_are_named(site):
     assert "ulimit -n" in gateway.log
 
 
+# With this setting, which a user cannot give, any record that the broker refuses is fatal.
+GAPLESS = """
+from functools import partialmethod
+from lockgroove.cli import main
+from lockgroove.kafka.cluster import Cluster
+Cluster.producer = partialmethod(Cluster.producer, enable_gapless_guarantee=True)
+main()
+"""
+
+
 def test_a_fatal_producer_error_ends_the_gateway(site):
-    # With this setting, the client takes any record that the broker refuses as fatal.
     gateway = site.python(
-        *("-m", "lockgroove", "gateway", "--http", "0"),
-        LOCKGROOVE_KAFKA_ENABLE_IDEMPOTENCE="true",
-        LOCKGROOVE_KAFKA_ENABLE_GAPLESS_GUARANTEE="true",
+        *("-c", GAPLESS, "gateway", "--http", "0"),
         LOCKGROOVE_KAFKA_COMPRESSION_TYPE="none",
     ).ready()
     small = ConfigEntry("max.message.bytes", "1000", incremental_operation=AlterConfigOpType.SET)

@@ -142,7 +142,7 @@ def test_a_raw_topic_that_the_worker_may_not_use_waits_alone(broker, tmp_path, o
     with Site(broker.bootstrap, tmp_path, topology) as site:
         adopted = site.topology.raw_topic("b")
         create_topic(site, adopted)
-        site.cli("apply")
+        site.worker("founder").ready().stop()
         settings = broker.admit(site.cli("acls").stdout, site.names.prefix)
         site.environment["LOCKGROOVE_CLIENT_CONFIG"] = str(settings)
         site.environment["LOCKGROOVE_BOOTSTRAP"] = broker.secured
@@ -154,7 +154,7 @@ def test_a_raw_topic_that_the_worker_may_not_use_waits_alone(broker, tmp_path, o
         assert page_arrives(site)
 
         site.cluster.admin.delete_acls([rule])[rule].result()
-        assert outcome(site.verdicts(2)[1]) == "delivered"
+        assert outcome(site.verdicts(2)[1]) == "delivered:missing-cause"
 
 
 def test_clients_that_are_never_polled_renew_their_tokens(broker):

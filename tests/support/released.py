@@ -1,5 +1,6 @@
 """The first release, taken from git's history, to run beside this one."""
 
+import compileall
 import os
 import subprocess
 import sys
@@ -20,6 +21,7 @@ def released(folder):
             lacking(f"a git clone that has commit {FIRST_RELEASE}")
         with tarfile.open(fileobj=BytesIO(archive.stdout)) as files:
             files.extractall(folder / "released", filter="data")
+        compileall.compile_dir(folder / "released", quiet=1)
     return {"PYTHONPATH": str(folder / "released" / "streams")}
 
 

@@ -119,9 +119,10 @@ class Inbox:
     def pull(self, most: int, timeout: float, *, short_only: bool = False) -> Batch:
         """A batch with a fair share of each partition, or with `short_only` of the unflooded."""
         self._rebalanced = False
-        self._report_faults()
         prefetched = self._prefetched
         self._fetch(0 if prefetched.has_ready(short_only=short_only) else timeout)
+        if not self._rebalanced:
+            self._report_faults()  # At once, as the next commit may fail for the same reason.
         if not self.joined and time.monotonic() >= self._next_join_check:
             self.joined = self._cluster.is_spare(self.consumer, self.group)
             self._next_join_check = time.monotonic() + 1
