@@ -1,6 +1,7 @@
 """A deployment that the first release made goes on under this one, on real Kafka."""
 
 import json
+import re
 from contextlib import ExitStack
 from io import BytesIO
 
@@ -116,10 +117,11 @@ def test_a_released_deployment_goes_on_before_and_after_its_upgrade(
         assert "--upgrade" in site.cli("apply", status=1).stderr
         plan = site.cli("apply", "--upgrade", "--dry-run").stdout
         assert "time of its release" in plan
-        assert "every worker: 2 running" in plan
-        assert "handler of a (owner: team-a): 1 running" in plan
+        assert re.search("every worker: 2 running, .*; 1 on an older release", plan)
+        assert re.search(r"handler of a \(owner: team-a\): 1 running, .*; 1 on an older", plan)
         assert "stays at version 1" in plan
-        assert site.json("apply", "--upgrade")[0]["version"] == 2
+        assert "older release is still running" in site.cli("apply", "--upgrade", status=1).stderr
+        assert site.json("apply", "--upgrade", "--yes")[0]["version"] == 2
         assert site.json("apply", "--upgrade")[0]["applied"] is False
 
         # What was not upgraded stops, and says why.

@@ -255,3 +255,37 @@ def test_a_call_whose_error_is_raised_in_the_test_is_charged_too():
     with pytest.raises(ZeroDivisionError):
         driver.send("start", "t")
     assert driver.spent().tokens == 7
+
+
+@pytest.mark.parametrize("size", [4_100_000, 5_000_000])
+def test_outputs_that_only_compression_would_fit_go_all_or_none(size):
+    def handler(event, call):
+        call.emit("small")
+        call.emit("large", b"a" * size)
+
+    driver = Driver(app_with(handler), raise_errors=False)
+    driver.send("start", "t")
+    assert [one.reason for one in driver.events] == [None, "handler-failed"]
+    assert "had a handler call that failed" in driver.alarms[0].summary
+    with pytest.raises(LockgrooveError, match="3,997,696 bytes before compression"):
+        Driver(app_with(handler)).send("start", "t")
+
+
+@pytest.mark.parametrize(("parked_for", "released"), [("29d", 1), ("31d", 0)])
+def test_a_release_reaches_back_only_as_far_as_the_journal(parked_for, released):
+    driver = Driver(app_with(countdown))
+    driver.stop("start")
+    driver.send("start", "t", 0)
+    driver.advance(parked_for)
+    driver.resume("start", release=True)
+    assert len(driver.delivered) == released
+
+
+def test_a_wrong_argument_is_named():
+    app = app_with(countdown)
+    with pytest.raises(LockgrooveError, match="typo"):
+        Driver(app).is_stopped("typo")
+    with pytest.raises(LockgrooveError, match="start must be a datetime"):
+        Driver(app, start="2030-01-01")
+    with pytest.raises(LockgrooveError, match="spent takes an Event"):
+        Driver(app).spent("an-id")

@@ -70,6 +70,9 @@ CASES = {
         "delivered handler-failed delivered handler-failed",
     ),
     "all-or-none": HandlerCase([send(1, emits=1, then_emits=2_000_000)], "1/1", "handler-failed"),
+    "all-or-none-before-compression": HandlerCase(
+        [send(1, emits=1, repeats=4_100_000)], "1/1", "handler-failed"
+    ),
     "a-raised-limit": HandlerCase(
         [send(1, emits=1, then_emits=2_000_000), send(2, emits=1, then_emits=3_100_000)],
         "1/1 2/1",

@@ -3,6 +3,7 @@
 import json
 import sys
 from collections.abc import Iterator
+from importlib import metadata
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -24,7 +25,7 @@ from lockgroove.core.model.names import DEFAULT_BOOTSTRAP
 from lockgroove.core.policy.versions import NEWEST
 
 if TYPE_CHECKING:
-    from lockgroove.operations.upgrade import UpgradePlan
+    from lockgroove.operations.upgrade import Program, UpgradePlan
 
 
 def apply(
@@ -41,7 +42,10 @@ def apply(
             help="Also upgrade the deployment to the newest version. This cannot be undone.",
         ),
     ] = False,
-    yes: Annotated[bool, typer.Option("--yes", help="Do not ask before an upgrade.")] = False,
+    yes: Annotated[
+        bool,
+        typer.Option("--yes", help="Upgrade without asking, even if an older release is running."),
+    ] = False,
     why: Why = "",
     by: By = None,
     as_json: Json = False,
@@ -68,8 +72,10 @@ def apply(
             policies.check_change(controls, wanted, upgrade=upgrade)
         if not as_json:
             _show(plan, changes)
-        if plan and not (dry_run or yes or as_json) and sys.stdin.isatty():
-            _confirm()
+        if plan and not (dry_run or yes):
+            _refuse_if_older_running(plan)
+            if not as_json and sys.stdin.isatty():
+                _confirm()
         applied = not dry_run and policies.apply(
             controls, wanted, by=by or current_user(), why=why, upgrade=upgrade
         )
@@ -95,10 +101,11 @@ def _show(plan: "UpgradePlan | None", changes: list[dict[str, Any]]) -> None:
         say("What changes:")
         for one in plan.changes:
             say("  - ", one)
-        say("Install this release on these first (older releases will stop, without losing data):")
+        release = f"release {metadata.version('lockgroove')}"
+        say(f"Install {release} on these first (older releases will stop, without losing data):")
         for program in plan.must_upgrade:
             owner = f" (owner: {program.owner})" if program.owner else ""
-            say("  - ", program.name, owner, _running(program.hosts))
+            say("  - ", program.name, owner, _running(program))
         say("Producers, the gateway and other consumers of the verdict topics need no new release.")
         say()
     for change in changes:
@@ -112,14 +119,24 @@ def _confirm() -> None:
         raise LockgrooveError("the upgrade was not confirmed, so nothing has changed")
 
 
-def _running(hosts: list[str] | None) -> str:
-    if hosts is None:
-        return ""
-    return (
-        f": {len(hosts)} running, at {', '.join(dict.fromkeys(hosts))}"
-        if hosts
-        else ": none running"
-    )
+def _refuse_if_older_running(plan: "UpgradePlan") -> None:
+    if hosts := [host for program in plan.must_upgrade for host in program.older_hosts]:
+        raise LockgrooveError(
+            f"an older release is still running at {_listed(hosts)}, so nothing has changed. "
+            "Restart it on this release, or add --yes to upgrade anyway, which will stop it"
+        )
+
+
+def _running(program: "Program") -> str:
+    hosts, older = program.hosts, program.older_hosts
+    if not hosts:
+        return "" if hosts is None else ": none running"
+    behind = f"; {len(older)} on an older release, at {_listed(older)}" if older else ""
+    return f": {len(hosts)} running, at {_listed(hosts)}{behind}"
+
+
+def _listed(hosts: list[str]) -> str:
+    return ", ".join(dict.fromkeys(hosts))
 
 
 def _differences(old: Any, new: Any, key: str = "") -> Iterator[dict[str, Any]]:

@@ -84,7 +84,10 @@ def check(
     for key, said in doubts:
         say(("warning: ", "bold yellow"), f"{key}: {said}")
     for key, version in checked.newer_keys().items():
-        say(f"{key} needs a deployment of version {version}; an older one must be upgraded.")
+        say(
+            f"{key} needs a deployment of version {version}; "
+            "upgrade an older one with `lockgroove apply --upgrade`."
+        )
     found = f"{counted(len(checked.wirings), 'wiring')}, {counted(len(cycles), 'declared cycle')}"
     say((f"{file} is valid", "green"), f": {found}.")
 

@@ -21,6 +21,7 @@ from confluent_kafka.admin import AdminClient, OffsetSpec
 
 from lockgroove.core.model.errors import LockgrooveError
 from lockgroove.core.model.names import DEFAULT_BOOTSTRAP
+from lockgroove.core.policy.versions import NEWEST, Version
 from lockgroove.kafka import tuning
 from lockgroove.kafka.oauth import TokenSource
 from lockgroove.kafka.settings import FILE_VARIABLE, given_settings, without_aliases
@@ -38,6 +39,11 @@ class _ClientLog(logging.Handler):
         # Each client remarks on the settings that are meant for the other kind.
         if not record.getMessage().startswith("CONFWARN"):
             log.warning("kafka client", detail=record.getMessage())
+
+
+def client_id(newest: Version) -> str:
+    """The default of a release that can run up to this version. An upgrade's plan goes by it."""
+    return "lockgroove" if newest.number == 1 else f"lockgroove-v{newest.number}"
 
 
 class Cluster:
@@ -67,7 +73,7 @@ class Cluster:
         logger = logging.Logger("librdkafka", logging.WARNING)
         logger.addHandler(_ClientLog() if verbose else logging.NullHandler())
         self._settings: dict[str, Any] = {
-            "client.id": "lockgroove",
+            "client.id": client_id(NEWEST),
             **given,
             "bootstrap.servers": self.bootstrap,
             "logger": logger,

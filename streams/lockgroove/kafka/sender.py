@@ -8,7 +8,13 @@ from confluent_kafka import KafkaError, KafkaException
 from lockgroove.core.model.errors import LockgrooveError
 from lockgroove.kafka.cluster import Cluster
 from lockgroove.kafka.messages import produce
-from lockgroove.kafka.sizes import BROKER_DEFAULT_LIMIT, SizeLimit, size_of
+from lockgroove.kafka.sizes import (
+    BROKER_DEFAULT_LIMIT,
+    OutputTooLargeError,
+    SizeLimit,
+    check_uncompressed,
+    size_of,
+)
 from lockgroove.kafka.topics import topic_settings
 from lockgroove.wire.outgoing import Outgoing
 from lockgroove.wire.records import Output
@@ -17,14 +23,6 @@ _BATCH_BYTES = 32 << 10  # A broker measures a whole batch, so small records mus
 _COMPRESSED = ("producer", "lz4", "gzip", "zstd")
 
 log = structlog.get_logger()
-
-
-class OutputTooLargeError(LockgrooveError):
-    def __init__(self, topic: str) -> None:
-        super().__init__(
-            f"an event is larger than the max.message.bytes of {topic}; send less, or set "
-            "`max_bytes` on its wiring"
-        )
 
 
 class Sender:
@@ -36,11 +34,9 @@ class Sender:
     def send(self, topic: str, events: Iterable[Outgoing]) -> None:
         """If any is too large for the topic, none is sent."""
         events = list(events)
-        largest = max(map(size_of, events), default=0)
-        if largest > self._cluster.message_limit:
-            raise OutputTooLargeError(topic)
+        check_uncompressed(topic, events, self._cluster.message_limit)
         if len(events) > 1:  # The broker itself decides about one alone.
-            if topic not in self._limits or largest > _BATCH_BYTES:
+            if topic not in self._limits or max(map(size_of, events)) > _BATCH_BYTES:
                 self._limits[topic] = self._limit_of(topic)
             if not all(map(self._limits[topic].admits, events)):
                 raise OutputTooLargeError(topic)

@@ -1,12 +1,10 @@
 """What an upgrade of a deployment changes, and what must run the new release before it."""
 
-from contextlib import suppress
-
 from confluent_kafka import KafkaException
 from msgspec import Struct
 
 from lockgroove.core.policy.versions import NEWEST, VERSIONS
-from lockgroove.kafka.cluster import TIMEOUT, Cluster
+from lockgroove.kafka.cluster import TIMEOUT, Cluster, client_id
 from lockgroove.kafka.control import Controls
 
 
@@ -15,6 +13,8 @@ class Program(Struct, frozen=True):
     owner: str | None = None
     hosts: list[str] | None = None
     """Where it is running, one entry for each process. None if Kafka cannot say."""
+    older_hosts: list[str] = []
+    """Those of `hosts` whose `client.id` shows that they run an older release."""
 
 
 class UpgradePlan(Struct, frozen=True, rename={"current": "from", "newest": "to"}):
@@ -31,11 +31,9 @@ def plan_upgrade(controls: Controls) -> UpgradePlan | None:
     if not ahead:
         return None
     cluster = controls.cluster
-    programs = [Program("every worker", hosts=_hosts(cluster, names.stamp))]
+    programs = [_members(cluster, names.stamp, "every worker")]
     programs += (
-        Program(
-            f"the Python handler of {name}", one.owner, _hosts(cluster, names.handler_group(name))
-        )
+        _members(cluster, names.handler_group(name), f"any Python handler of {name}", one.owner)
         for name, one in policy.topology.wirings.items()
         if one.kind == "handler"
     )
@@ -45,10 +43,15 @@ def plan_upgrade(controls: Controls) -> UpgradePlan | None:
     return UpgradePlan(policy.version.number, NEWEST.number, changes, programs)
 
 
-def _hosts(cluster: Cluster, group: str) -> list[str] | None:
+def _members(cluster: Cluster, group: str, name: str, owner: str | None = None) -> Program:
     if cluster.is_mock:
-        return None
-    with suppress(KafkaException):  # The list is a help, and no reason to refuse an upgrade.
+        return Program(name, owner)
+    try:
         found = cluster.admin.describe_consumer_groups([group], request_timeout=TIMEOUT)[group]
-        return sorted(member.host.lstrip("/") for member in found.result().members)
-    return None
+        members = sorted((one.host.lstrip("/"), one.client_id) for one in found.result().members)
+    except KafkaException:  # The list is a help, and no reason to refuse an upgrade.
+        return Program(name, owner)
+    older = {client_id(version) for version in VERSIONS[:-1]}
+    return Program(
+        name, owner, [host for host, _ in members], [host for host, id in members if id in older]
+    )

@@ -10,7 +10,7 @@ from typing import Protocol
 import structlog
 
 from lockgroove.core.policy.compiled import Policy
-from lockgroove.kafka.sender import OutputTooLargeError
+from lockgroove.kafka.sizes import OutputTooLargeError
 from lockgroove.process.logs import where_raised
 from lockgroove.runtime.cooldowns import ASK_AGAIN_AFTER, Admission, Cooldowns
 from lockgroove.runtime.handler import Finish, Handler, Invocation

@@ -124,12 +124,13 @@ class Deployment:
         )
 
     def release(self, wiring: str) -> None:
-        outputs = []
+        outputs, oldest_kept = [], self.now - self.policy.topology.journal_retention
         for verdict, _, _ in self.verdicts:
             if verdict.wiring == wiring and verdict.parked:
                 _, partition, offset = EventId.parse(verdict.event)
                 parked = self.topics.read((self.names.journal, partition))[offset]
-                outputs.append(self.controls.release(parked, verdict.root, self.now))
+                if parked.time >= oldest_kept:
+                    outputs.append(self.controls.release(parked, verdict.root, self.now))
         self._run(outputs)
 
     # The clock

@@ -64,6 +64,8 @@ class Driver:
         `version` is the deployment's. `max_message_bytes` is that setting of the raw topics whose
         wiring has no `max_bytes`.
         """
+        if not isinstance(start, datetime):
+            raise LockgrooveError(f"start must be a datetime, not {type(start).__name__}")
         app = app if isinstance(app, App) else App(app)
         self._deployment = Deployment(app.topology, from_datetime(start), version_numbered(version))
         self._lock = RLock()
@@ -182,10 +184,13 @@ class Driver:
     recover_async = awaitable(recover)
 
     def is_stopped(self, wiring: str) -> bool:
+        self._require(wiring)
         return self._deployment.controls.is_stopped(wiring)
 
     def spent(self, event: Event | None = None, *, wiring: str | None = None) -> Totals:
         """The counters of an event's lineage, or of all lineages; with `wiring`, only its share."""
+        if not isinstance(event, Event | None):
+            raise LockgrooveError("spent takes an Event, such as the one that send returns")
         if wiring is not None:
             self._require(wiring)
         with self._lock:
@@ -244,7 +249,6 @@ class Driver:
         return raw
 
     def _set_switch(self, wiring: str, *, stopped: bool) -> None:
-        self._require(wiring)
         with self._lock:
             if self.is_stopped(wiring) != stopped:
                 self._deployment.set_switch(wiring, stopped=stopped)

@@ -3,8 +3,7 @@
 from collections.abc import Iterable
 from threading import RLock
 
-from lockgroove.kafka.sender import OutputTooLargeError
-from lockgroove.kafka.sizes import SizeLimit
+from lockgroove.kafka.sizes import OutputTooLargeError, SizeLimit, check_uncompressed
 from lockgroove.simulation.deployment import Deployment
 from lockgroove.wire.outgoing import Outgoing
 from lockgroove.wire.records import RawRecord
@@ -20,6 +19,7 @@ class MemorySender:
         self.write(topic, list(events))
 
     def write(self, topic: str, events: list[Outgoing]) -> list[RawRecord]:
+        check_uncompressed(topic, events)
         with self._lock:
             policy = self._deployment.policy
             wiring = policy.wiring(policy.topology.inputs().get(topic, ""))

@@ -25,6 +25,7 @@ from lockgroove.core.policy.topology import Topology
 from lockgroove.wire import ways_back
 from lockgroove.wire.cloudevents import ParsedRecord
 from lockgroove.wire.faults import NOT_THE_RECORDS_FAULT, class_of, if_possible
+from lockgroove.wire.outgoing import Outgoing
 from lockgroove.wire.records import Header, RawRecord, Record
 from lockgroove.wire.registry_payloads import Schemas
 
@@ -102,7 +103,7 @@ class Stamper:
 
     def stamp_or_raise(self, raw: RawRecord, wiring: str, reserved: int = 0) -> Stamped:
         """`reserved` is the size of whatever else must fit in one message with the record."""
-        settings, room = self.policy.wiring(wiring), self._largest - reserved - _size(raw)
+        settings, room = self.policy.wiring(wiring), self._largest - reserved - carried_size(raw)
         reading = self._read(raw, wiring, room)
         if reading.failure:
             raise reading.failure
@@ -142,7 +143,7 @@ class Stamper:
         Any step may fail again, so each is tried on its own. The type keeps a page a page, the
         token keeps it in its lineage, and what it spent is still charged.
         """
-        settings, room = self.policy.wiring(wiring), self._largest - _size(raw)
+        settings, room = self.policy.wiring(wiring), self._largest - carried_size(raw)
         reading = self._read(raw, wiring, room)
         attributes, record = reading.attributes, _record(raw, reading, room)
         token, via = attributes.get("lineagetoken"), None
@@ -269,7 +270,8 @@ def _envelope_room(topology: Topology) -> int:
     )
 
 
-def _size(raw: RawRecord) -> int:
+def carried_size(raw: RawRecord | Outgoing) -> int:
+    """How much of a verdict's message the record may take up."""
     # The key and headers may travel twice: on the verdict, and in its envelope in Base64.
     size = len(raw.value or b"") + 3 * len(raw.key or b"")
     for name, value in raw.headers or ():

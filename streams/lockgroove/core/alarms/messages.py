@@ -101,6 +101,8 @@ def summary(signal: Signal, count: int) -> str:
             said = f"{who} is being paced, because a lineage is over its rate limit."
         case AlarmKind.REJECTION if signal.reason in SKIPS:
             said = f"{who} skipped an event: {signal.reason}."
+        case AlarmKind.REJECTION if signal.reason == Reason.HANDLER_FAILED:
+            said = f"{who} had a handler call that failed{detail}."
         case AlarmKind.REJECTION:
             said = f"{who} sent a record that cannot be accepted: {signal.reason}{detail}."
         case AlarmKind.IGNORED:
