@@ -58,14 +58,10 @@ class Inbox:
         self._cluster = cluster
         self._let_go = on_revoke
         self._on_fault = on_fault
-        self.consumer = cluster.consumer(
-            group,
-            enable_partition_eof=True,
-            auto_offset_reset="error",
-            topic_metadata_refresh_interval_ms=2000,
-            **fetching(fetch_bytes),
-        )
+        self._fetch_bytes = fetch_bytes
+        self.consumer = self._new_consumer()
         self.joined = False
+        self._assigned: set[Partition] = set()
         self.waiting: set[Partition] = set()
         """Assigned, and paused until `start`."""
         self.positions: dict[Partition, int] = {}
@@ -80,7 +76,7 @@ class Inbox:
         """The client stops a partition whose offset is out of range, and then refuses to seek."""
         self._topics: list[str] = []
         self._chunk = 8
-        self._rebalanced = self._is_rejoining = False
+        self._rebalanced = self._must_rejoin = False
         self._next_join_check = time.monotonic() + 1
 
     @property
@@ -118,6 +114,8 @@ class Inbox:
 
     def pull(self, most: int, timeout: float, *, short_only: bool = False) -> Batch:
         """A batch with a fair share of each partition, or with `short_only` of the unflooded."""
+        if self._must_rejoin:
+            self._rejoin()
         self._rebalanced = False
         prefetched = self._prefetched
         self._fetch(0 if prefetched.has_ready(short_only=short_only) else timeout)
@@ -126,7 +124,7 @@ class Inbox:
         if not self.joined and time.monotonic() >= self._next_join_check:
             self.joined = self._cluster.is_spare(self.consumer, self.group)
             self._next_join_check = time.monotonic() + 1
-        if self._rebalanced or self._is_rejoining:
+        if self._rebalanced or self._must_rejoin:
             # Some of what was fetched may be from before a partition changed hands.
             self.rewind()
             return Batch([], {})
@@ -151,8 +149,17 @@ class Inbox:
     def close(self) -> None:
         self.consumer.close()
 
+    def _new_consumer(self) -> Consumer:
+        return self._cluster.consumer(
+            self.group,
+            enable_partition_eof=True,
+            auto_offset_reset="error",
+            topic_metadata_refresh_interval_ms=2000,
+            **fetching(self._fetch_bytes),
+        )
+
     def _fetch(self, timeout: float) -> None:
-        if self._prefetched.is_full and not self._is_rejoining:
+        if self._prefetched.is_full:
             time.sleep(timeout)
             return
         first = self.consumer.poll(timeout)
@@ -216,18 +223,21 @@ class Inbox:
         paused = [TopicPartition(*at, offset) for at, offset in starts.items()]
         consumer.incremental_assign(paused)
         consumer.pause(paused)
+        self._assigned.update(starts)
         self.waiting.update(starts)
         self.joined = self._rebalanced = True
 
     def _on_revoke(self, _: Consumer, partitions: list[Any]) -> None:
-        revoked = {(one.topic, one.partition) for one in partitions}
+        self._give_up({(one.topic, one.partition) for one in partitions})
+
+    def _give_up(self, revoked: set[Partition]) -> None:
         self._let_go(revoked)
+        self._assigned -= revoked
         self.waiting -= revoked
         self._stopped -= revoked
         for at in revoked:
             self._forget(at)
             self.positions.pop(at, None)
-        self._is_rejoining &= bool(self.positions)
         self._rebalanced = True
 
     def _on_lost(self, consumer: Consumer, partitions: list[Any]) -> None:
@@ -236,24 +246,30 @@ class Inbox:
 
     def _seek(self, partition: Partition, offset: int) -> None:
         deadline = time.monotonic() + _FETCHER_STARTS_WITHIN
-        while not self._is_rejoining:
+        while not self._must_rejoin:
             try:
                 self.consumer.seek(TopicPartition(*partition, offset))
             except KafkaException as failure:
                 if failure.args[0].code() not in (KafkaError._STATE, KafkaError._UNKNOWN_PARTITION):
                     raise
                 # The client starts a partition's fetcher a moment after it is assigned.
-                if partition in self._stopped or time.monotonic() > deadline:
-                    self._rejoin()
+                self._must_rejoin = partition in self._stopped or time.monotonic() > deadline
                 time.sleep(0.01)
             else:
                 return
 
     def _rejoin(self) -> None:
-        """Only a new assignment starts a fetcher again. Nothing is read until this one is over."""
+        """Only a new assignment starts a fetcher again.
+
+        It takes a new client: during a rebalance, the old one would put off an unsubscribe, and
+        then lose it or fail.
+        """
         log.info("rejoining the group, to read a partition from a new offset", group=self.group)
-        self._is_rejoining = True
-        self.consumer.unsubscribe()
+        self.consumer.close()
+        if self._assigned:  # A client that is closing may take an assignment and not revoke it.
+            self._give_up(set(self._assigned))
+        self.joined = self._must_rejoin = False
+        self.consumer = self._new_consumer()
         self.subscribe(self._topics)
 
     def _on_error(self, error: KafkaError, at: Partition) -> None:

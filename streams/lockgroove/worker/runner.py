@@ -241,6 +241,6 @@ def _within_its_timeout(call: Callable[..., object], *arguments: object) -> None
             outcome.result()
             return
     raise LockgrooveError(
-        f"the Kafka client is stuck in {call.__name__}. Nothing is lost; restart the worker to "
-        "resume from the last commit"
+        f"the Kafka client is stuck in {call.__name__}, as it can be when a broker goes away. "
+        "Nothing is lost; restart the worker to resume from the last commit"
     )
