@@ -87,3 +87,10 @@ def test_each_whole_topology_in_the_docs_loads():
     assert blocks
     for block in blocks:
         assert parse_topology(block).wirings
+
+
+@pytest.mark.parametrize("name", ["speed", "steps", "growth", "loops", "audit", "scale.__main__"])
+def test_each_benchmark_imports_only_what_exists(name):
+    command = [sys.executable, "-c", f"import benchmarks.{name}"]
+    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr

@@ -12,8 +12,8 @@ from benchmarks.load import Load
 from benchmarks.peers.environments import ROOT, python_for
 from benchmarks.peers.job import Job
 from benchmarks.processes import pinned
-from lockgroove.kafka.cluster import _CONSUMER_DEFAULTS, _PRODUCER_DEFAULTS
 from lockgroove.kafka.topics import ensure_topics
+from lockgroove.kafka.tuning import CLASSIC_GROUP_DEFAULTS, CONSUMER_DEFAULTS, PRODUCER_DEFAULTS
 
 FRAMEWORKS = ("faust", "quix")
 
@@ -22,7 +22,8 @@ FRAMEWORKS = ("faust", "quix")
 def peer(load: Load, name: str, batch_size: int) -> Iterator[psutil.Process]:
     ensure_topics(load.cluster, load.topology, founded=False)
     document = load.topology.document()
-    job = Job(load.cluster.bootstrap, document, batch_size, _CONSUMER_DEFAULTS, _PRODUCER_DEFAULTS)
+    consumer = CONSUMER_DEFAULTS | CLASSIC_GROUP_DEFAULTS
+    job = Job(load.cluster.bootstrap, document, batch_size, consumer, PRODUCER_DEFAULTS)
     python, module = (
         (str(python_for(name)), f"on_{name}") if name in FRAMEWORKS else (sys.executable, name)
     )

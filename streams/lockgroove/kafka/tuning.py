@@ -20,7 +20,7 @@ _LARGEST_BATCH = 128 << 10  # the lowest limit that any of our topics may have
 _LARGEST_REQUEST = 2 * MESSAGE_LIMIT
 _LARGEST_RESPONSE = 100_000_000  # librdkafka's default
 
-_CONSUMER_DEFAULTS = {
+CONSUMER_DEFAULTS = {
     "fetch.wait.max.ms": 100,
     "fetch.queue.backoff.ms": 10,
     # All partitions share one queue, so what is fetched of a flood stands before the others.
@@ -28,8 +28,8 @@ _CONSUMER_DEFAULTS = {
     "max.partition.fetch.bytes": 256 << 10,
     "topic.metadata.refresh.interval.ms": 30_000,
 }
-_CLASSIC_GROUP_DEFAULTS = {"session.timeout.ms": _SESSION_TIMEOUT, "heartbeat.interval.ms": 500}
-_PRODUCER_DEFAULTS = {
+CLASSIC_GROUP_DEFAULTS = {"session.timeout.ms": _SESSION_TIMEOUT, "heartbeat.interval.ms": 500}
+PRODUCER_DEFAULTS = {
     "linger.ms": 5,
     "compression.type": "lz4",
     "batch.size": _LARGEST_BATCH,
@@ -93,7 +93,7 @@ def for_producer(
     given: Mapping[str, Any], transactional_id: str | None, fixed: Mapping[str, Any]
 ) -> Tuning:
     transactional = {"transaction.timeout.ms": TRANSACTION_TIMEOUT} if transactional_id else {}
-    tuning = Tuning(_PRODUCER_DEFAULTS | transactional, given, fixed)
+    tuning = Tuning(PRODUCER_DEFAULTS | transactional, given, fixed)
     _fit_any(tuning)
     _fit_sending(tuning)
     tuning.force("enable.idempotence", True, _EXACTLY_ONCE)
@@ -115,7 +115,7 @@ def for_producer(
 
 def for_consumer(given: Mapping[str, Any], group: str, fixed: Mapping[str, Any]) -> Tuning:
     is_classic = _word(given.get("group.protocol")) != "consumer"
-    defaults = _CONSUMER_DEFAULTS | (_CLASSIC_GROUP_DEFAULTS if is_classic else {})
+    defaults = CONSUMER_DEFAULTS | (CLASSIC_GROUP_DEFAULTS if is_classic else {})
     # It limits what is sent. In a consumer it would only raise the size of a fetch.
     given = {name: value for name, value in given.items() if name != "message.max.bytes"}
     tuning = Tuning(defaults, given, fixed)
@@ -223,7 +223,7 @@ def _fit_group(tuning: Tuning, is_classic: bool) -> None:
     else:
         tuning.drop(
             "the broker decides it when group.protocol=consumer",
-            *_CLASSIC_GROUP_DEFAULTS,
+            *CLASSIC_GROUP_DEFAULTS,
             "partition.assignment.strategy",
         )
     tuning.bound("max.poll.interval.ms", "it cannot be shorter than a session", least=session)
