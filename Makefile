@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
 
-.PHONY: demo test lint chaos fuzz bench bench-scale bench-audit bench-lock install lock wheels
+.PHONY: demo test interop lint chaos fuzz bench bench-scale bench-audit bench-lock install lock wheels
 
 demo: $(INSTALLED)  ## a broker, a worker and real handlers, with a loop, two spirals and a page
 	@$(BIN)/python -m examples.demo
@@ -11,6 +11,10 @@ demo: $(INSTALLED)  ## a broker, a worker and real handlers, with a loop, two sp
 test: $(INSTALLED)  ## every test; those marked `broker` start a real Kafka
 	@$(BIN)/python -m compileall -q streams tests examples chaos  # They start many programs.
 	$(BIN)/pytest --numprocesses 3 --dist worksteal $(ARGS)
+
+interop: $(INSTALLED)  ## unmodified kafkajs, Java and Kafka Streams services; needs npm and a JDK
+	cd interop/node && npm ci --loglevel=error
+	$(BIN)/pytest interop $(ARGS)
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -1,0 +1,13 @@
+"""The broker and deployments of the main tests, and the services' programs."""
+
+import pytest
+
+from interop.services import Services
+from tests.conftest import bootstrap, deploy, docker_compose_file
+
+__all__ = ["bootstrap", "deploy", "docker_compose_file"]
+
+
+@pytest.fixture(scope="session")
+def services(tmp_path_factory):
+    return Services(tmp_path_factory.mktemp("classes"))

@@ -1,0 +1,87 @@
+"""Builds and starts the three services. They know only a broker, a group and their topics."""
+
+import os
+import subprocess
+from pathlib import Path
+
+from lockgroove.devbroker.jars import Jar, fetch_jars, pinned_jars
+from lockgroove.devbroker.java import find_java
+from tests.support.programs import lacking, program
+from tests.support.site import Process
+
+HERE = Path(__file__).parent
+SOURCES = [HERE / "node/crm.js", HERE / "java/Billing.java", HERE / "java/Ledger.java"]
+
+_SHARED_WITH_THE_BROKER = ("kafka-clients", "jackson", "slf4j", "lz4", "snappy", "zstd")
+_SMALL_JVM = ("-Xmx192m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1")
+_NO_EXPORTERS = {f"OTEL_{signal}_EXPORTER": "none" for signal in ("TRACES", "METRICS", "LOGS")}
+
+
+def _jars():
+    lines = (HERE / "jars.txt").read_text().splitlines()
+    rows = (line.split() for line in lines if not line.startswith("#"))
+    shared = [jar for jar in pinned_jars() if any(n in jar.path for n in _SHARED_WITH_THE_BROKER)]
+    return [Jar(digest, int(size), path) for digest, size, path in rows] + shared
+
+
+def _spawn(site, name, command, environment):
+    # Nothing is inherited, so a service gets neither our secret nor a collector's address.
+    process = Process(command, site.folder / f"{name}.log", environment, site.folder)
+    site.processes.append(process)
+
+
+class Services:
+    def __init__(self, classes):
+        self._node = program("node")
+        self._java = find_java() or lacking("Java 17")
+        javac = program(str(Path(self._java).with_name("javac")), "javac")
+        jars = fetch_jars(_jars())
+        (self._agent,) = (jar for jar in jars if "javaagent" in jar.name)
+        jars.remove(self._agent)
+        self._classpath = os.pathsep.join(map(str, [classes, *jars]))
+        sources = [file for file in SOURCES if file.suffix == ".java"]
+        options = ["--release", "17", "-cp", self._classpath, "-d", classes]
+        subprocess.run([javac, *options, *sources], check=True)
+
+    def crm(self, site, group, inputs, output):
+        """kafkajs, under OpenTelemetry's auto-instrumentation."""
+        environment = _NO_EXPORTERS | {
+            "NODE_PATH": str(HERE / "node/node_modules"),
+            "NODE_OPTIONS": "--require @opentelemetry/auto-instrumentations-node/register",
+            # By default it asks several clouds' metadata servers where it is running.
+            "OTEL_NODE_RESOURCE_DETECTORS": "none",
+            "BOOTSTRAP": site.cluster.bootstrap,
+            "GROUP": group,
+            "INPUT_TOPICS": ",".join(inputs),
+            "OUTPUT_TOPIC": output,
+        }
+        _spawn(site, "crm", [self._node, HERE / "node/crm.js"], environment)
+
+    def billing(self, site, group, inputs, output):
+        """A poll loop, under OpenTelemetry's Java agent."""
+        settings = {"group.id": group, "auto.offset.reset": "earliest"}
+        self._run_java(site, "Billing", inputs, output, settings, f"-javaagent:{self._agent}")
+
+    def ledger(self, site, group, inputs, output):
+        """Kafka Streams, with no agent."""
+        # The tests learn from its commits how far it has got.
+        settings = {"application.id": group, "commit.interval.ms": 100}
+        self._run_java(site, "Ledger", inputs, output, settings)
+
+    def _run_java(self, site, main, inputs, output, settings, *options):
+        settings = settings | {
+            "bootstrap.servers": site.cluster.bootstrap,
+            "isolation.level": "read_committed",
+            "input.topics": ",".join(inputs),
+            "output.topic": output,
+        }
+        file = site.folder / f"{main}.properties"
+        file.write_text("".join(f"{name}={value}\n" for name, value in settings.items()))
+        options = (
+            *options,
+            *_SMALL_JVM,
+            f"-Djava.io.tmpdir={site.folder}",  # for the state stores, and RocksDB's library
+            "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn",
+        )
+        command = [self._java, *options, "-cp", self._classpath, main, file]
+        _spawn(site, main, command, _NO_EXPORTERS)
