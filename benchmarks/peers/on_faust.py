@@ -94,7 +94,7 @@ def add_agents(app: faust.App, job: Job) -> None:
     stragglers = Stragglers(app, job)
 
     async def send(output: Output) -> None:
-        topic, value, key, partition, headers = output
+        topic, value, key, partition, headers, _ = output
         chosen = None if partition == ANY_PARTITION else partition
         # This is what `Topic.send` comes to, less a future and its callbacks for each record.
         await app.consumer.transactions.send(topic, key, value, chosen, None, headers)

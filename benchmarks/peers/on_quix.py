@@ -62,7 +62,7 @@ def main() -> None:
     produce = processing.producer.produce
 
     def send(output: Output) -> None:
-        topic, value, key, partition, headers = output
+        topic, value, key, partition, headers, _ = output
         produce(topic, value, key, headers, None if partition == ANY_PARTITION else partition)
 
     def stamp(value: bytes, key: Any, time: int, headers: Headers) -> None:

@@ -48,4 +48,6 @@ def test_a_branch_that_overran_depth_and_rounds_is_not_reopened_by_observe_mode(
     memory = Memory(budget(depth=1), a="rounds = 1")
     _, cause, refused = memory.chain(0, 1, 2)
     memory.change(budget(), a='rounds = 1\nmode = "observe"')
+    assert outcome(memory.emit("a", cause)) == "delivered:depth"
+    memory.change(budget(), a="rounds = 5")
     assert outcome(refused) == outcome(memory.emit("a", cause)) == "budget-exhausted:depth"

@@ -10,6 +10,7 @@ from lockgroove.core.model.errors import LockgrooveError
 from lockgroove.core.model.journal import PolicyChange, SwitchChange, Tick
 from lockgroove.storage.memory import MemoryStore
 from lockgroove.wire.outgoing import Outgoing
+from tests.core.versioned import Versioned
 from tests.support.memory import START, Memory, event, outcome
 
 PAGES = "[types.page]\nmust_deliver = true\n"
@@ -195,15 +196,15 @@ def test_events_over_the_rate_are_paced_and_refused_only_past_max_delay():
     assert outcome(memory.emit("a", root)) == "delivered"
 
 
-def test_observe_mode_waives_the_wirings_own_rules_and_not_the_lineages():
-    memory = Memory("[budget]\ndepth = 3", a='mode = "observe"\nrounds = 1', loops=1)
+def test_in_version_1_observe_mode_waives_the_wirings_own_rules_and_not_the_lineages():
+    memory = Versioned(1, "[budget]\ndepth = 3", a='mode = "observe"\nrounds = 1', loops=1)
     _, *seen = memory.chain(0, 0, 1, 2, 3)
     expected = ["delivered:loop", "delivered:rounds", "delivered:rounds", "budget-exhausted:depth"]
     assert list(map(outcome, seen)) == expected
     assert seen[0].verdict.waived_by == "observe"
     assert outcome(memory.emit("a")) == "delivered:missing-cause"
     assert not memory.switches
-    memory.change()
+    memory.change(partitions=1)
     assert outcome(memory.emit("a", seen[0])) == "delivered"
 
 
@@ -244,8 +245,8 @@ def test_a_partition_that_has_lost_its_policy_is_not_judged():
         judge(Tick(START), 9, State(MemoryStore(), 3))
 
 
-def test_observe_mode_waives_neither_a_fault_nor_a_stop():
-    memory = Memory(a='mode = "observe"')
+def test_in_version_1_observe_mode_waives_neither_a_fault_nor_a_stop():
+    memory = Versioned(1, a='mode = "observe"')
     assert outcome(memory.send("a", Outgoing(None, b"{}", []))) == "rejected:missing-type"
     memory.set_switch("a", stopped=True)
     assert outcome(memory.emit("a", memory.emit("start"))) == "suppressed-loop:kill-switch"

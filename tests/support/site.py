@@ -12,7 +12,7 @@ from functools import cached_property
 import requests
 from confluent_kafka.admin import ConfigResource
 
-from lockgroove.core.model.enums import Ruling
+from lockgroove.audit.recording import VERDICT_TOPICS
 from lockgroove.core.model.names import Names
 from lockgroove.kafka.cluster import Cluster
 from lockgroove.kafka.messages import verdict_of
@@ -167,7 +167,7 @@ class Site:
             return list(reader.read_topic(self.names.of(suffix)))
 
     def final_verdicts(self):
-        return [verdict_of(one) for ruling in Ruling for one in self.read(ruling)]
+        return [verdict_of(one) for topic in VERDICT_TOPICS for one in self.read(topic)]
 
     def alarms(self, kind=None):
         """The last revision of each alarm."""
@@ -181,7 +181,7 @@ class Site:
     @cached_property
     def _reader(self):
         reader = Reader(self.cluster, self.names.readers)
-        reader.add(dict.fromkeys(self.cluster.partitions(*map(self.names.of, Ruling)), 0))
+        reader.add(dict.fromkeys(self.cluster.partitions(*map(self.names.of, VERDICT_TOPICS)), 0))
         return reader
 
     def _broker_setting(self, name):

@@ -5,8 +5,10 @@ from confluent_kafka.admin import NewTopic
 from tests.support.programs import eventually
 
 
-def create_topic(site, topic, partitions=1):
-    site.cluster.admin.create_topics([NewTopic(topic, partitions)])[topic].result()
+def create_topic(site, topic, partitions=1, config=None):
+    site.cluster.admin.create_topics([NewTopic(topic, partitions, config=config or {})])[
+        topic
+    ].result()
     eventually(lambda: len(site.cluster.partitions(topic)) == partitions)
 
 

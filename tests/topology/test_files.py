@@ -35,7 +35,7 @@ PING_PONG = {
         ({"start": 'topic = "test.raw.a"'}, "start also reads test.raw.a"),
         ({"start": 'type = "t"\ntype_from = "t"'}, "keep one"),
         ({"top": "retention = 7"}, "retention: 7 is not a duration"),
-        ({"a": 'rule = "loop"'}, "wirings.a.rule: it must be 'repeat' or 'stall'"),
+        ({"a": 'rule = "loop"'}, "wirings.a.rule: it must be 'repeat', 'stall' or 'relay'"),
         ({"a": 'consumes = "t"'}, "wirings.a.consumes: write a list"),
         ({"extra": "[budget]\ncost = nan"}, "budget.cost: 'NaN' is not an amount"),
         ({"extra": "[budget]\ndepth = true"}, "budget.depth: write a whole number"),

@@ -52,7 +52,18 @@ def _label(node: OutlineNode) -> list[str]:
     if row is None:
         return [fold_label(node)]
     outcome = f"{row.verdict} ({row.reason})" if row.reason else row.verdict
-    return [printable(row.type), f"{row.wiring}, depth {row.depth}", outcome]
+    links = row.links.split(",") if row.links else []
+    others = (
+        [f"also caused by {links[0]}" + f" and {len(links) - 1} more" * (len(links) > 1)]
+        if links
+        else []
+    )
+    return [
+        printable(row.type),
+        f"{row.wiring}, depth {row.depth}",
+        outcome,
+        *map(printable, others),
+    ]
 
 
 def _edges(

@@ -85,7 +85,7 @@ def export(recording: Recording, folder: Path, progress: Progress | None = None)
     meter, counts = ProgressMeter(snapshot.extents.values(), progress), {}
     try:
         folder.mkdir(parents=True, exist_ok=True, mode=0o700)  # It holds payloads and tokens.
-        for topic, family in FAMILIES.items():
+        for topic, family in (one for one in FAMILIES.items() if one[0] in snapshot.extents):
             note = msgspec.json.encode(manifest if topic == "journal" else manifest.id).decode()
             records = meter.over(recording.read(topic, snapshot.extents[topic]))
             part = folder / f"{topic}.part"
@@ -154,7 +154,7 @@ class ExportedRecording:
         self.id = self._manifest.id
         if not self.id.replace("-", "").isalnum():
             raise LockgrooveError(f"{folder}: the export's id is damaged")
-        for topic in FAMILIES.keys() - {"journal"}:
+        for topic in FAMILIES.keys() & self._manifest.snapshot.extents.keys() - {"journal"}:
             with self._open(topic) as (_, blocks):
                 if msgspec.json.decode(blocks.metadata[_MANIFEST]) != self.id:
                     raise LockgrooveError(
@@ -166,7 +166,7 @@ class ExportedRecording:
         return [*self._manifest.policies, *self._manifest.switches]
 
     def extent(self, topic: str) -> Extent:
-        return self._manifest.snapshot.extents[topic]
+        return self._manifest.snapshot.extent(topic)
 
     def snapshot(self) -> Snapshot:
         return self._manifest.snapshot

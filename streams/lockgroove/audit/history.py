@@ -14,7 +14,7 @@ from lockgroove.core.model.verdict import Verdict
 from lockgroove.core.policy.compiled import Policy
 from lockgroove.core.policy.documents import compile_policy
 from lockgroove.kafka.messages import wall_clock
-from lockgroove.wire.envelopes import decode_notice, decode_verdict
+from lockgroove.wire.envelopes import decode_notice, decode_verdict, with_header_facts
 from lockgroove.wire.records import Record
 
 RecordedEvent = tuple[Verdict | None, Record]
@@ -75,7 +75,7 @@ class History:
         for place, stored in self.recording.fetch(wanted).items():
             if wanted[place].verdict != ATTEMPT:
                 verdict, _, record = decode_verdict(stored.value)
-                whole[wanted[place]] = verdict, record
+                whole[wanted[place]] = with_header_facts(verdict, dict(stored.headers)), record
             elif correction := decode_notice(stored.value).record:
                 whole[wanted[place]] = None, correction
         return whole
@@ -88,6 +88,8 @@ class History:
             "event": self.id(row.home, row.offset),
             **{name: getattr(row, name) for name in (*same, *spending)},
             "time": format_time(row.time),
+            "links": row.links.split(",") if row.links else [],
+            "claimed": bool(row.claimed),
             **{
                 name: self.id(row.home, getattr(row, name)) for name in ("root", "cause", "repeats")
             },

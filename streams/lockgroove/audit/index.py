@@ -28,17 +28,18 @@ from lockgroove.core.model.durations import DAY
 from lockgroove.core.model.errors import LockgrooveError
 from lockgroove.core.model.verdict import Spent
 from lockgroove.wire.avro import FormatError
-from lockgroove.wire.envelopes import VERDICTS, decode_notice
+from lockgroove.wire.envelopes import CLAIMED_HEADER, LINKS_HEADER, VERDICTS, decode_notice
 
 ATTEMPT = "attempt"
 """Stands for the verdict of a recovery attempt, which has none."""
 
-_VERSION = 1
+_VERSION = 2
 _SCHEMA = """
 PRAGMA journal_mode=WAL; PRAGMA synchronous=NORMAL; PRAGMA cache_size=-65536;
 CREATE TABLE IF NOT EXISTS events (
     home, offset, root, cause, depth, time, wiring, owner, type, verdict, reason, via, repeats,
-    tokens, cost, total_tokens, total_cost, topic, partition, place, block, id, subject,
+    tokens, cost, total_tokens, total_cost, topic, partition, place, block, links, claimed,
+    id, subject,
     UNIQUE (home, offset)
 );
 CREATE INDEX IF NOT EXISTS by_root ON events (home, root);
@@ -75,6 +76,9 @@ class Row(NamedTuple):
     partition: int
     place: int
     block: int
+    links: str = ""
+    """The ids of its other causes, separated by commas."""
+    claimed: bool = False
 
     @property
     def at(self) -> Place:
@@ -239,6 +243,8 @@ class Index:
                 _offset(said["repeats_event"]),
                 *(said["spent"] or _NOTHING_SPENT).values(),
                 *record.place,
+                (headers.get(LINKS_HEADER) or b"").decode(),
+                CLAIMED_HEADER in headers,
                 self._hash(headers.get("ce_id")),
                 self._hash(headers.get("ce_subject")),
             )
@@ -251,7 +257,7 @@ class Index:
             where = partition, offset, _offset(notice.root), _offset(notice.event), notice.depth
             who = notice.approval.wiring, notice.approval.approver, record.type
             outcome = ATTEMPT, None, None, None, *_NOTHING_SPENT.values()
-            yield *where, notice.time, *who, *outcome, *stored.place, None, None
+            yield *where, notice.time, *who, *outcome, *stored.place, "", False, None, None
 
 
 def _offset(event: str | None) -> int | None:

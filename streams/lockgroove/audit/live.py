@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from confluent_kafka import Message
 
-from lockgroove.audit.recording import FAMILIES, Extent, Place, Snapshot, Stored
+from lockgroove.audit.recording import FAMILIES, RECEIPTS, Extent, Place, Snapshot, Stored
 from lockgroove.core.model.journal import Control
 from lockgroove.core.model.names import Names
 from lockgroove.kafka.cluster import Cluster
@@ -20,7 +20,9 @@ from lockgroove.kafka.messages import (
 from lockgroove.kafka.reader import Reader
 from lockgroove.wire.avro import FormatError
 from lockgroove.wire.envelopes import encode_record, encode_verdict, producer_headers
-from lockgroove.wire.routing import VERDICT_HEADER, read_verdict
+from lockgroove.wire.forwarding import LIST_HEADER, VERDICT_HEADER
+from lockgroove.wire.records import OUR_PREFIX
+from lockgroove.wire.routing import read_verdict
 
 
 class LiveRecording:
@@ -46,12 +48,15 @@ class LiveRecording:
         names, cluster = self._names, self._cluster
         committed = cluster.committed(names.judge, cluster.partitions(names.journal))
         extents = {topic: self.extent(topic) for topic in FAMILIES}
+        if not extents[RECEIPTS].starts:
+            del extents[RECEIPTS]
         horizons = {
             topic: max(self._first_time(topic, extent, at) for at in cut)
             for topic, extent in extents.items()
             if (cut := [at for at, start in extent.starts.items() if start])
         }
-        return Snapshot({at[1]: offset for at, offset in committed.items()}, extents, horizons)
+        judged = {at[1]: offset for at, offset in committed.items()}
+        return Snapshot(judged, extents, horizons, wall_clock())
 
     def read(self, topic: str, extent: Extent) -> Iterator[Stored]:
         name = self._names.of(topic)
@@ -82,11 +87,12 @@ class LiveRecording:
         for message in self._seeker.read(
             {at: extent.starts[partition]}, {at: extent.ends[partition]}
         ):
-            return int(message.timestamp()[1])
+            return _stored(topic, message).time
         return wall_clock()
 
 
 def _stored(topic: str, message: Message) -> Stored:
+    time = message.timestamp()[1]
     if topic == "journal":  # Its headers only repeat what its value holds.
         headers, value = [], journal_value(message)
     else:
@@ -95,9 +101,9 @@ def _stored(topic: str, message: Message) -> Stored:
         with suppress(FormatError):
             verdict, token, record = read_verdict(value, headers)
             value = encode_verdict(verdict, token, encode_record(record))
-            headers = producer_headers(record) + [
-                one for one in headers if one[0].startswith("ce_lineage")
-            ]
+            ours = (one for one in headers if one[0].startswith(OUR_PREFIX))
+            headers = [*producer_headers(record), *(one for one in ours if one[0] != LIST_HEADER)]
+            time = verdict.time  # Kafka has the producer's.
     place = Place(topic, partition_of(message)[1], offset_of(message))
     value = FAMILIES[topic].single_object(value)
-    return Stored(place, message.timestamp()[1], message.key(), headers, value)
+    return Stored(place, time, message.key(), headers, value)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from xxhash import xxh3_128_digest
 
-from lockgroove.audit.recording import Place, Stored
+from lockgroove.audit.recording import Place, Stored, ruling_in
 from lockgroove.core.model.journal import EventId
 from lockgroove.wire.avro import FormatError
 from lockgroove.wire.envelopes import decode_verdict
@@ -91,7 +91,7 @@ class Recorded:
                 token and 64 <= len(token) < 128
             ):  # Avro puts two bytes of length before such a text.
                 value = value.replace(bytes((len(token) * 2 % 128 + 128, 1)) + token, b"\x00", 1)
-            summary = digest(record.place.topic, record.key, record.headers, value)
+            summary = digest(ruling_in(record.place.topic), record.key, record.headers, value)
             yield event.partition, event.offset, root, record.time, summary, *record.place
 
 

@@ -11,12 +11,18 @@ from lockgroove.wire.entries import JOURNAL
 from lockgroove.wire.envelopes import NOTICES, VERDICTS
 from lockgroove.wire.records import Headers
 
-VERDICT_TOPICS = tuple(map(str, Ruling))
+RECEIPTS = "receipts"
+"""Holds the verdicts of what went to `deliver_to` topics. Not every recording has it."""
+VERDICT_TOPICS = (*map(str, Ruling), RECEIPTS)
 FAMILIES = {**dict.fromkeys(VERDICT_TOPICS, VERDICTS), "recovery": NOTICES, "journal": JOURNAL}
 """The journal comes last, so that it reaches at least as far as the others."""
 
 Progress = Callable[[int, int], None]
 """Takes the work done, and the whole."""
+
+
+def ruling_in(topic: str) -> str:
+    return str(Ruling.DELIVERED) if topic == RECEIPTS else topic
 
 
 class Place(NamedTuple):
@@ -50,6 +56,10 @@ class Snapshot(Struct, frozen=True):
     extents: dict[str, Extent]
     horizons: dict[str, int]
     """For a topic whose start has been deleted, the time up to which records may be gone."""
+    time: int = 0
+
+    def extent(self, topic: str) -> Extent:
+        return self.extents.get(topic) or Extent({}, {})
 
 
 class Recording(Protocol):

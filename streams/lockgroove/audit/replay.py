@@ -10,6 +10,7 @@ from msgspec import Struct, field
 
 from lockgroove.audit.recorded import Recorded, VerdictDigest, digest, our_headers
 from lockgroove.audit.recording import (
+    RECEIPTS,
     VERDICT_TOPICS,
     Extent,
     Progress,
@@ -17,15 +18,18 @@ from lockgroove.audit.recording import (
     Recording,
     Snapshot,
     Stored,
+    ruling_in,
 )
 from lockgroove.audit.scratch import Scratch, in_force_at
 from lockgroove.core.judge import judge
 from lockgroove.core.judge.entries import release_time
 from lockgroove.core.judge.state import State
+from lockgroove.core.model.enums import Ruling
 from lockgroove.core.model.errors import LockgrooveError
 from lockgroove.core.model.journal import Entry, EventId, PolicyChange, Release, stamp_of
 from lockgroove.core.model.store import u64
 from lockgroove.core.model.verdict import Notice, Outcome, Verdict
+from lockgroove.engine.deliver import STALLED_AFTER
 from lockgroove.wire.avro import FormatError
 from lockgroove.wire.entries import split_entry
 from lockgroove.wire.envelopes import decode_notice, decode_verdict, encode_verdict, lineage_headers
@@ -121,7 +125,8 @@ class _Replay:
         self._result = Replayed()
 
     def run(self, progress: Progress | None) -> Replayed:
-        recording, extents = self._recording, self._snapshot.extents
+        recording = self._recording
+        extents = {topic: self._snapshot.extent(topic) for topic in ("journal", *VERDICT_TOPICS)}
         journal = self._within.of(extents["journal"])
         meter = ProgressMeter([journal, *(extents[topic] for topic in VERDICT_TOPICS)], progress)
         partitions = len(extents["journal"].starts)
@@ -214,6 +219,14 @@ class _Replay:
             partition.unsure_since[verdict.wiring] = verdict.time
         if not self._within.holds(verdict.time, root):
             return
+        wiring, topic = state.policy.wiring(verdict.wiring), str(verdict.verdict)
+        if verdict.verdict is Ruling.DELIVERED and wiring.deliver_to:
+            topic = RECEIPTS
+        may_be_in_outbox = (
+            topic == Ruling.DELIVERED
+            and wiring.keeps_order
+            and stored.time > self._snapshot.time - STALLED_AFTER
+        )
         if len(copies) > 1:
             self._report(
                 "doubled",
@@ -221,16 +234,12 @@ class _Replay:
                 "the verdict was written more than once, at "
                 + " and ".join(_where(one.at) for one in copies),
             )
-        elif not copies and stored.place.offset >= partition.judged:
+        elif not copies and (stored.place.offset >= partition.judged or may_be_in_outbox):
             result.pending += 1
-        elif unsure or not (
-            copies or stored.time > self._snapshot.horizons.get(verdict.verdict, -1)
-        ):
+        elif unsure or not (copies or stored.time > self._snapshot.horizons.get(topic, -1)):
             result.incomplete += 1
         elif not copies:
-            self._report(
-                "missing", verdict.event, f"the verdict is missing from the {verdict.verdict} topic"
-            )
+            self._report("missing", verdict.event, f"the verdict is missing from the {topic} topic")
         elif agrees:
             result.matched += 1
         else:
@@ -331,11 +340,11 @@ def _differences(suspect: _Suspect, stored: Stored) -> Iterator[str]:
             is_brief = not isinstance(found or expected, Struct)
             yield f"{name} ({found}, and should be {expected})" if is_brief else name
     unlike = {
-        "its topic": stored.place.topic != ours.verdict.verdict,
+        "its topic": ruling_in(stored.place.topic) != ours.verdict.verdict,
         "its record": theirs.record != ours.record,
         "its key": stored.key != suspect.key,
         "its headers": sorted(our_headers(stored.headers), key=str)
-        != sorted(lineage_headers(ours.verdict, None), key=str),
+        != sorted(lineage_headers(suspect.expected, None), key=str),
         "having a token": (theirs.token is None) != (ours.token is None),
     }
     yield from (name for name, differs in unlike.items() if differs)

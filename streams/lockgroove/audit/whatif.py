@@ -34,7 +34,13 @@ E = TypeVar("E", Entry, Control)
 
 _ANCESTORS_RECALLED = 64
 # The record does not hold what it would take to read these again.
-_KEPT_FAULTS = (Reason.TOO_LARGE, Reason.UNKNOWN_SCHEMA, Reason.BAD_AVRO, Reason.BAD_UTF8)
+_KEPT_FAULTS = (
+    Reason.TOO_LARGE,
+    Reason.UNKNOWN_WIRING,
+    Reason.UNKNOWN_SCHEMA,
+    Reason.BAD_AVRO,
+    Reason.BAD_UTF8,
+)
 
 
 class Effect(StrEnum):
@@ -196,7 +202,7 @@ class _World:
         if stamp.fault in _KEPT_FAULTS or is_unforeseen(stamp):
             return stamp
         self._decoder = record.decoded and (lambda _: record.decoded)  # type: ignore[assignment]
-        headers = [(header.name, header.value) for header in record.headers]
+        headers = [(one.name, one.value) for one in record.headers]
         raw = RawRecord(
             record.topic,
             record.partition,
@@ -213,6 +219,7 @@ class _World:
             token_fault=stamp.token_fault,
             via=stamp.via,
             through=stamp.through,
+            links=stamp.links,
         )
 
     def _under_this_policy(self, entry: E) -> E:

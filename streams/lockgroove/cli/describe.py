@@ -1,5 +1,7 @@
 """Verdicts and alarms in words."""
 
+from collections.abc import Sequence
+
 from lockgroove.cli.output import STYLES, Part, say, say_indented
 from lockgroove.core.alarms import messages
 from lockgroove.core.model.alarm import Alarm
@@ -25,11 +27,18 @@ def ruling(verdict: Verdict) -> list[Part]:
         notes.append(f"paced until {format_time(verdict.not_before)}")
     if verdict.via:
         notes.append(f"joined by {verdict.via}")
+    if verdict.claimed:
+        notes.append("its wiring is claimed")
     if verdict.grant:
         notes.append(f"under grant {verdict.grant}")
     if verdict.released_from:
         notes.append(f"released from {verdict.released_from}")
     return [(verdict.verdict, STYLES[verdict.verdict]), f": {'; '.join(notes)}" if notes else ""]
+
+
+def listed(names: Sequence[str], most: int = 4) -> str:
+    more = f" and {len(names) - most} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + more
 
 
 def show_alarm(alarm: Alarm, *, live: bool = True) -> None:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from lockgroove.cli.describe import ruling, show_alarm
+from lockgroove.cli.describe import listed, ruling, show_alarm
 from lockgroove.cli.options import DEFAULT_TOPOLOGY, Json
 from lockgroove.cli.output import STYLES, Part, counted, say, warn, write_json
 from lockgroove.cli.trees import TreeRow, draw_tree
@@ -35,8 +35,8 @@ def simulate(
 ) -> None:
     """Judge a recorded trace with no broker. Exits 0 whatever the verdicts.
 
-    Each event has an `id` and a `type`, and may have `cause` (an earlier id), `wiring`,
-    `subject`, `data`, `time`, `spenttokens` and `spentcost`.
+    Each event has an `id` and a `type`, and may have `cause` (an earlier id, or a list),
+    `wiring`, `subject`, `data`, `time`, `spenttokens` and `spentcost`.
     """
     from lockgroove.simulation.simulate import simulate as run
     from lockgroove.simulation.trace import parse_trace
@@ -52,6 +52,7 @@ def simulate(
     if not as_json:
         _draw(simulation, unfolded=unfolded)
         return
+    ids = _line_ids(simulation)
     for result in simulation.results:
         verdict = result.verdict
         write_json(
@@ -64,14 +65,19 @@ def simulate(
                 "fingerprint": result.fingerprint,
                 "coalesced": verdict.coalesced if verdict else False,
             }
+            | ({"links": [ids[one] for one in verdict.links]} if verdict and verdict.links else {})
         )
+
+
+def _line_ids(simulation: "Simulation") -> dict[str, str]:
+    return {one.verdict.event: one.line.id for one in simulation.results if one.verdict}
 
 
 def _draw(simulation: "Simulation", *, unfolded: bool) -> None:
     children: dict[Result | None, list[Result]] = defaultdict(list)
     for result in simulation.results:
         children[result.parent].append(result)
-    ids = {one.verdict.event: one.line.id for one in simulation.results if one.verdict}
+    ids = _line_ids(simulation)
 
     def row(result: "Result") -> TreeRow:
         line, verdict = result.line, result.verdict
@@ -80,6 +86,8 @@ def _draw(simulation: "Simulation", *, unfolded: bool) -> None:
         parts += ruling(verdict) if verdict else [("unreached", "dim")]
         if verdict and verdict.repeats_event:
             parts.append(f"; repeats {ids[verdict.repeats_event]}")
+        if verdict and verdict.links:
+            parts.append(f"; also caused by {listed([ids[one] for one in verdict.links])}")
         return TreeRow(
             parts, foldable=not (unfolded or (verdict and verdict.reason)), kind=result.ruling
         )

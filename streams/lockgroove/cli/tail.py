@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 import msgspec
 import typer
 
-from lockgroove.cli.describe import ruling, show_alarm
+from lockgroove.cli.describe import listed, ruling, show_alarm
 from lockgroove.cli.options import (
     DEFAULT_TOPOLOGY,
     Bootstrap,
@@ -41,7 +41,12 @@ _TOPICS = [*map(str, Ruling), "alarms"]
 
 
 def tail(
-    topic: Annotated[str, typer.Argument(metavar="TOPIC", help=f"One of: {', '.join(_TOPICS)}.")],
+    topic: Annotated[
+        str,
+        typer.Argument(
+            metavar="TOPIC", help=f"One of: {', '.join(_TOPICS)}; or a `deliver_to` topic."
+        ),
+    ],
     topology: TopologyFile = DEFAULT_TOPOLOGY,
     bootstrap: Bootstrap = DEFAULT_BOOTSTRAP,
     follow: Annotated[
@@ -59,7 +64,8 @@ def tail(
 ) -> None:
     """Read a verdict or alarm topic, decoded, from its start to its end.
 
-    It reads committed records only, and moves no group's offsets.
+    `delivered` includes the events that went to `deliver_to` topics. It reads committed records
+    only, and moves no group's offsets.
     """
     from lockgroove.kafka.journal import Journal
     from lockgroove.kafka.messages import verdict_of
@@ -68,24 +74,30 @@ def tail(
 
     with deployment(topology, bootstrap) as controls, suppress(KeyboardInterrupt):
         suffix = topic.removeprefix(controls.names.of(""))
-        if suffix not in _TOPICS:
-            raise LockgrooveError(f"there is no topic {topic}; {suggestion(suffix, _TOPICS)}")
-        known = {
-            one
-            for change in controls.policies
-            for one in compile_policy(change.document).topology.wirings
-        }
+        topologies = [compile_policy(change.document).topology for change in controls.policies]
+        destinations = {one for topology in topologies for one in topology.destinations()}
+        if topic in destinations:
+            suffix, topics = "", [topic]
+        elif suffix in _TOPICS:
+            receipts = [controls.names.receipts] if suffix == Ruling.DELIVERED else []
+            topics = [controls.names.of(suffix), *receipts]
+        else:
+            fix = suggestion(suffix, [*_TOPICS, *sorted(destinations)])
+            raise LockgrooveError(f"there is no topic {topic}; {fix}")
+        known = {one for topology in topologies for one in topology.wirings}
         if wiring and wiring not in known:
             raise LockgrooveError(
                 f"there is no wiring {wiring}; {suggestion(wiring, sorted(known))}"
             )
-        messages = _messages(controls, suffix, moment(since) if since else None, follow=follow)
+        messages = _messages(controls, topics, moment(since) if since else None, follow=follow)
         if suffix == "alarms":
             decoded = (ALARMS.decode(message.value()) for message in messages)
             alarms = (one for one in decoded if wiring in (None, one.wiring))
             for alarm in islice(alarms, limit):
                 write_json(alarm_json(alarm)) if as_json else show_alarm(alarm)
             return
+        if topic in destinations:  # Others may have written to it too.
+            messages = filter(_is_ours, messages)
         verdicts = (one for one in map(verdict_of, messages) if wiring in (None, one[0].wiring))
         with Journal(controls.cluster, controls.names) as journal:
             explain = _explainer(controls, journal)
@@ -98,12 +110,12 @@ def tail(
 
 
 def _messages(
-    controls: "Controls", suffix: str, since: int | None, *, follow: bool
+    controls: "Controls", topics: list[str], since: int | None, *, follow: bool
 ) -> Iterator["Message"]:
     from lockgroove.kafka.reader import Reader
 
     cluster = controls.cluster
-    partitions = cluster.partitions(controls.names.of(suffix))
+    partitions = cluster.partitions(*topics)
     ends = cluster.end_offsets(partitions)
     starts = (
         cluster.offsets_since(partitions, since) if since else cluster.start_offsets(partitions)
@@ -115,6 +127,13 @@ def _messages(
         while follow:
             sys.stdout.flush()
             yield from reader.poll(0.2)
+
+
+def _is_ours(message: "Message") -> bool:
+    from lockgroove.kafka.messages import raw_headers_of
+    from lockgroove.wire.forwarding import BRIEF_VERDICT_HEADER
+
+    return BRIEF_VERDICT_HEADER in dict(raw_headers_of(message) or ())
 
 
 def _explainer(controls: "Controls", journal: "Journal") -> Callable[[Verdict], Convergence | None]:
@@ -149,6 +168,8 @@ def _show(judged: "Judged", laps: Convergence | None, *, data: bool) -> None:
         (f"[{verdict.wiring}, depth {verdict.depth}] ", "dim"),
         *ruling(verdict),
     )
+    if verdict.links:
+        say_indented(f"Also caused by {listed(verdict.links)}.")
     if verdict.cycle:
         say_indented(f"Cycle: {messages.ring(verdict.cycle)}. It repeats {verdict.repeats_event}.")
     if verdict.evidence and verdict.evidence.spending and verdict.verdict is Ruling.EXHAUSTED:

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from lockgroove.cli.options import DEFAULT_TOPOLOGY, Json, TopologyFile, read_topology
-from lockgroove.cli.output import counted, say, table, write_json
+from lockgroove.cli.output import Part, counted, say, table, write_json
 from lockgroove.core.model.errors import LockgrooveError
 from lockgroove.core.policy import graph
 from lockgroove.core.policy.compiled import Policy
@@ -69,13 +69,7 @@ def check(
             }
         )
         return
-    table(
-        ["wiring", "kind", "owner", "rule", "raw topic"],
-        [
-            [name, wiring.kind, wiring.owner, wiring.rule, checked.raw_topic(name)]
-            for name, wiring in checked.wirings.items()
-        ],
-    )
+    _list_wirings(Policy(checked))
     for cycle in cycles:
         say()
         say(("cycle  ", "bold"), graph.draw(cycle))
@@ -83,13 +77,32 @@ def check(
     say()
     for key, said in doubts:
         say(("warning: ", "bold yellow"), f"{key}: {said}")
-    for key, version in checked.newer_keys().items():
+    if newer := checked.newer_keys():
+        key, others = max(newer, key=newer.__getitem__), len(newer) - 1
+        keys = f"{key} and {counted(others, 'other key')} need" if others else f"{key} needs"
         say(
-            f"{key} needs a deployment of version {version}; "
+            f"{keys} a deployment of version {newer[key]}; "
             "upgrade an older one with `lockgroove apply --upgrade`."
         )
     found = f"{counted(len(checked.wirings), 'wiring')}, {counted(len(cycles), 'declared cycle')}"
     say((f"{file} is valid", "green"), f": {found}.")
+
+
+def _list_wirings(policy: Policy) -> None:
+    topology, columns = policy.topology, ["wiring", "kind", "owner", "rule", "raw topic"]
+    columns += ["delivered to"] * topology.needs_outbox
+    rows: list[list[Part]] = [
+        [
+            name,
+            wiring.kind,
+            wiring.owner,
+            wiring.rule,
+            topology.raw_topic(name) + " (claimed)" * (name in policy.claimed),
+            (wiring.deliver_to or f"{topology.name}.delivered") + ", in order" * wiring.keeps_order,
+        ]
+        for name, wiring in topology.wirings.items()
+    ]
+    table(columns, [row[: len(columns)] for row in rows])
 
 
 def _bounds(policy: Policy, cycle: graph.Cycle) -> list[str]:

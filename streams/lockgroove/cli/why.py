@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import msgspec
 import typer
 
-from lockgroove.cli.describe import ruling
+from lockgroove.cli.describe import listed, ruling
 from lockgroove.cli.options import DEFAULT_TOPOLOGY, Bootstrap, Json, TopologyFile
 from lockgroove.cli.output import STYLES, Part, counted, say, say_indented, warn, write_json
 from lockgroove.cli.recordings import Export, open_history
@@ -146,9 +146,11 @@ def _the_one(history: "History", name: str, by: str | None) -> "Row":
 
 def _line(history: "History", row: "Row") -> list[Part]:
     who = f"approved by {row.owner}" if row.verdict not in STYLES else f"{row.wiring}, {row.owner}"
+    who += ", claimed" if row.claimed else ""
     facts = [
         row.reason,
         row.via and f"joined by {row.via}",
+        row.links and f"also caused by {listed(row.links.split(','))}",
         row.tokens != "0" and f"{row.tokens} tokens",
         row.cost != "0" and f"cost {row.cost}",
     ]

@@ -1,6 +1,7 @@
-"""The four stages, with no I/O and no clock: records in, records out.
+"""The five stages, with no I/O and no clock: records in, records out.
 
     raw topics -> stamp -> (joins -> join ->) journal -> judge -> verdict topics
+                                                               -> (outbox -> deliver ->) deliver_to
                                                                -> signals -> watch -> alarms
 
 The worker feeds them from Kafka and commits their outputs. `simulation` feeds them from lists.

@@ -7,20 +7,22 @@ from typing import NamedTuple
 from lockgroove.core.alarms import watch
 from lockgroove.core.judge import judge
 from lockgroove.core.judge.state import State
-from lockgroove.core.model.journal import Entry, PolicyChange, Stamp
+from lockgroove.core.model.journal import Barrier, Entry, PolicyChange, Release, Stamp
 from lockgroove.core.model.names import Names
 from lockgroove.core.model.tokens import Keyring
 from lockgroove.core.model.verdict import Signal, Verdict
 from lockgroove.core.timers import Timers
 from lockgroove.engine.ports import Stores
+from lockgroove.wire.destinations import Destinations
 from lockgroove.wire.entries import split_entry
 from lockgroove.wire.envelopes import SIGNALS
 from lockgroove.wire.framing import unframed
+from lockgroove.wire.origins import Origin, split_origin
 from lockgroove.wire.records import Headers, Output, RawRecord
 from lockgroove.wire.routing import Router
 
-_Decoded = tuple[RawRecord, Headers, Entry, bytes]
-"""A journal record, the headers to pass on, its entry, and its event still encoded."""
+_Decoded = tuple[RawRecord, Headers, Entry, bytes, Origin | None]
+"""A journal record, the headers to pass on, its entry, its event still encoded, and its origin."""
 
 
 class JudgedBatch(NamedTuple):
@@ -35,12 +37,17 @@ class JudgedBatch(NamedTuple):
 
 class JudgeStage:
     def __init__(
-        self, names: Names, keyring: Keyring, stores: Stores, partition_counts: Mapping[str, int]
+        self,
+        names: Names,
+        keyring: Keyring,
+        stores: Stores,
+        partition_counts: Mapping[str, int],
+        destinations: Destinations | None = None,
     ) -> None:
         self._signals_topic = names.signals
         self._keyring = keyring
         self._stores = stores
-        self._router = Router(names, partition_counts)
+        self._router = Router(names, partition_counts, destinations)
 
     def process(self, records: Sequence[RawRecord]) -> JudgedBatch:
         states = {one: self.state(one) for one in {raw.partition for raw in records}}
@@ -67,10 +74,14 @@ class JudgeStage:
         """Each step goes over all the records, which keeps its code in the processor's caches."""
         sign, route = self._keyring.sign, self._router.route
         outputs, verdicts, arrivals, signals = batch
-        outcomes = [judge(entry, raw.offset, states[raw.partition]) for raw, _, entry, _ in run]
-        for (raw, headers, entry, record), outcome in zip(run, outcomes, strict=True):
+        outcomes = [judge(entry, raw.offset, states[raw.partition]) for raw, _, entry, _, _ in run]
+        for (raw, headers, entry, record, origin), outcome in zip(run, outcomes, strict=True):
+            state = states[raw.partition]
+            if origin and type(entry) is Barrier:
+                outputs.append(self._router.outbox.hold(None, origin.serial, state))
+                continue
             token = sign(outcome.ticket) if outcome.ticket else None
-            outputs += route(outcome, token, states[raw.partition], raw.key, headers, record)
+            outputs += route(outcome, token, state, raw.key, headers, record, origin)
             signals += outcome.signals
             if outcome.verdict:
                 verdicts.append(outcome.verdict)
@@ -80,4 +91,7 @@ class JudgeStage:
 
 def _decode(raw: RawRecord) -> _Decoded:
     value, headers = unframed(raw.value, raw.headers)
-    return raw, headers, *split_entry(value)
+    (origin, headers), (entry, record) = split_origin(headers), split_entry(value)
+    if origin and type(entry) is Release:  # Its number was used up when it was parked.
+        origin = Origin(origin.partition, origin.timestamp)
+    return raw, headers, entry, record, origin

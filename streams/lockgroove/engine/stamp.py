@@ -1,22 +1,32 @@
 """The stamp stage: raw records in, journal records out."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from itertools import starmap
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from lockgroove.core.correlation.joins import partition_for
 from lockgroove.core.model.enums import Reason
-from lockgroove.core.model.journal import Entry
+from lockgroove.core.model.journal import Barrier, Entry
 from lockgroove.core.model.tokens import Keyring
+from lockgroove.core.ordering.numbering import SCATTERED, Numbering
+from lockgroove.wire.avro import FormatError
 from lockgroove.wire.controls import ControlLog
+from lockgroove.wire.destinations import Destinations
 from lockgroove.wire.entries import encode_entry, encode_join
 from lockgroove.wire.envelopes import producer_headers
 from lockgroove.wire.faults import NOT_THE_RECORDS_FAULT
 from lockgroove.wire.framing import framed
 from lockgroove.wire.grants import refuse_request, stamp_request
+from lockgroove.wire.origins import Origin, split_origin, with_origin
 from lockgroove.wire.records import Output, Partition, RawRecord, Record
 from lockgroove.wire.registry_payloads import RegistryDownError, Schemas
+from lockgroove.wire.shared_topics import SharedTopic
 from lockgroove.wire.stamp import MESSAGE_LIMIT, Stamped, Stamper
+
+_NO_WIRING = "no `when` of the wirings on its topic holds for it"
 
 
 class StampedBatch(NamedTuple):
@@ -26,6 +36,8 @@ class StampedBatch(NamedTuple):
     unwired: set[Partition]
     """Partitions of a wiring that the policy no longer has. Nothing of them was stamped."""
     saw_bad_token: bool
+    numberings: dict[Partition, Numbering]
+    """Those that have changed. Put them in the stage's own once the outputs are committed."""
 
 
 class StampStage:
@@ -35,12 +47,15 @@ class StampStage:
         keyring: Keyring,
         message_limit: int = MESSAGE_LIMIT,
         registry: Callable[[str], Schemas] | None = None,
+        destinations: Destinations | None = None,
     ) -> None:
         """`registry` gives the producers' schemas at a policy's `schema_registry`."""
         self._controls = controls
         self._keyring = keyring
         self._message_limit = message_limit
         self._registry = registry
+        self._destinations = destinations
+        self.numberings: dict[Partition, Numbering] = {}
         self._journal = controls.names.journal
         self._adopt_policy()
 
@@ -54,6 +69,7 @@ class StampStage:
     def process(self, records: Iterable[RawRecord]) -> StampedBatch:
         """Each step goes over all the records, which keeps its code in the processor's caches."""
         stamper, wirings, grants = self.stamper, self.inputs, self._controls.names.grants
+        origins: dict[tuple[str, int], Origin] = {}
         outputs: list[Output] = []
         stamped: list[tuple[RawRecord, Stamped]] = []
         stalled: dict[Partition, int] = {}
@@ -62,7 +78,11 @@ class StampStage:
             if stalled and raw[:2] in stalled:
                 continue
             try:
-                if raw.topic in wirings:
+                if raw.topic in self._backfills:
+                    raw = _as_first_sent(raw, origins)
+                if raw.topic in self._shared:
+                    stamped.append((raw, self._stamp_shared(raw)))
+                elif raw.topic in wirings:
                     stamped.append((raw, stamper.stamp(raw, wirings[raw.topic])))
                 elif raw.topic == grants:
                     outputs += self._request_records(raw)
@@ -70,9 +90,17 @@ class StampStage:
                     unwired.add(raw[:2])
             except RegistryDownError:
                 stalled[raw[:2]] = raw.offset
-        outputs += starmap(self._route_or_salvage, stamped)
+        numberings: dict[Partition, Numbering] = {}
+        for raw, one in stamped:
+            output = self._route_or_salvage(raw, one)
+            if one.stamp.wiring in self._with_origins:
+                origin = origins.get((raw.topic, raw.offset), Origin(raw.partition, raw.timestamp))
+                outputs += self._with_origin(output, origin, raw, one.stamp.wiring, numberings)
+            else:
+                outputs.append(output)
         saw_bad_token = any(one.stamp.token_fault is Reason.BAD_TOKEN for _, one in stamped)
-        return StampedBatch(framed(outputs, self._schema_ids), stalled, unwired, saw_bad_token)
+        outputs = framed(outputs, self._schema_ids)
+        return StampedBatch(outputs, stalled, unwired, saw_bad_token, numberings)
 
     def route(self, stamped: Stamped) -> Output:
         """To the journal, or to the join if the event's cause is still to be found."""
@@ -83,6 +111,36 @@ class StampStage:
         partition = partition_for(arrival.wiring, self._policy.topology.partitions)
         value = encode_join(arrival, output.value or b"", self._policy.version)
         return Output(self._controls.names.joins, value, output.key, partition, output.headers)
+
+    def _stamp_shared(self, raw: RawRecord) -> Stamped:
+        wiring = self._shared[raw.topic].wiring_of(raw)
+        stamped = self.stamper.stamp(raw, wiring or self.inputs[raw.topic])
+        if wiring or stamped.stamp.fault is Reason.TOO_LARGE:
+            return stamped
+        # It is put down to the topic's first wiring, so that somebody is told.
+        return stamped._replace(
+            stamp=replace(stamped.stamp, fault=Reason.UNKNOWN_WIRING, detail=_NO_WIRING)
+        )
+
+    def _with_origin(
+        self,
+        output: Output,
+        origin: Origin,
+        raw: RawRecord,
+        wiring: str,
+        changed: dict[Partition, Numbering],
+    ) -> Iterator[Output]:
+        if self._policy.wiring(wiring).keeps_order:
+            at, stream = raw[:2], f"{raw.topic}/{raw.partition}"
+            home = output.partition if output.topic == self._journal else SCATTERED
+            numbering = changed.get(at) or self.numberings.get(at, Numbering())
+            if numbering.ends_line(home):
+                barrier = self._journal_record(numbering.home, Barrier(), None)
+                serial, numbering = numbering.take(stream, numbering.home)
+                yield barrier._replace(headers=with_origin(Origin(0, None, serial), None))
+            serial, changed[at] = numbering.take(stream, home)
+            origin = Origin(origin.partition, origin.timestamp, serial)
+        yield Output(*output[:4], with_origin(origin, output.headers))
 
     def _route_or_salvage(self, raw: RawRecord, stamped: Stamped) -> Output:
         try:
@@ -112,6 +170,30 @@ class StampStage:
         self._schema_ids = latest.schema_ids
         url = policy.topology.schema_registry
         schemas = self._registry(url) if url and self._registry else None
-        self.stamper = Stamper(policy, latest.number, self._keyring, self._message_limit, schemas)
-        self.inputs = policy.topology.inputs()
+        self.stamper = Stamper(
+            policy, latest.number, self._keyring, self._message_limit, schemas, self._destinations
+        )
+        topology = policy.topology
+        self.inputs = topology.inputs()
         """Each raw topic, and its wiring."""
+        self._backfills = self.inputs.keys() - set(map(topology.raw_topic, topology.wirings))
+        self._shared = {
+            topic: SharedTopic(topology, names, schemas)
+            for topic, names in topology.writers().items()
+            if names[0] in policy.claimed
+        }
+        self._with_origins = {
+            name
+            for name, wiring in topology.wirings.items()
+            if wiring.deliver_to or wiring.ordered or topology.delivered_format == "passthrough"
+        }
+
+
+def _as_first_sent(raw: RawRecord, origins: dict[tuple[str, int], Origin]) -> RawRecord:
+    """A backfill's copy, less the header that says where and when the original was written."""
+    with suppress(FormatError):
+        origin, headers = split_origin(raw.headers or [])
+        if origin:
+            origins[raw.topic, raw.offset] = Origin(max(origin.partition, 0), origin.timestamp)
+            return raw._replace(headers=headers)
+    return raw

@@ -8,6 +8,7 @@ from lockgroove.core.policy.compiled import Policy
 from lockgroove.core.policy.topology import Gateway
 from lockgroove.wire.cloudevents import ParsedRecord
 from lockgroove.wire.records import ANY_PARTITION, TRACE_HEADERS, Headers, Output, RawRecord
+from lockgroove.wire.shared_topics import as_written_by
 
 _TYPE_HEADERS = {"github": "x-github-event"}
 _ID_HEADERS = {"github": "x-github-delivery", "standard-webhooks": "webhook-id"}
@@ -20,7 +21,7 @@ def as_record(
     policy: Policy, wiring: str, gateway: Gateway, sent: Iterable[tuple[bytes, bytes]], body: bytes
 ) -> Output:
     settings, topic = policy.wiring(wiring), policy.topology.raw_topic(wiring)
-    headers = _headers(gateway, settings.token_header, sent)
+    headers = as_written_by(settings, _headers(gateway, settings.token_header, sent))
     if gateway.auth == "github" and ("content-type", _FORM) in headers and body[:8] == b"payload=":
         body = unquote_to_bytes(body[8:].replace(b"+", b" "))
         headers[headers.index(("content-type", _FORM))] = ("content-type", b"application/json")

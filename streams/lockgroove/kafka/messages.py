@@ -33,7 +33,7 @@ def headers_of(message: Message) -> Headers:
 
 
 def verdict_of(message: Message) -> Judged:
-    return read_verdict(message.value(), headers_of(message))
+    return read_verdict(message.value(), headers_of(message), message.key())
 
 
 def journal_value(message: Message) -> bytes:
@@ -67,18 +67,19 @@ def arrival_of(message: Message, now: int) -> int:
 
 def raw_record(message: Message, now: int) -> RawRecord:
     (topic, partition), headers = partition_of(message), raw_headers_of(message)
-    arrival = arrival_of(message, now)
-    return RawRecord(
-        topic, partition, offset_of(message), arrival, message.key(), message.value(), headers
-    )
+    kind, timestamp = message.timestamp()
+    arrival = timestamp if kind == TIMESTAMP_LOG_APPEND_TIME else now
+    content = message.key(), message.value(), headers
+    return RawRecord(topic, partition, offset_of(message), arrival, *content, timestamp)
 
 
 def produce(producer: Producer, output: Output, on_delivery: object = None) -> None:
     """Queue a record, and wait if the queue is full."""
-    topic, value, key, partition, headers = output
+    topic, value, key, partition, headers, timestamp = output
+    queue: Any = producer.produce
     while True:
         try:
-            producer.produce(topic, value, key, partition, on_delivery, headers=headers)  # type: ignore[arg-type]
+            queue(topic, value, key, partition, on_delivery, None, timestamp, headers)
         except BufferError:
             producer.poll(0.05)
         else:
@@ -88,8 +89,8 @@ def produce(producer: Producer, output: Output, on_delivery: object = None) -> N
 def produce_all(producer: Producer, outputs: Iterable[Output]) -> None:
     queue: Any = producer.produce
     for output in outputs:
-        topic, value, key, partition, headers = output
+        topic, value, key, partition, headers, timestamp = output
         try:
-            queue(topic, value, key, partition, None, None, 0, headers)
+            queue(topic, value, key, partition, None, None, timestamp, headers)
         except BufferError:
             produce(producer, output)

@@ -1,6 +1,7 @@
 """Founds a deployment, and changes its policy."""
 
 import secrets
+from collections import defaultdict
 from collections.abc import Iterator
 
 import structlog
@@ -12,6 +13,7 @@ from lockgroove.core.policy.topology import Topology
 from lockgroove.core.policy.versions import NEWEST, Version
 from lockgroove.kafka.cluster import Cluster
 from lockgroove.kafka.control import Controls
+from lockgroove.kafka.destination_topics import ensure_destinations
 from lockgroove.kafka.messages import wall_clock
 from lockgroove.kafka.reader import Reader
 from lockgroove.kafka.registry import Registry
@@ -35,10 +37,17 @@ def position_output(topic: str, position: Position) -> Output:
 
 
 def read_positions(cluster: Cluster, names: Names, mark: str) -> dict[Partition, int]:
+    return read_marks(cluster, names)[mark]
+
+
+def read_marks(cluster: Cluster, names: Names) -> dict[str, dict[Partition, int]]:
+    """The whole positions topic, by mark."""
     with Reader(cluster, names.readers) as reader:
         values = {one.key(): one.value() for one in reader.read_topic(names.positions)}
-    found = map(POSITIONS.decode, values.values())
-    return {(one.topic, one.partition): one.offset for one in found if one.mark == mark}
+    marks: dict[str, dict[Partition, int]] = defaultdict(dict)
+    for one in map(POSITIONS.decode, values.values()):
+        marks[one.mark][one.topic, one.partition] = one.offset
+    return marks
 
 
 def founding(controls: Controls, topology: Topology, by: str) -> tuple[str, list[Output]]:
@@ -60,6 +69,7 @@ def apply(
     """Make `topology` the policy, with `upgrade` at the newest version. False if it already is."""
     check_change(controls, topology, upgrade=upgrade)
     ensure_topics(controls.cluster, topology, founded=True)
+    ensure_destinations(controls.cluster, topology)
     if topology.journal_retention != controls.policy.topology.journal_retention:
         set_retention(controls.cluster, topology)
     set_size_limits(controls.cluster, controls.policy.topology, topology)

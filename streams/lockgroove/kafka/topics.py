@@ -23,7 +23,7 @@ from lockgroove.core.policy.topology import Topics, Topology
 from lockgroove.kafka.cluster import TIMEOUT, Cluster
 from lockgroove.wire.stamp import MESSAGE_LIMIT, SMALLEST_LIMIT
 
-TUNING = ("segment.bytes", "segment.ms", "delete.retention.ms")
+TUNING = ("segment.bytes", "segment.ms", "delete.retention.ms", "compression.type")
 """Topic settings that only make things faster or smaller. Managed clusters may forbid them."""
 
 _ASSUMED_LIMIT = 1_000_000  # for a broker that does not show max.message.bytes
@@ -44,6 +44,10 @@ class TopicPlan(NamedTuple):
     holds_state: bool = False
     """Whether the deployment's memory is in it, so that its partitions are fixed and an empty one
     cannot take its place."""
+    is_on_demand: bool = False
+    """Whether it is first created when a topology needs it, which may be after the founding."""
+    replication_factor: int | None = None
+    """For when the topology sets none."""
 
 
 def plan(topology: Topology) -> list[TopicPlan]:
@@ -57,6 +61,15 @@ def plan(topology: Topology) -> list[TopicPlan]:
         "segment.bytes": str(128 << 20),
     }
     raw = {"cleanup.policy": "delete", "message.timestamp.type": "LogAppendTime"}
+    for_delivery = [
+        TopicPlan(name, count, config, holds_state=True, is_on_demand=True)
+        for name, config in (
+            (names.outbox, kept),
+            (names.changelog("deliver"), compacted),
+            (names.receipts, kept),
+        )
+        if topology.needs_outbox
+    ]
     return [
         TopicPlan(names.control, 1, compacted, holds_state=True),
         TopicPlan(names.journal, count, kept, holds_state=True),
@@ -67,6 +80,7 @@ def plan(topology: Topology) -> list[TopicPlan]:
         TopicPlan(names.changelog("watch"), 1, compacted, holds_state=True),
         TopicPlan(names.positions, 1, compacted, holds_state=True),
         *(TopicPlan(names.of(ruling), count, kept) for ruling in Ruling),
+        *for_delivery,
         TopicPlan(names.inputs, 1, compacted),
         TopicPlan(names.alarms, 1, kept),
         TopicPlan(names.recovery, 1, kept),
@@ -110,7 +124,8 @@ def ensure_topics_to_start(cluster: Cluster, topology: Topology) -> int:
 
 def _missing(topology: Topology, existing: Container[str], *, founded: bool) -> list[TopicPlan]:
     missing = [topic for topic in plan(topology) if topic.name not in existing]
-    if founded and (lost := [topic.name for topic in missing if topic.holds_state]):
+    lost = [topic.name for topic in missing if topic.holds_state and not topic.is_on_demand]
+    if founded and lost:
         raise LockgrooveError(
             f"Kafka no longer has {', '.join(lost)}, and recreating an empty topic would reset "
             "counters. To start over, give the topology a new `name`"
@@ -167,10 +182,10 @@ def input_troubles(cluster: Cluster, topology: Topology) -> Iterator[str]:
 def compacted_inputs(topology: Topology, settings: Mapping[str, Mapping[str, str]]) -> list[str]:
     """The adopted topics that may be compacted at once. A reader cannot tell what was removed."""
     return [
-        wiring.topic
-        for wiring in topology.wirings.values()
-        if wiring.topic
-        and "compact" in (shown := settings.get(wiring.topic, {})).get("cleanup.policy", "")
+        topic
+        for topic in dict.fromkeys(wiring.topic for wiring in topology.wirings.values())
+        if topic
+        and "compact" in (shown := settings.get(topic, {})).get("cleanup.policy", "")
         and shown.get("min.compaction.lag.ms", "0") == "0"
     ]
 
@@ -179,8 +194,8 @@ def untimed_inputs(topology: Topology, settings: Mapping[str, Mapping[str, str]]
     """The inputs with a rate limit whose records are known not to carry the broker's time."""
     return [
         topic
-        for topic, wiring in topology.inputs().items()
-        if (topology.wirings[wiring].subject_limit or topology.budget.rate)
+        for topic, wirings in topology.writers().items()
+        if (topology.budget.rate or any(topology.wirings[one].subject_limit for one in wirings))
         and settings.get(topic, {}).get("message.timestamp.type") not in (None, "LogAppendTime")
     ]
 
@@ -245,8 +260,11 @@ def _already_has(cluster: Cluster, topic: str, setting: str, value: str | None) 
     entry = None if answer.exception() else answer.result().get(setting)
     if entry is None:
         return False
-    is_its_own = ConfigSource(entry.source) == ConfigSource.DYNAMIC_TOPIC_CONFIG
-    return bool(entry.value == value) if value else not is_its_own
+    return bool(entry.value == value) if value else not _is_own(entry)
+
+
+def _is_own(entry: ConfigEntry) -> bool:
+    return bool(ConfigSource(entry.source) == ConfigSource.DYNAMIC_TOPIC_CONFIG)
 
 
 def topic_settings(cluster: Cluster, topics: list[str]) -> dict[str, dict[str, str]]:
@@ -255,13 +273,17 @@ def topic_settings(cluster: Cluster, topics: list[str]) -> dict[str, dict[str, s
 
 
 def visible_settings(
-    cluster: Cluster, topics: list[str]
+    cluster: Cluster, topics: list[str], *, own_only: bool = False
 ) -> tuple[dict[str, dict[str, str]], dict[str, str]]:
-    """The settings of the topics that can be described, and the reason for each other topic."""
+    """The settings of the topics that can be described, and the reason for each other topic.
+
+    With `own_only`, the broker's defaults are left out.
+    """
     settings, hidden = {}, {}
     for topic, answer in _describe(cluster, topics):
         try:
-            settings[topic] = _shown(answer.result())
+            entries = answer.result().items()
+            settings[topic] = _shown({k: v for k, v in entries if not own_only or _is_own(v)})
         except KafkaException as failure:
             error = failure.args[0]
             fix = "Add the ACLs that `lockgroove acls` prints" if error.code() in _DENIED else ""
@@ -308,9 +330,14 @@ def create_topics(cluster: Cluster, topics: list[TopicPlan], how: Topics) -> Non
 
 
 def _try_to_create(cluster: Cluster, topics: list[TopicPlan], how: Topics) -> dict[str, KafkaError]:
-    in_sync, copies = replication_settings(how), how.replication_factor or -1
     wanted = [
-        NewTopic(one.name, one.partitions, copies, config=one.config | in_sync) for one in topics
+        NewTopic(
+            one.name,
+            one.partitions,
+            how.replication_factor or one.replication_factor or -1,
+            config=one.config | replication_settings(how),
+        )
+        for one in topics
     ]
     failures = {}
     for name, answer in cluster.admin.create_topics(wanted, request_timeout=TIMEOUT).items():
@@ -374,6 +401,7 @@ def _wrong_cleanup(
 def _largest_record(names: Names, settings: Mapping[str, Mapping[str, str]]) -> int:
     carriers = [names.journal, names.joins, names.recovery, *map(names.of, Ruling)]
     others = [names.signals, names.alarms, *map(names.changelog, ("join", "judge", "watch"))]
+    carriers += (name for name in (names.outbox, names.receipts) if name in settings)
     limits = {
         name: int(settings.get(name, {}).get("max.message.bytes", _ASSUMED_LIMIT))
         for name in (*carriers, *others)

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from lockgroove.core.model.enums import Ruling
 from lockgroove.core.model.names import Names
+from lockgroove.core.policy import graph
 from lockgroove.core.policy.topology import Topology, Wiring
 from lockgroove.kafka.settings import wiring_role
 
@@ -47,6 +48,8 @@ def _worker(topology: Topology, names: Names) -> Iterator[Acl]:
     yield Acl("worker", ("Read",), "group", ours, prefixed=True)
     yield Acl("worker", ("Write",), "transactional-id", ours, prefixed=True)
     yield from _adopted("worker", topology)
+    for topic in topology.destinations():
+        yield Acl("worker", ("Write", "Create", "DescribeConfigs"), "topic", topic)
 
 
 def _operator(topology: Topology, names: Names) -> Iterator[Acl]:
@@ -64,10 +67,12 @@ def _operator(topology: Topology, names: Names) -> Iterator[Acl]:
     for stem in ("release.", "backfill."):
         yield Acl(role, ("Write",), "transactional-id", names.of(stem), prefixed=True)
     yield from _adopted(role, topology)
+    for topic in topology.destinations():
+        yield Acl(role, ("Read", "Create", "DescribeConfigs"), "topic", topic)
 
 
 def _adopted(role: str, topology: Topology) -> Iterator[Acl]:
-    for topic in filter(None, (wiring.topic for wiring in topology.wirings.values())):
+    for topic in dict.fromkeys(one.topic for one in topology.wirings.values() if one.topic):
         yield Acl(role, ("Read", "DescribeConfigs"), "topic", topic)
 
 
@@ -79,10 +84,16 @@ def _wiring(topology: Topology, names: Names, name: str, wiring: Wiring) -> Iter
         return
     # The runtime checks a call's outputs against the topic's limit, so that they go all or none.
     yield Acl(role, ("DescribeConfigs",), "topic", topology.raw_topic(name))
-    for topic in (names.of(Ruling.DELIVERED), names.control, names.recovery):
+    for topic in (*_consumed(topology, names, wiring), names.control, names.recovery):
         yield Acl(role, ("Read",), "topic", topic)
     yield Acl(role, ("Read",), "group", names.handler_group(name))
     yield Acl(role, ("Describe",), "group", names.readers)
     if wiring.cooldown or wiring.max_attempts:
         for topic in (names.loop(name), names.loop_keys, names.loop_log):
             yield Acl(role, ("Read", "Write", "Create"), "topic", topic)
+
+
+def _consumed(topology: Topology, names: Names, wiring: Wiring) -> list[str]:
+    if topology.destinations() and wiring.consumes:
+        return sorted(graph.topics_with(topology, wiring.consumes))
+    return [names.of(Ruling.DELIVERED)]

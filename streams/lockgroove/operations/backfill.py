@@ -16,6 +16,7 @@ from confluent_kafka import Message, Producer
 from msgspec import Struct
 
 from lockgroove.core.model.errors import LockgrooveError
+from lockgroove.core.policy.versions import OLDEST
 from lockgroove.kafka.cluster import TIMEOUT
 from lockgroove.kafka.control import Controls
 from lockgroove.kafka.messages import offset_of, partition_of, produce, raw_headers_of, wall_clock
@@ -25,8 +26,9 @@ from lockgroove.kafka.registry import Registry
 from lockgroove.simulation.deployment import Deployment
 from lockgroove.text.display import suggestion
 from lockgroove.wire.envelopes import Position
+from lockgroove.wire.origins import Origin, with_origin
 from lockgroove.wire.outgoing import Outgoing
-from lockgroove.wire.records import Output, Partition
+from lockgroove.wire.records import Headers, Output, Partition
 
 _PER_TRANSACTION = 1000
 _JUDGED_IN_A_DRY_RUN = 50_000
@@ -54,8 +56,12 @@ class Backfill:
                 f"{wiring} has no `topic` setting, so its raw topic was read from the start and "
                 "there is nothing to backfill"
             )
-        self._wiring, self._topic = wiring, topology.raw_topic(wiring)
-        # This fences any other backfill of the wiring, before the marks are read.
+        self._topic = topology.raw_topic(wiring)
+        # A shared topic is brought in whole, whichever of its wirings is named.
+        self._wiring = wiring = next(
+            n for n, one in topology.wirings.items() if one.topic == self._topic
+        )
+        # This fences any other backfill of the topic, before the marks are read.
         self._producer: Producer = self._cluster.producer(topology.backfill_topic(wiring))
         self._covered = self._marks("covered")
         starts = self._cluster.offsets_since(list(self._covered), since)
@@ -72,7 +78,7 @@ class Backfill:
             records += 1
             if records <= _JUDGED_IN_A_DRY_RUN:
                 event = Outgoing(message.key(), message.value(), raw_headers_of(message) or [])
-                deployment.post(self._wiring, [event])
+                deployment.post_to(self._topic, [event])
         deployment.finish_waits()
         verdicts = Counter(
             " ".join(filter(None, (verdict.verdict, verdict.reason)))
@@ -106,14 +112,19 @@ class Backfill:
         topic, total = self._topology.backfill_topic(self._wiring), 0
         messages = self._read({at: start}, self._covered)
         while chunk := list(islice(messages, _PER_TRANSACTION)):
-            copies = [
-                Output(topic, one.value(), one.key(), 0, raw_headers_of(one)) for one in chunk
-            ]
+            copies = [Output(topic, one.value(), one.key(), 0, self._headers(one)) for one in chunk]
             self._commit(copies, [(at, first, "from"), (at, offset_of(chunk[-1]) + 1, "next")])
             total += len(chunk)
         self._commit([], [(at, first, "covered")])
         self._covered[at] = first
         return total
+
+    def _headers(self, message: Message) -> Headers | None:
+        headers, topology = raw_headers_of(message), self._topology
+        is_wanted = topology.needs_outbox or topology.delivered_format == "passthrough"
+        if not is_wanted or self._version is OLDEST:  # The first release would pass the header on.
+            return headers
+        return with_origin(Origin(partition_of(message)[1], message.timestamp()[1]), headers)
 
     def _read(self, starts: dict[Partition, int], ends: dict[Partition, int]) -> Iterator[Message]:
         with Reader(self._cluster, self._names.readers) as reader:

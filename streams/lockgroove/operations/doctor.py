@@ -16,6 +16,7 @@ from lockgroove.core.policy.topology import Topology
 from lockgroove.core.policy.versions import NEWEST
 from lockgroove.kafka.cluster import TIMEOUT, Cluster
 from lockgroove.kafka.control import Controls, NoDeploymentError
+from lockgroove.kafka.destination_topics import destination_flaws
 from lockgroove.kafka.inputs import Inputs, LiveTopic, TopicIds
 from lockgroove.kafka.policies import read_positions
 from lockgroove.kafka.registry import Registry
@@ -29,6 +30,7 @@ from lockgroove.kafka.topics import (
     untimed_inputs,
     visible_settings,
 )
+from lockgroove.operations.bypasses import find_bypasses, visible_groups
 from lockgroove.operations.clients import try_clients
 from lockgroove.wire.records import Partition
 from lockgroove.worker.keys import read_secrets, require_keys_in_use, unwrap_hash_key
@@ -98,6 +100,11 @@ def _examine(cluster: Cluster, topology: Topology) -> Iterator[Diagnosis]:
         )
         stamped = cache(partial(_stamped, controls))
         yield from _guarded("inputs", _inputs(controls, stamped))
+        in_force = controls.policy.topology
+        if in_force.destinations():
+            yield from _guarded("deliveries", _deliveries(cluster, in_force))
+        if any(wiring.topic for wiring in in_force.wirings.values()):
+            yield from _guarded("consumers", _consumers(cluster, in_force))
         yield from _guarded("workers", _workers(controls, stamped))
 
 
@@ -203,7 +210,7 @@ def _topics(cluster: Cluster, topology: Topology, metadata: Any) -> Troubles:
     for one in plan(topology):
         if one.name in metadata.topics:
             continue
-        if one.holds_state:
+        if one.holds_state and not one.is_on_demand:
             fix = "restore the topic, or start over with a new `name` in the topology"
             yield ERROR, f"{one.name} is missing", fix
         elif one.name == Names(topology.name).inputs:  # Older workers do without it.
@@ -303,6 +310,26 @@ def _inputs(controls: Controls, read_stamped: _Positions) -> Troubles:
         if start > stamped[at] and at not in paused and at[0] not in recreated:
             said = f"records in {at[0]} partition {at[1]} were deleted before a worker read them"
             yield ERROR, said, "start a worker, and then see `lockgroove input list`"
+
+
+def _deliveries(cluster: Cluster, topology: Topology) -> Troubles:
+    for is_fatal, problem, fix in destination_flaws(cluster, topology):
+        yield ERROR if is_fatal else WARNING, problem, fix
+
+
+def _consumers(cluster: Cluster, topology: Topology) -> Troubles:
+    groups = visible_groups(cluster, topology)
+    bypasses = list(find_bypasses(cluster, topology, groups))
+    for group, topic, instead, is_running in bypasses:
+        reads = "reads" if is_running else "has no members now, but last read"
+        said = f"the group {group} {reads} {topic} directly, so it bypasses the guard"
+        yield WARNING, said, f"point it at {' and '.join(instead)}"
+    if not bypasses:
+        yield (
+            OK,
+            f"none of the {len(groups)} groups that this principal sees bypasses the guard",
+            "",
+        )
 
 
 def _stamped(controls: Controls) -> dict[Partition, int]:

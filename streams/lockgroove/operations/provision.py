@@ -6,6 +6,7 @@ from typing import NamedTuple
 from lockgroove.core.model.names import Names
 from lockgroove.core.policy.topology import Topology
 from lockgroove.jobs.stores import ACTS_KEPT
+from lockgroove.kafka.destination_topics import plan_destination
 from lockgroove.kafka.topics import TUNING, TopicPlan, plan, replication_settings
 
 
@@ -29,6 +30,12 @@ class NeededTopic(NamedTuple):
 
 
 def needed_topics(topology: Topology) -> list[NeededTopic]:
+    # One that is delivered from an adopted topic is made like it, and only Kafka knows how that is.
+    destinations = [
+        plan_destination(topology, topic)
+        for topic, wirings in topology.destinations().items()
+        if not topology.wirings[wirings[0]].topic
+    ]
     return [
         NeededTopic(
             one.name,
@@ -38,7 +45,7 @@ def needed_topics(topology: Topology) -> list[NeededTopic]:
             | replication_settings(topology.topics),
             {name: value for name, value in one.config.items() if name in TUNING},
         )
-        for one in (*plan(topology), *_cooldown_topics(topology))
+        for one in (*plan(topology), *destinations, *_cooldown_topics(topology))
     ]
 
 

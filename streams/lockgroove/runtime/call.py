@@ -1,6 +1,7 @@
 """What a handler can do in one call: emit, report what it spent, and see what is left."""
 
-from collections.abc import Callable, Mapping
+import re
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any, NamedTuple
@@ -8,10 +9,13 @@ from typing import Any, NamedTuple
 from lockgroove.core.model.amounts import ZERO, add, parse_amount, subtract
 from lockgroove.core.model.verdict import BudgetLeft
 from lockgroove.wire import embedded_tokens
+from lockgroove.wire.causes import MOST_CAUSES
 from lockgroove.wire.outgoing import encode_data
 from lockgroove.wire.records import Headers
 
 Amount = int | float | str | Decimal
+
+_TOKEN = re.compile(r"[\w-]{64,127}", re.ASCII)
 
 
 @dataclass(frozen=True)
@@ -36,6 +40,8 @@ class Draft(NamedTuple):
     subject: str | None
     key: str | bytes | None
     headers: Headers
+    causes: tuple[str, ...] = ()
+    """The tokens of its other causes."""
 
 
 def draft(
@@ -103,12 +109,16 @@ class Call:
         key: str | bytes | None = None,
         content_type: str | None = None,
         headers: Mapping[str, str | bytes] | None = None,
+        causes: Iterable[str] = (),
     ) -> None:
         """Emit an event once the handler returns. Nothing is sent if it raises.
 
         The subject and key default to those of the event being handled; "" means no subject.
+        `causes` are the `call.token`s of events handled earlier that also led to this one.
         """
-        self._effects.drafts.append(draft(type, data, subject, key, content_type, headers))
+        others = _other_causes(causes, self.token)
+        event = draft(type, data, subject, key, content_type, headers)
+        self._effects.drafts.append(event._replace(causes=others))
 
     def spend(self, *, tokens: Amount = 0, cost: Amount = 0) -> None:
         """Charge the lineage. It counts even if the call then fails or emits nothing."""
@@ -149,6 +159,16 @@ class Call:
             tokens=_less(left.tokens, effects.tokens),
             cost=_less(left.cost, effects.cost),
         )
+
+
+def _other_causes(tokens: Iterable[str], own: str) -> tuple[str, ...]:
+    named = [tokens] if isinstance(tokens, str) else list(tokens)
+    if not all(isinstance(one, str) and _TOKEN.fullmatch(one) for one in named):
+        raise ValueError("`causes` takes lineage tokens; keep `call.token` of each event")
+    others = tuple(one for one in dict.fromkeys(named) if one != own)
+    if len(others) >= MOST_CAUSES:
+        raise ValueError(f"an event may have {MOST_CAUSES} causes, the one in hand included")
+    return others
 
 
 def _less(left: str | None, spent: Decimal) -> Decimal | None:

@@ -1,7 +1,8 @@
-"""Feeds one handler from the delivered topic on Kafka, at least once, and commits its progress."""
+"""Feeds one handler from its topics on Kafka, at least once, and commits its progress."""
 
 import time
 from collections import deque
+from functools import cache
 from threading import Event as Flag
 
 import structlog
@@ -9,19 +10,23 @@ from confluent_kafka import KafkaException, Message, TopicPartition
 
 from lockgroove.core.model.enums import Ruling
 from lockgroove.core.model.names import Names
-from lockgroove.core.policy.documents import compile_handler_policy
 from lockgroove.kafka.cluster import Cluster
 from lockgroove.kafka.control import Controls
 from lockgroove.kafka.inbox import Inbox
-from lockgroove.kafka.messages import headers_of, offset_of, partition_of, verdict_of
+from lockgroove.kafka.messages import offset_of, partition_of, raw_headers_of, verdict_of
+from lockgroove.kafka.registry import RETRY_AFTER, Registry
 from lockgroove.runtime.backlog import Backlog, Job
 from lockgroove.runtime.caller import GRACE, Caller
 from lockgroove.runtime.handler import Handler, Invocation
 from lockgroove.runtime.lanes import Lanes
 from lockgroove.runtime.progress import Progress
 from lockgroove.runtime.rereader import Rereader
+from lockgroove.runtime.subscription import Subscription
+from lockgroove.wire.envelopes import Judged
+from lockgroove.wire.forwarding import BRIEF_VERDICT_HEADER, VERDICT_HEADER
+from lockgroove.wire.own_records import with_decoded
 from lockgroove.wire.records import Partition
-from lockgroove.wire.routing import VERDICT_HEADER
+from lockgroove.wire.registry_payloads import RegistryDownError
 
 _COMMIT_EVERY = 0.25
 
@@ -36,6 +41,10 @@ class Dispatcher:
         self._stopping = stopping
         self._controls = Controls.of_deployment(cluster, names)
         self._inbox = Inbox(cluster, names.handler_group(handler.wiring), self._hand_over)
+        self._delivered = names.of(Ruling.DELIVERED)
+        self._subscription = Subscription(handler, self._controls)
+        self._with_unjudged: set[str] = set()
+        self._registry = cache(Registry)
         self._lanes = Lanes(handler.wiring, handler.concurrency, self._work)
         self._backlog = Backlog()
         self._rereader = Rereader(cluster, names.readers)
@@ -55,10 +64,11 @@ class Dispatcher:
         inbox, last_commit = self._inbox, time.monotonic()
         try:
             self._obey()
-            inbox.subscribe([self._controls.names.of(Ruling.DELIVERED)])
             while not self._stopping.is_set():
                 if self._lanes.failure:
                     raise self._lanes.failure
+                if self._subscription.follow():
+                    inbox.subscribe(self._subscription.topics)
                 batch = inbox.pull(500, 0.05)
                 if self._controls.poll():
                     self._obey()
@@ -96,51 +106,60 @@ class Dispatcher:
         if not partitions:
             return
         committed = self._inbox.committed(partitions)
-        firsts = self._first_offsets(partitions - committed.keys())
+        firsts = self._subscription.first_offsets(partitions - committed.keys())
         for at in partitions:
             found = committed.get(at)
             progress = Progress(found.offset, found.metadata) if found else Progress(firsts[at])
             self._progress[at] = progress
             self._inbox.start(at, progress.next)
 
-    def _first_offsets(self, partitions: set[Partition]) -> dict[Partition, int]:
-        """A wiring gets what was delivered since it joined the policy, and no history."""
-        cluster, wiring = self._cluster, self._handler.wiring
-        joined = next(
-            change
-            for change in self._controls.policies
-            if wiring in compile_handler_policy(change.document, None).topology.wirings
-        )
-        if joined.number == 1:
-            return cluster.start_offsets(partitions)
-        return cluster.offsets_since(partitions, joined.time)
-
     def _admit(self, message: Message) -> None:
         at, offset = partition_of(message), offset_of(message)
-        headers = dict(headers_of(message))
-        if VERDICT_HEADER in headers:  # The other headers are the producer's own.
-            type = verdict_of(message).record.type or ""
-        else:
+        headers, judged = dict(raw_headers_of(message) or ()), None
+        if VERDICT_HEADER in headers or BRIEF_VERDICT_HEADER in headers:
+            judged = verdict_of(message)  # The other headers are the producer's own.
+            type = judged.record.type or ""
+            if judged.verdict.time < self._subscription.since:
+                return
+        elif at[0] == self._delivered:
             type = (headers.get("ce_type") or b"").decode()
+        else:
+            self._pass_over_unjudged(at, offset)
+            return
         progress, is_page = self._progress[at], self._policy.for_type(type).rules.must_deliver
         if not self._handler.takes(type, self._policy) or (progress.reads_ahead and not is_page):
             return
-        judged = verdict_of(message)
+        judged = judged or verdict_of(message)
         verdict = judged.verdict
         if progress.is_finished(offset, verdict.root) or self._handler.has_acted_on(verdict):
             return
         job = self._backlog.add(at, offset, progress, judged, len(message), is_page=is_page)
         self._lanes.submit(job.key, job.queue, job, verdict.not_before)
 
+    def _pass_over_unjudged(self, at: Partition, offset: int) -> None:
+        if at[0] not in self._with_unjudged:
+            self._with_unjudged.add(at[0])
+            said = "skipping records that did not come through a worker; this is the first"
+            log.warning(said, wiring=self._handler.wiring, topic=at[0], at=(at[1], offset))
+
     def _work(self, job: Job) -> int | None:
         def begin() -> Invocation:
             judged = job.judged or self._rereader.event_of(job)
-            return Invocation(self._handler, judged, self._policy)
+            return Invocation(self._handler, self._decoded(judged), self._policy)
 
-        wait = self._caller.step((job.at, job.offset), begin)
+        try:
+            wait = self._caller.step((job.at, job.offset), begin)
+        except RegistryDownError:
+            return int(RETRY_AFTER * 1000)
         if wait is None:
             self._done.append(job)
         return wait
+
+    def _decoded(self, judged: Judged) -> Judged:
+        url = self._policy.topology.schema_registry
+        if not url or judged.record.decoded != b"":
+            return judged
+        return judged._replace(record=with_decoded(judged.record, self._registry(url).decoder))
 
     def _collect(self) -> None:
         while self._done:

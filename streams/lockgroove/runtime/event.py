@@ -38,6 +38,10 @@ class Event:
     """How a source's event found its way back into this lineage."""
     grant: str | None
     """Set on a recovery attempt, and on what descends from one."""
+    links: tuple[str, ...] = ()
+    """The ids of its other causes."""
+    claimed: bool = False
+    """Whether its wiring shares a topic, so that no ACL vouches for `wiring`."""
 
     @classmethod
     def of(cls, judged: Judged) -> Self:
@@ -63,4 +67,6 @@ class Event:
             coalesced=verdict.coalesced,
             via=str(verdict.via) if verdict.via else None,
             grant=verdict.grant,
+            links=verdict.links,
+            claimed=verdict.claimed,
         )

@@ -26,13 +26,16 @@ from lockgroove.core.model.enums import (
 )
 from lockgroove.core.model.errors import LockgrooveError
 from lockgroove.core.model.verdict import BudgetLeft, Verdict
+from lockgroove.core.policy import graph
 from lockgroove.core.policy.compiled import Policy
 from lockgroove.runtime.call import Call, CallEffects, Draft, LineageCarrier
 from lockgroove.runtime.event import Event
 from lockgroove.wire.controls import ControlLog
+from lockgroove.wire.embedded_tokens import has_baggage_token, with_baggage_token
 from lockgroove.wire.envelopes import Judged, NoticeRecord, trace_headers
 from lockgroove.wire.outgoing import Outgoing, binary_event, encode_data
 from lockgroove.wire.records import TRACE_HEADERS
+from lockgroove.wire.shared_topics import as_written_by
 
 Function = Callable[[Event, Call], Awaitable[None] | None]
 Finish = Callable[[Awaitable[Any]], Any]
@@ -68,6 +71,10 @@ class Handler:
 
     def takes(self, type: str, policy: Policy) -> bool:
         return any_matches(self.patterns(policy), type)
+
+    def topics(self, policy: Policy) -> set[str]:
+        """Those on which the policy says that its types are delivered."""
+        return graph.topics_with(policy.topology, self.patterns(policy))
 
     def has_acted_on(self, verdict: Verdict) -> bool:
         """Whether this is a page that came back through this very wiring."""
@@ -176,7 +183,7 @@ class Invocation:
             send(self._record("expect", _note(EXPECTATION, {"wiring": wiring, "id": id}), {}))
 
         _, token, record = self.judged
-        baggage = record.header("baggage")
+        baggage = dict(trace_headers(record)).get("baggage")
         return LineageCarrier(
             token or "", baggage.decode(errors="replace") if baggage else None, expect
         )
@@ -216,12 +223,14 @@ class Invocation:
     def _record(self, name: str, draft: Draft, report: dict[str, str]) -> Outgoing:
         verdict, token, cause = self.judged
         subject = (cause.subject if draft.subject is None else draft.subject) or None
+        # An attempt's output must answer the attempt, whatever is deeper.
+        others = draft.causes if self._accept is None else ()
         attributes = {
             "id": f"{verdict.event}/{self.handler.wiring}/{name}",
             "source": self.handler.wiring,
             "type": draft.type,
             "subject": subject,
-            "lineagetoken": token,
+            "lineagetoken": token and ",".join((token, *others)),
             **report,
         }
         # Some key there must be, or the outputs of one call could overtake each other.
@@ -229,13 +238,19 @@ class Invocation:
         if draft.type in NOTES and len(key) > _LONGEST_KEY_OF_A_NOTE:
             key = verdict.root
         event = binary_event(attributes, draft.value, draft.content_type, key)
-        event.headers.extend((dict(trace_headers(cause)) | dict(draft.headers)).items())
-        return event
+        traces = trace_headers(cause)
+        if token and has_baggage_token(traces):  # It may still hold the token of the cause's cause.
+            traces = with_baggage_token(traces, token)
+        headers = [*event.headers, *(dict(traces) | dict(draft.headers)).items()]
+        return event._replace(
+            headers=as_written_by(self.policy.wiring(self.handler.wiring), headers)
+        )
 
 
 def claim_record(attempt: NoticeRecord, nonce: str) -> Outgoing:
-    attributes = {"id": nonce, "type": CLAIM, "lineagetoken": attempt.token}
-    return binary_event(attributes, None, None, attempt.notice.grant)
+    notice, token, _ = attempt
+    attributes = {"id": nonce, "source": notice.to, "type": CLAIM, "lineagetoken": token}
+    return binary_event(attributes, None, None, notice.grant)
 
 
 def _message_of(error: BaseException) -> str:

@@ -5,12 +5,13 @@ from typing import Any
 from uuid import uuid4
 
 from lockgroove.core.model.errors import LockgrooveError
-from lockgroove.core.policy.topology import Topology
+from lockgroove.core.policy.topology import Topology, Wiring
 from lockgroove.kafka.cluster import Cluster
 from lockgroove.kafka.sender import Sender
 from lockgroove.runtime.call import Draft, draft
 from lockgroove.text.display import suggestion
 from lockgroove.wire.outgoing import Outgoing, binary_event
+from lockgroove.wire.shared_topics import as_written_by
 
 
 def require_wiring(topology: Topology, name: str, kind: str) -> None:
@@ -18,21 +19,21 @@ def require_wiring(topology: Topology, name: str, kind: str) -> None:
     if wiring is None:
         fix = suggestion(name, topology.wirings)
         raise LockgrooveError(f"the topology has no wiring {name!r}; {fix}")
-    if wiring.kind != kind:
+    if wiring.kind != kind and not (kind == "source" and wiring.may_start_lineages):
         raise LockgrooveError(f"wirings.{name} is a {wiring.kind}, but a {kind} is needed here")
 
 
-def root_event(wiring: str, id: str, event: Draft) -> Outgoing:
+def root_event(wiring: str, id: str, event: Draft, settings: Wiring | None = None) -> Outgoing:
     attributes = {"id": id, "source": wiring, "type": event.type, "subject": event.subject or None}
     outgoing = binary_event(attributes, event.value, event.content_type, event.key or event.subject)
-    outgoing.headers.extend(event.headers)
-    return outgoing
+    headers = outgoing.headers + event.headers
+    return outgoing._replace(headers=as_written_by(settings, headers) if settings else headers)
 
 
 class Source:
     def __init__(self, topology: Topology, wiring: str, cluster: Cluster) -> None:
         require_wiring(topology, wiring, "source")
-        self._wiring = wiring
+        self._wiring, self._settings = wiring, topology.wirings[wiring]
         self._topic = topology.raw_topic(wiring)
         if self._topic not in cluster.partition_counts():
             raise LockgrooveError(f"Kafka has no topic {self._topic} yet; start a worker first")
@@ -55,5 +56,5 @@ class Source:
         """
         id = id or str(uuid4())
         event = draft(type, data, subject, key, content_type, headers)
-        self._sender.send(self._topic, [root_event(self._wiring, id, event)])
+        self._sender.send(self._topic, [root_event(self._wiring, id, event, self._settings)])
         return id

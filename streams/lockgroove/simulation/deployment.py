@@ -18,6 +18,7 @@ from lockgroove.core.model.tokens import HASH_KEY_SIZE, Keyring, SigningKey
 from lockgroove.core.policy.compiled import Policy
 from lockgroove.core.policy.topology import Topology
 from lockgroove.core.policy.versions import NEWEST, Version
+from lockgroove.engine.deliver import DeliverStage
 from lockgroove.engine.join import JoinStage
 from lockgroove.engine.judge import JudgeStage
 from lockgroove.engine.stamp import StampStage
@@ -26,12 +27,14 @@ from lockgroove.engine.watch import WatchStage
 from lockgroove.simulation.topics import MemoryTopics
 from lockgroove.storage.memory import MemoryStore
 from lockgroove.wire.controls import ControlLog
+from lockgroove.wire.destinations import Destinations
 from lockgroove.wire.entries import decode_entry, encode_entry
 from lockgroove.wire.envelopes import ALARMS, Judged, NoticeRecord, decode_notice, producer_headers
 from lockgroove.wire.outgoing import Outgoing
 from lockgroove.wire.records import Output, RawRecord, Record
 from lockgroove.wire.registry_payloads import RegistryDownError, Schemas
 from lockgroove.wire.routing import read_verdict
+from lockgroove.wire.shared_topics import as_written_by
 from lockgroove.wire.stamp import Stamped, Stamper
 
 _DEPLOYMENT = "sim"
@@ -55,21 +58,25 @@ class Deployment:
         """Without `forgets` the join keeps every expectation, for records that are out of order."""
         self.now = now
         self.verdicts: list[Judged] = []
+        self.deliveries: list[tuple[str, Judged]] = []
+        """What consumers get, and whether from the delivered topic or a `deliver_to` topic."""
         self.notices: list[NoticeRecord] = []
         self.alarms: list[Alarm] = []
         # Nothing here is stored, so the hash key need not be secret, and runs can repeat exactly.
         self.keyring = Keyring([SigningKey(token_hex(), _DEPLOYMENT)], bytes(HASH_KEY_SIZE))
         self.names = names = Names(topology.name)
         self.controls = ControlLog(names)
-        self.topics = MemoryTopics(names.journal, names.joins)
+        self.topics = MemoryTopics(names.journal, names.joins, names.outbox)
         self.judge_stores: dict[int, MemoryStore] = defaultdict(MemoryStore)
         self.join_stores: dict[int, MemoryStore] = defaultdict(
             MemoryStore if forgets else _NoTimers
         )
+        self.deliver_stores: dict[int, MemoryStore] = defaultdict(MemoryStore)
         self.watch_store = MemoryStore()
 
         self._unread: dict[str, list[RawRecord]] = defaultdict(list)
         self._verdict_topics = dict.fromkeys(map(names.of, Ruling), topology.partitions)
+        self._delivered = names.of(Ruling.DELIVERED)
         self._by_raw_record: dict[tuple[str, int], Judged] = {}
         self._first_signalled: dict[str, int] = {}
         self._write(self._policy_change(topology, version))
@@ -77,6 +84,9 @@ class Deployment:
         self._join = JoinStage(self.controls, self.join_stores.__getitem__, self.topics.fetch)
         self._judge = JudgeStage(
             names, self.keyring, self.judge_stores.__getitem__, self._verdict_topics
+        )
+        self._deliver = DeliverStage(
+            self.controls, self.deliver_stores.__getitem__, self.topics.fetch, Destinations()
         )
         self._watch = WatchStage(self.controls, lambda _: self.watch_store, self.topics.fetch)
         self._run()
@@ -87,7 +97,9 @@ class Deployment:
         self, wiring: str, events: Iterable[Outgoing], time: int | None = None
     ) -> list[RawRecord]:
         """Write raw records as one batch, which arrives at `time` or else now."""
-        return self.post_to(self.policy.topology.raw_topic(wiring), events, time)
+        settings = self.policy.wiring(wiring)
+        named = (one._replace(headers=as_written_by(settings, one.headers)) for one in events)
+        return self.post_to(self.policy.topology.raw_topic(wiring), named, time)
 
     def post_to(
         self, topic: str, events: Iterable[Outgoing], time: int | None = None
@@ -98,6 +110,7 @@ class Deployment:
             raise RegistryDownError(
                 f"the schema registry at {self.policy.topology.schema_registry} is not responding"
             )
+        self._stamp.numberings.update(stamped.numberings)
         self._run(stamped.outputs)
         return records
 
@@ -277,7 +290,7 @@ class Deployment:
         """Write `outputs`, and give each stage its unread records until there are none."""
         self._write(outputs)
         names, unread = self.names, self._unread
-        while unread:
+        while unread or self._deliver.has_work:
             if records := unread.pop(names.joins, None):
                 self._write(self._join.process(records))
             if records := unread.pop(names.journal, None):
@@ -285,15 +298,19 @@ class Deployment:
                 for signal in judged.signals:
                     self._first_signalled.setdefault(signal.event, len(self._first_signalled))
                 self._write(judged.outputs)
+            if (records := unread.pop(names.outbox, [])) or self._deliver.has_work:
+                self._write(self._deliver.process(records, self.now).outputs)
             if records := unread.pop(names.signals, None):
                 self._write(self._watch.process(records, self.now).outputs)
 
     def _write(self, outputs: Iterable[Output]) -> None:
         for output in outputs:
             raw = self.topics.append(output, self.now)
-            if raw.topic in self._verdict_topics:
+            if raw.topic in self._verdict_topics or raw.topic == self.names.receipts:
                 judged = read_verdict(raw.value, raw.headers or [])
                 self.verdicts.append(judged)
+                if raw.topic == self._delivered:
+                    self.deliveries.append((raw.topic, judged))
                 self._by_raw_record.setdefault((judged.record.topic, judged.record.offset), judged)
             elif raw.topic == self.names.control:
                 self.controls.take(raw.value)
@@ -301,6 +318,10 @@ class Deployment:
                 self.notices.append(decode_notice(raw.value))
             elif raw.topic == self.names.alarms:
                 self.alarms.append(ALARMS.decode(raw.value))
+            elif output.timestamp:  # A producer's own record, on its `deliver_to` topic.
+                self.deliveries.append(
+                    (raw.topic, read_verdict(raw.value, raw.headers or [], raw.key))
+                )
             else:
                 self._unread[raw.topic].append(raw)
 

@@ -65,8 +65,11 @@ def simulate(lines: list[TraceLine], topology: Topology | None, name: str = "tra
         clock = clock if line.time is None else line.time
         # A trace's times may run backwards, which a tick would forbid.
         deployment.advance(clock, expire=False)
-        cause = _delivered_copy(by_id[line.cause], settled) if line.cause else None
-        event = as_event(line, cause.token if cause else None)
+        causes = [_delivered_copy(by_id[one], settled) for one in line.causes]
+        # A batch still happens if any of its causes was delivered.
+        reached = [one for one in causes if one.token]
+        cause = max(reached or causes, key=lambda one: one.depth, default=None)
+        event = as_event(line, ",".join(one.token or "" for one in reached) or None)
         if cause and not cause.token:
             stamp = deployment.stamper.stamp(deployment.raw(wiring, event), wiring).stamp
             result = Result(line, stamp.fingerprint.hex(), parent=cause, depth=cause.depth + 1)
@@ -95,8 +98,8 @@ def as_event(line: TraceLine, token: str | None) -> Outgoing:
 
 
 def _check(line: TraceLine, earlier: Container[str], name: str) -> None:
-    if line.cause and line.cause not in earlier:
-        said = f"`cause` is {line.cause!r}, but no earlier line has that id"
+    for cause in (one for one in line.causes if one not in earlier):
+        said = f"`cause` is {cause!r}, but no earlier line has that id"
         raise LineError(name, line.number, f"{said}; put causes before their effects")
     if line.type in (SILENT_CALL, EXPECTATION):
         said = f"{line.type} is not an event; leave it out, and give its effects a `cause`"

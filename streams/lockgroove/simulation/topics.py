@@ -15,9 +15,9 @@ class MemoryTopics:
         self._ends: Counter[Partition] = Counter()
 
     def append(self, output: Output, time: int) -> RawRecord:
-        topic, value, key, partition, headers = output
+        topic, value, key, partition, headers, timestamp = output
         at = topic, max(partition, 0)
-        record = RawRecord(*at, self._ends[at], time, key, value, headers or [])
+        record = RawRecord(*at, self._ends[at], time, key, value, headers or [], timestamp or time)
         self._ends[at] += 1
         if topic in self._retained:
             self._logs[at].append(record)

@@ -20,6 +20,12 @@ class TraceLine:
     time: int | None
     spent_tokens: str | None
     spent_cost: str | None
+    other_causes: tuple[str, ...] = ()
+    """Those after the first, where `cause` is a list."""
+
+    @property
+    def causes(self) -> tuple[str, ...]:
+        return (self.cause, *self.other_causes) if self.cause else ()
 
 
 def parse_trace(text: str, name: str) -> list[TraceLine]:
@@ -40,12 +46,13 @@ def _line(found: Object) -> TraceLine:
             return value
         raise ValueError(f"`{key}` is missing; every event needs an `id` and a `type`")
 
-    time = text("time")
+    time, causes = text("time"), found.texts("cause") or found.texts("causationid")
     return TraceLine(
         number=found.line,
         id=required("id"),
         type=required("type"),
-        cause=text("cause") or text("causationid"),
+        cause=causes[0] if causes else None,
+        other_causes=tuple(causes[1:]),
         wiring=text("wiring"),
         source=text("source"),
         subject=text("subject"),

@@ -32,6 +32,7 @@ from lockgroove.simulation.deployment import Deployment
 from lockgroove.testing.event_loops import awaitable
 from lockgroove.testing.handlers import MemoryHandlers
 from lockgroove.testing.sender import MemorySender
+from lockgroove.text.display import suggestion
 from lockgroove.topology import find_topology
 from lockgroove.wire.grants import submission_record
 from lockgroove.wire.outgoing import encode_data
@@ -219,6 +220,14 @@ class Driver:
     def delivered(self) -> list[Event]:
         return self._ruled(Ruling.DELIVERED)
 
+    def delivered_to(self, topic: str) -> list[Event]:
+        """What a consumer of that topic gets, in order."""
+        known = {self._deployment.names.of(Ruling.DELIVERED), *self._topology.destinations()}
+        found = [Event.of(judged) for name, judged in self._deployment.deliveries if name == topic]
+        if not (found or topic in known):
+            raise LockgrooveError(f"nothing is delivered to {topic}; {suggestion(topic, known)}")
+        return found
+
     @property
     def suppressed(self) -> list[Event]:
         return self._ruled(Ruling.SUPPRESSED)
@@ -243,7 +252,8 @@ class Driver:
 
     def _post(self, wiring: str, id: str | None, event: Draft) -> RawRecord:
         require_wiring(self._topology, wiring, "source")
-        outgoing = root_event(wiring, id or f"sent-{next(self._sent)}", event)
+        id = id or f"sent-{next(self._sent)}"
+        outgoing = root_event(wiring, id, event, self._topology.wirings[wiring])
         (raw,) = self._sender.write(self._topology.raw_topic(wiring), [outgoing])
         self._handlers.run(self._deployment.now)
         return raw

@@ -62,7 +62,7 @@ class MemoryHandlers:
         self._feeds: dict[str, _Feed] = {}
         self._woken: deque[_Feed] = deque()
         """A feed for each event given out, so that handlers take turns in the order delivered."""
-        self._verdicts_read = self._notices_read = 0
+        self._deliveries_read = self._notices_read = 0
         self._is_running = False
 
     def run(self, until: int) -> None:
@@ -135,21 +135,23 @@ class MemoryHandlers:
         deployment = self._deployment
         for wiring in (one for one in self._handlers if one not in self._feeds):
             self._feeds[wiring] = _Feed(self._handlers[wiring], self._new_caller())
-        for offset in range(self._verdicts_read, len(deployment.verdicts)):
-            if deployment.verdicts[offset].verdict.verdict is Ruling.DELIVERED:
-                self._give_out(offset)
+        for offset in range(self._deliveries_read, len(deployment.deliveries)):
+            self._give_out(offset)
         for notice in deployment.notices[self._notices_read :]:
             for feed in self._feeds.values():
                 feed.claims.note(notice)
-        self._verdicts_read, self._notices_read = len(deployment.verdicts), len(deployment.notices)
+        self._deliveries_read = len(deployment.deliveries)
+        self._notices_read = len(deployment.notices)
 
     def _give_out(self, offset: int) -> None:
         deployment = self._deployment
-        verdict, _, record = judged = deployment.verdicts[offset]
-        at = deployment.names.of(Ruling.DELIVERED), 0
+        topic, judged = deployment.deliveries[offset]
+        (verdict, _, record), at = judged, (deployment.names.of(Ruling.DELIVERED), 0)
         is_page = deployment.policy.for_type(record.type or "").rules.must_deliver
         for feed in self._feeds.values():
             handler = feed.handler
+            if topic != at[0] and topic not in handler.topics(deployment.policy):
+                continue
             if handler.takes(record.type or "", deployment.policy) and not handler.has_acted_on(
                 verdict
             ):
@@ -159,7 +161,7 @@ class MemoryHandlers:
 
     def _step(self, feed: _Feed, turn: Turn[Job]) -> None:
         deployment, job, wait = self._deployment, turn.job, None
-        judged = deployment.verdicts[job.offset]
+        _, judged = deployment.deliveries[job.offset]
         try:
             wait = feed.caller.step(
                 job.offset, lambda: Invocation(feed.handler, judged, deployment.policy)

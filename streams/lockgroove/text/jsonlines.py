@@ -32,11 +32,13 @@ class Object(NamedTuple):
 
     def text(self, key: str) -> str | None:
         value, _ = self._field(key) or (None, "")
-        if isinstance(value, _Number):
-            return value.removesuffix(".0")
-        if value is None or isinstance(value, str):
-            return value or None
-        raise ValueError(f"`{key}` must be text or a number")
+        return _as_text(value, key)
+
+    def texts(self, key: str) -> list[str]:
+        """For a field that is one text, or a list of them."""
+        value, _ = self._field(key) or (None, "")
+        found = (_as_text(one, key) for one in (value if isinstance(value, list) else [value]))
+        return [text for text in found if text]
 
     def source(self, key: str) -> str | None:
         found = self._field(key)
@@ -50,6 +52,14 @@ class Object(NamedTuple):
         # "Cause" or "cause " would otherwise be taken for some other field, and go unread.
         alike = (field for name, field in self.fields.items() if name.strip().lower() == key)
         return self.fields.get(key) or next(alike, None)
+
+
+def _as_text(value: Any, key: str) -> str | None:
+    if isinstance(value, _Number):
+        return value.removesuffix(".0")
+    if value is None or isinstance(value, str):
+        return value or None
+    raise ValueError(f"`{key}` must be text or a number")
 
 
 def read_objects(text: str, name: str) -> Iterator[Object]:

@@ -7,7 +7,7 @@ from lockgroove.core.fingerprint.patterns import may_overlap
 from lockgroove.core.model.names import Names
 from lockgroove.core.policy import graph
 from lockgroove.core.policy.compiled import Policy
-from lockgroove.core.policy.topology import Topology
+from lockgroove.core.policy.topology import Topology, When
 from lockgroove.text.display import suggestion
 
 
@@ -18,8 +18,9 @@ class Problem(NamedTuple):
 
 def errors(topology: Topology) -> Iterator[Problem]:
     ours = Names(topology.name).own_topics() | set(map(topology.backfill_topic, topology.wirings))
-    readers: dict[str, str] = {}
-    for name in topology.wirings:
+    readers: dict[tuple[str, When | None], str] = {}
+    inputs = topology.inputs()
+    for name, wiring in topology.wirings.items():
         topic, key = topology.raw_topic(name), f"wirings.{name}.topic"
         if topic in ours:
             yield Problem(
@@ -27,11 +28,22 @@ def errors(topology: Topology) -> Iterator[Problem]:
                 f"{topic} is written by the worker, so reading it as input would create a loop; "
                 "remove `topic`, and use `consumes` to react to delivered events",
             )
-        elif readers.setdefault(topic, name) != name:
+        elif (first := readers.setdefault((topic, wiring.when), name)) != name:
             yield Problem(
                 key,
-                f"{readers[topic]} also reads {topic}. A record's topic identifies its wiring, so "
-                "give each wiring its own topic",
+                f"{first} also reads {topic}, and nothing tells their records apart. Give each "
+                "wiring its own topic, or a `when` of its own; one with none takes the rest",
+            )
+        if wiring.deliver_to in ours:
+            yield Problem(
+                f"wirings.{name}.deliver_to",
+                f"{wiring.deliver_to} is one of the deployment's own topics; name another",
+            )
+        elif wiring.deliver_to in inputs:
+            yield Problem(
+                f"wirings.{name}.deliver_to",
+                f"{wiring.deliver_to} is also the raw topic of {inputs[wiring.deliver_to]}, so the "
+                "worker would judge its own output; deliver to a topic that no wiring writes",
             )
     for cycle in graph.cycles(topology, Policy(topology).may_be_must_deliver):
         yield Problem(
@@ -57,6 +69,7 @@ def warnings(topology: Topology) -> Iterator[Problem]:
             "it is longer than `retention`, so an idle lineage's rate window will be forgotten "
             "early",
         )
+    yield from _delivery_warnings(topology)
     declared = all(wiring.emits or wiring.type for wiring in wirings.values())
     emitted = [name for one in wirings.values() for name in (*one.emits, one.type) if name]
     for name, wiring in wirings.items():
@@ -81,4 +94,29 @@ def warnings(topology: Topology) -> Iterator[Problem]:
         if wiring.mode == "observe":
             yield Problem(
                 f"wirings.{name}.mode", "in observe mode, loops are recorded but not broken"
+            )
+
+
+def _delivery_warnings(topology: Topology) -> Iterator[Problem]:
+    wirings, destinations = topology.wirings, topology.destinations()
+    writers = topology.writers()
+    for topic in dict.fromkeys(map(topology.raw_topic, wirings)):
+        names = writers[topic]
+        if all(wirings[name].when for name in names):
+            yield Problem(
+                f"wirings.{names[0]}.when",
+                f"a record of {topic} that fits no `when` will be rejected; add a wiring on that "
+                "topic with no `when`, to take the rest",
+            )
+    if topology.budget.rate and destinations:
+        yield Problem(
+            "budget.rate",
+            "a consumer of a `deliver_to` topic is paced only if it obeys ce_lineagenotbefore; "
+            "for any other, the rate refuses events past `max_delay` and delays none",
+        )
+    for name, wiring in wirings.items():
+        if destinations and wiring.kind == "handler" and not wiring.consumes:
+            yield Problem(
+                f"wirings.{name}",
+                "it has no `consumes`, so `lockgroove acls` lets it read no `deliver_to` topic",
             )

@@ -46,7 +46,13 @@ class ParsedRecord:
         *,
         too_large: bool,
         schemas: Schemas | None = None,
+        content_type: str | None = None,
+        several_tokens: bool = False,
     ) -> None:
+        """`content_type` stands in for a missing header. With `several_tokens`, repeated token
+        headers are joined with commas.
+        """
+        self._several_tokens = several_tokens
         self.attributes: dict[str, str] = {}
         self.payload: Any = NOTHING
         self.structured = False
@@ -60,9 +66,11 @@ class ParsedRecord:
         typed_by_wiring = bool(default_type or paths.type)
         try:
             self._read_headers(raw)
+            if content_type:
+                self.attributes.setdefault("content-type", content_type)
             # A record that is too large is opened only if its type can be learnt in no other way.
             is_opened = not (too_large and (default_type or "type" in self.attributes))
-            if is_opened and too_large and not _is_affordable(raw.value or b""):
+            if is_opened and too_large and not is_affordable(raw.value or b""):
                 self._skim(raw.value, paths, typed_by_wiring=typed_by_wiring)
             elif is_opened:
                 self._read_payload(raw, schemas, typed_by_wiring=typed_by_wiring)
@@ -127,12 +135,16 @@ class ParsedRecord:
             self._note(Reason.BAD_UTF8, "the name of a header is not UTF-8")
             return
         seen: dict[str, bytes] = {}
+        further_tokens = []
         for header, value in raw.headers:
             name = _BY_HEADER.get(header)
             if name is None or not value:
                 continue
             if seen.setdefault(name, value) != value:
-                self._note(Reason.REPEATED_HEADER, f"{header} is there twice, with two values")
+                if name == "lineagetoken" and self._several_tokens:
+                    further_tokens.append(value.decode(errors="replace"))
+                else:
+                    self._note(Reason.REPEATED_HEADER, f"{header} is there twice, with two values")
             elif name != "type" and len(value) <= MAX_ATTRIBUTE_LENGTH and value.isascii():
                 self.attributes[name] = value.decode()
             elif name in _LENIENT:
@@ -142,6 +154,9 @@ class ParsedRecord:
                     self._set(name, jsonvalue.decode_utf8(value, f"the header {header}"))
                 except UnreadableError as error:
                     self.fault = self.fault or error
+        if further_tokens:
+            tokens = self.attributes["lineagetoken"], *further_tokens
+            self.attributes["lineagetoken"] = ",".join(tokens)
 
     def _read_framed(self, raw: RawRecord, schemas: Schemas) -> bool:
         framed = unframe(raw)
@@ -219,7 +234,7 @@ class ParsedRecord:
         self.fault = self.fault or UnreadableError(reason, detail)
 
 
-def _is_affordable(value: bytes) -> bool:
+def is_affordable(value: bytes) -> bool:
     return len(value) <= _MOST_BYTES_PARSED and (
         sum(map(value.count, (b",", b"[", b"{"))) <= _MOST_VALUES_PARSED
     )

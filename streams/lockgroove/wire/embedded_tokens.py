@@ -2,10 +2,13 @@
 
 import re
 from typing import Any
+from urllib.parse import unquote
 
 from lockgroove.core.fingerprint.jsonpath import NOTHING, Matcher
+from lockgroove.wire.records import Headers
 
 BAGGAGE_MEMBER = "lineagetoken"
+_MEMBER = BAGGAGE_MEMBER.encode()
 
 # Word joiner and the three invisible operators: none has a width, and NFC leaves them alone.
 _DIGITS = "\u2060\u2061\u2062\u2063"
@@ -37,6 +40,35 @@ def from_baggage(baggage: str) -> str | None:
         if name.strip() == BAGGAGE_MEMBER:
             return value.strip()
     return None
+
+
+def all_from_baggage(baggage: str) -> list[str]:
+    members = (member.partition(";")[0].partition("=") for member in baggage.split(","))
+    return [unquote(value.strip()) for name, _, value in members if name.strip() == BAGGAGE_MEMBER]
+
+
+def has_baggage_token(headers: Headers) -> bool:
+    return any(name == "baggage" and _MEMBER in (value or b"") for name, value in headers)
+
+
+def with_baggage_token(headers: Headers, token: str) -> Headers:
+    """With the token in place of any other. Every other member stays as it is, and where it is."""
+    member, result = b"%b=%b" % (_MEMBER, token.encode()), list[tuple[str, bytes | None]]()
+    last = None
+    for name, value in headers:
+        if name == "baggage":
+            if value and _MEMBER in value:
+                members = value.split(b",")
+                value = b",".join(one for one in members if one.split(b"=")[0].strip() != _MEMBER)
+                if not value:
+                    continue
+            last = len(result)
+        result.append((name, value))
+    if last is None:
+        return [*result, ("baggage", member)]
+    # Some clients read only the last header of a name, and a long list is cut from its end.
+    result[last] = "baggage", b",".join(filter(None, (member, result[last][1])))
+    return result
 
 
 def take_from_field(payload: Any, path: Matcher) -> tuple[Any, str | None]:

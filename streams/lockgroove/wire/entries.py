@@ -8,6 +8,7 @@ from fastavro import parse_schema, schemaless_reader
 
 from lockgroove.core.correlation.joins import Arrival, JoinEntry
 from lockgroove.core.model.journal import (
+    Barrier,
     Control,
     Entry,
     Expectation,
@@ -22,6 +23,7 @@ from lockgroove.core.model.journal import (
 from lockgroove.core.policy.versions import OLDEST, Version
 from lockgroove.wire import handwritten_avro
 from lockgroove.wire.avro import HEADER_SIZE, Family, FormatError, Schema, plain, typed
+from lockgroove.wire.handwritten_avro import write_stamp
 from lockgroove.wire.records import Record
 
 JOURNAL = Family("journal")
@@ -34,6 +36,7 @@ _AVRO_NAMES: dict[type, str] = {
     Submission: "lockgroove.Submission",
     Revocation: "lockgroove.Revocation",
     Tick: "lockgroove.Tick",
+    Barrier: "lockgroove.Barrier",
     PolicyChange: "lockgroove.PolicyChange",
     SwitchChange: "lockgroove.SwitchChange",
     Arrival: "lockgroove.Arrival",
@@ -47,7 +50,8 @@ class _Layout(NamedTuple):
     """Which of the fast paths, all written for version 1, hold for a journal schema."""
 
     splices_records: bool
-    has_handwritten_stamps: bool
+    stamp_ending: bytes | None
+    """What follows a handwritten stamp: the later fields, empty. None if it cannot be used."""
 
 
 def encode_entry(entry: Entry, record: Record | None = None, version: Version = OLDEST) -> bytes:
@@ -72,9 +76,11 @@ def decode_entry(value: bytes | None) -> tuple[Entry, Record | None]:
 def split_entry(value: bytes | None) -> tuple[Entry, bytes]:
     """An entry, and its record still encoded: the judge passes it on without reading it."""
     value = JOURNAL.single_object(value or b"")
-    splices, is_handwritten = _layout(JOURNAL.schema_of(value))
-    if is_handwritten and (found := handwritten_avro.read_stamp(value, HEADER_SIZE)):
-        return found[0], value[found[1] + 1 :]
+    splices, ending = _layout(JOURNAL.schema_of(value))
+    if ending is not None and (found := handwritten_avro.read_stamp(value, HEADER_SIZE)):
+        stamp, end = found
+        if value.startswith(ending, end):
+            return stamp, value[end + len(ending) + 1 :]
     if not splices:
         entry, record = decode_entry(value)
         return entry, handwritten_avro.write_record(record) if record else b""
@@ -92,10 +98,10 @@ def decode_join(value: bytes | None) -> tuple[JoinEntry, bytes]:
 
 
 def _write(entry: Entry, encoded_record: bytes, schema: Schema) -> bytes:
-    splices, is_handwritten = _layout(schema)
+    splices, ending = _layout(schema)
     branch = b"\x02" if encoded_record else b"\x00"  # of the union of null and Record
-    if is_handwritten and type(entry) is Stamp and (stamp := handwritten_avro.write_stamp(entry)):
-        return b"".join((schema.header, stamp, branch, encoded_record))
+    if ending is not None and type(entry) is Stamp and (stamp := write_stamp(entry)):
+        return b"".join((schema.header, stamp, ending, branch, encoded_record))
     if splices:
         return JOURNAL.write({"entry": _branch(entry)}, schema, last_field=branch + encoded_record)
     record = schemaless_reader(BytesIO(branch + encoded_record), _optional_record())
@@ -125,5 +131,9 @@ def _optional_record() -> Any:
 def _layout(schema: Schema) -> _Layout:
     (entry, record), fields = JOURNAL.first.canonical_fields, schema.canonical_fields
     splices = fields[-1] == record
-    same_stamp = len(fields) == 2 and fields[0]["type"][0] == entry["type"][0]
-    return _Layout(splices, splices and same_stamp)
+    if not splices or len(fields) != 2:
+        return _Layout(splices, None)
+    first, now = entry["type"][0]["fields"], fields[0]["type"][0]["fields"]
+    added = [one["name"] for one in now[len(first) :]]
+    is_known = now[: len(first)] == first and added in ([], ["links"])
+    return _Layout(splices, b"\x00" * len(added) if is_known else None)

@@ -1,8 +1,10 @@
 """The values and headers of our own topics, except those that `entries` has."""
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from lockgroove.core.model.alarm import Alarm
 from lockgroove.core.model.durations import format_time
@@ -13,7 +15,10 @@ from lockgroove.wire.records import TOKEN_HEADER, TRACE_HEADERS, Headers, Record
 
 ATTRIBUTE_HEADERS = ("ce_id", "ce_source", "ce_type", "ce_subject")
 
+LINKS_HEADER, CLAIMED_HEADER = "ce_lineagelinks", "ce_lineageclaimed"
+
 _TRACE_HEADER_LIMIT = 8192
+_TRACE_LISTS = ("baggage", "tracestate", "ce_tracestate")
 
 
 class KeyRecord(Struct, frozen=True):
@@ -27,7 +32,7 @@ class Position(Struct, frozen=True):
     partition: int
     offset: int
     mark: str = "stamped"
-    """The next offset to stamp; other marks are a backfill's."""
+    """The next offset to stamp; other marks are a backfill's, or hold a stream's numbering."""
 
 
 class Judged(NamedTuple):
@@ -100,11 +105,14 @@ def producer_headers(record: Record) -> Headers:
 
 
 def trace_headers(record: Record) -> Headers:
-    traces = {
-        header.name: header.value
-        for header in record.headers
-        if header.name in TRACE_HEADERS and len(header.value or b"") <= _TRACE_HEADER_LIMIT
-    }
+    """One of each name. A list that came as several headers is joined, as some clients read one."""
+    traces: dict[str, bytes | None] = {}
+    for header in record.headers:
+        name, value = header.name, header.value
+        if name in _TRACE_LISTS and traces.get(name):
+            value = b",".join(filter(None, (traces[name], value)))
+        if name in TRACE_HEADERS and len(value or b"") <= _TRACE_HEADER_LIMIT:
+            traces[name] = value
     return list(traces.items())
 
 
@@ -131,4 +139,17 @@ def lineage_headers(verdict: Verdict, token: str | None) -> Headers:
         headers.append(("ce_lineagecoalesced", b"true"))
     if verdict.cycle:
         headers.append(("ce_lineagecycle", ",".join(verdict.cycle).encode()))
+    if verdict.links:
+        headers.append((LINKS_HEADER, ",".join(verdict.links).encode()))
+    if verdict.claimed:
+        headers.append((CLAIMED_HEADER, b"true"))
     return headers
+
+
+def with_header_facts(verdict: Verdict, headers: Mapping[str, bytes | None]) -> Verdict:
+    """A decoded verdict, with the facts that its schema has no field for."""
+    links, claimed = headers.get(LINKS_HEADER), CLAIMED_HEADER in headers
+    if not (links or claimed):
+        return verdict
+    named = tuple(links.decode(errors="replace").split(",")) if links else ()
+    return replace(verdict, links=named, claimed=claimed)

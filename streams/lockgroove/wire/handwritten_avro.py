@@ -9,7 +9,7 @@ from functools import lru_cache
 
 from lockgroove.core.model.journal import Stamp, Ticket
 from lockgroove.core.model.verdict import Verdict
-from lockgroove.wire.records import Record
+from lockgroove.wire.records import Header, Record
 
 _NULL = b"\x00"
 """Also 0, false, "", an empty array, and the first branch of a union."""
@@ -76,10 +76,57 @@ def write_record(record: Record) -> bytes:
     return b"".join(parts)
 
 
+def read_record(value: bytes) -> Record:
+    """What `write_record` wrote, or fastavro, which also puts an array in one block."""
+    topic, at = _read_bytes(value, 0)
+    (partition, offset), at = _read_longs(value, at, 2)
+    key, at = _read_optional(value, at)
+    payload, at = _read_optional(value, at)
+    (count,), at = _read_longs(value, at, 1)
+    headers = []
+    for _ in range(count):
+        name, at = _read_bytes(value, at)
+        held, at = _read_optional(value, at)
+        headers.append(Header(name.decode(), held))
+    at += count > 0  # the array's end
+    texts = []
+    for _ in range(4):
+        text, at = _read_optional(value, at)
+        texts.append(None if text is None else text.decode())
+    digest, after = _read_optional(value, at + 1)
+    return Record(
+        topic=topic.decode(),
+        partition=partition,
+        offset=offset,
+        key=key,
+        value=payload,
+        headers=headers,
+        id=texts[0],
+        source=texts[1],
+        type=texts[2],
+        subject=texts[3],
+        structured=value[at] == 1,
+        digest=None if digest is None else digest.decode(),
+        decoded=_read_optional(value, after)[0],
+    )
+
+
+def _read_bytes(value: bytes, at: int) -> tuple[bytes, int]:
+    if value[at] < 128:
+        size, at = value[at] >> 1, at + 1
+    else:
+        (size,), at = _read_longs(value, at, 1)
+    return value[at : at + size], at + size
+
+
+def _read_optional(value: bytes, at: int) -> tuple[bytes | None, int]:
+    return _read_bytes(value, at + 1) if value[at] else (None, at + 1)
+
+
 def write_stamp(stamp: Stamp) -> bytes | None:
     """With its branch of the journal's union."""
     unusual = stamp.fault or stamp.token_fault or stamp.via or stamp.through or stamp.expects
-    if unusual or stamp.detail or stamp.bad_report:
+    if unusual or stamp.detail or stamp.bad_report or stamp.links:
         return None
     cause = stamp.cause
     ticket = _NULL

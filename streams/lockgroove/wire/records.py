@@ -9,6 +9,9 @@ Partition = tuple[str, int]
 """A topic, and the number of one of its partitions."""
 
 TOKEN_HEADER = "ce_lineagetoken"
+OUR_PREFIX = "ce_lineage"
+CONTENT_TYPE_HEADER = "ce_lineagecontenttype"
+"""Among a `Record`'s headers: how its payload was read, where its own headers do not say so."""
 TRACE_HEADERS = frozenset(
     {"traceparent", "tracestate", "baggage", "ce_traceparent", "ce_tracestate"}
 )
@@ -23,6 +26,8 @@ class Output(NamedTuple):
     key: bytes | None = None
     partition: int = ANY_PARTITION
     headers: Headers | None = None
+    timestamp: int = 0
+    """Set on a producer's own record, which keeps its time. 0 is the time of sending."""
 
 
 class RawRecord(NamedTuple):
@@ -36,6 +41,8 @@ class RawRecord(NamedTuple):
     value: bytes | None
     headers: Headers | None
     """None if a header's name is not UTF-8, which the client cannot hand over."""
+    timestamp: int | None = None
+    """The record's own, which the producer may choose. It is passed on, and decides nothing."""
 
 
 class Header(Struct, frozen=True, gc=False):
@@ -67,5 +74,7 @@ class Record(Struct, frozen=True, kw_only=True):
 
     @property
     def content_type(self) -> str | None:
+        if read_as := self.header(CONTENT_TYPE_HEADER):
+            return read_as.decode(errors="replace")
         values = (h.value for h in self.headers if h.name.lower() == "content-type" and h.value)
         return next((value.decode(errors="replace") for value in values), None)

@@ -18,15 +18,17 @@ from lockgroove.core.model.enums import (
     Reason,
     Via,
 )
-from lockgroove.core.model.journal import Expect, Stamp, Ticket
+from lockgroove.core.model.journal import Expect, Stamp
 from lockgroove.core.model.tokens import Keyring
 from lockgroove.core.policy.compiled import Policy
-from lockgroove.core.policy.topology import Topology
-from lockgroove.wire import ways_back
+from lockgroove.core.policy.topology import Topology, Wiring
+from lockgroove.wire import forwarding, ways_back
+from lockgroove.wire.causes import IN_PAYLOAD, MOST_CAUSES, CauseReader, Causes
 from lockgroove.wire.cloudevents import ParsedRecord
+from lockgroove.wire.destinations import Destinations
 from lockgroove.wire.faults import NOT_THE_RECORDS_FAULT, class_of, if_possible
 from lockgroove.wire.outgoing import Outgoing
-from lockgroove.wire.records import Header, RawRecord, Record
+from lockgroove.wire.records import CONTENT_TYPE_HEADER, Header, RawRecord, Record
 from lockgroove.wire.registry_payloads import Schemas
 
 ENVELOPE_ROOM = 192 * 1024
@@ -41,10 +43,10 @@ SMALLEST_LIMIT = 2 * ENVELOPE_ROOM
 # The longest attributes, twice; 32 ancestors with the longest types; and the fields of a verdict.
 _FIXED_ROOM = 100 * 1024
 _KEY_KEPT = 16 * 1024  # of a record that is too large
-_IN_PAYLOAD = (Via.FIELD, Via.TEXT)
 _NONCE = re.compile(r"[\w-]{16,64}", re.ASCII)
 _NONCE_RULE = "its id must be a nonce of 16 to 64 letters, digits, - and _"
 _EXPECT_RULE = "it needs an `id`, and the `wiring` of a source that has `join_id_from`"
+_CAUSES_RULE = f"it carries more than {MOST_CAUSES} lineage tokens"
 _ERROR_NAME = re.compile(r"[A-Za-z_][\w.]{0,79}", re.ASCII)
 
 
@@ -63,10 +65,8 @@ class _Findings(NamedTuple):
     fingerprint: bytes
     subject: bytes
     """Masked."""
-    token: bytes
     via: Via | None
-    cause: Ticket | None
-    token_fault: Reason | None
+    causes: Causes
     tokens: str | None
     cost: str | None
     """None for a report that is not valid."""
@@ -84,12 +84,16 @@ class Stamper:
         keyring: Keyring,
         message_limit: int = MESSAGE_LIMIT,
         schemas: Schemas | None = None,
+        destinations: Destinations | None = None,
     ) -> None:
         self.policy = policy
         self.number = number
         self._keyring = keyring
         self._largest = message_limit - _envelope_room(policy.topology)
         self._schemas = schemas
+        self._destinations = destinations or Destinations()
+        self._causes = CauseReader(policy, keyring)
+        self._several = policy.version.has_several_causes
         self._meeting = ways_back.JoinKeys(policy.topology, keyring)
 
     def stamp(self, raw: RawRecord, wiring: str) -> Stamped:
@@ -103,31 +107,31 @@ class Stamper:
 
     def stamp_or_raise(self, raw: RawRecord, wiring: str, reserved: int = 0) -> Stamped:
         """`reserved` is the size of whatever else must fit in one message with the record."""
-        settings, room = self.policy.wiring(wiring), self._largest - reserved - carried_size(raw)
-        reading = self._read(raw, wiring, room)
+        settings = self.policy.wiring(wiring)
+        reading, record = self._read(raw, wiring, settings, reserved)
         if reading.failure:
             raise reading.failure
         attributes, payload = reading.attributes, reading.payload
-        record = _record(raw, reading, room)
         type = record.type or ""
         normaliser = self.policy.for_type(type).normaliser
 
         token, via, joins = attributes.get("lineagetoken"), None, settings.needs_joining
-        if settings.kind == "source" and (token or joins or settings.token_header):
-            payload, token, via = ways_back.find_token(settings, raw, payload, token)
-        signed = (token or "").encode()
-        cause, token_fault = self._verify(signed, via, raw.time) if signed else (None, None)
+        if joins or settings.token_header or (token and settings.kind == "source"):
+            payload, token, via = ways_back.find_token(
+                settings, raw, payload, token, several=self._several
+            )
+        causes = self._causes.read(token, via, raw.time)
 
         # These read the payload before the normaliser changes it.
         fault, detail, expects = self._examine(reading, record, payload)
+        if causes.are_too_many and not fault:
+            fault, detail = Reason.BAD_ATTRIBUTE, _CAUSES_RULE
         probes = self._meeting.probes(wiring, type, record.subject, payload) if joins else ()
         found = _Findings(
-            xxh3_128_digest(raw.value or b"") if room < 0 else normaliser.fingerprint(payload),
+            xxh3_128_digest(raw.value or b"") if record.digest else normaliser.fingerprint(payload),
             normaliser.mask_subject(record.subject).encode() if record.subject else b"",
-            signed,
             via,
-            cause,
-            token_fault,
+            causes,
             _report(attributes.get("spenttokens")),
             _report(attributes.get("spentcost")),
             fault,
@@ -143,17 +147,16 @@ class Stamper:
         Any step may fail again, so each is tried on its own. The type keeps a page a page, the
         token keeps it in its lineage, and what it spent is still charged.
         """
-        settings, room = self.policy.wiring(wiring), self._largest - carried_size(raw)
-        reading = self._read(raw, wiring, room)
-        attributes, record = reading.attributes, _record(raw, reading, room)
-        token, via = attributes.get("lineagetoken"), None
-        cause = token_fault = tokens = cost = None
+        settings = self.policy.wiring(wiring)
+        reading, record = self._read(raw, wiring, settings)
+        attributes, causes = reading.attributes, Causes()
+        tokens = cost = None
         subject = (record.subject or "").encode()
-        if settings.kind == "source":
-            _, token, via = ways_back.salvage_token(settings, raw, reading.payload, token)
-        signed = (token or "").encode(errors="replace")
+        _, token, via = ways_back.salvage_token(
+            settings, raw, reading.payload, attributes.get("lineagetoken"), several=self._several
+        )
         with if_possible():
-            cause, token_fault = self._verify(signed, via, raw.time) if signed else (None, None)
+            causes = self._causes.read(token, via, raw.time)
         with if_possible():
             normaliser = self.policy.for_type(record.type or "").normaliser
             subject = normaliser.mask_subject(record.subject).encode() if record.subject else b""
@@ -164,10 +167,8 @@ class Stamper:
         found = _Findings(
             xxh3_128_digest(raw.value or b""),
             subject,
-            signed,
             via,
-            cause,
-            token_fault,
+            causes,
             tokens,
             cost,
             self.policy.version.unexpected_fault,
@@ -175,16 +176,39 @@ class Stamper:
         )
         return self._assemble(raw, wiring, record, found, "badreport" in attributes)
 
-    def _read(self, raw: RawRecord, wiring: str, room: int) -> ParsedRecord:
-        paths, type = self.policy.attributes(wiring), self.policy.wiring(wiring).type
-        return ParsedRecord(raw, paths, type, too_large=room < 0, schemas=self._schemas)
+    def _read(
+        self, raw: RawRecord, wiring: str, settings: Wiring, reserved: int = 0
+    ) -> tuple[ParsedRecord, Record]:
+        read = raw
+        if raw.headers and forwarding.has_forwarded(raw.headers):
+            kept, own = forwarding.sort_out(raw.headers, settings)
+            raw, read = raw._replace(headers=kept), raw._replace(headers=own)
+        room = self._largest - reserved - carried_size(raw)
+        topic = settings.deliver_to
+        if topic and room >= 0 and not self._destinations.describe(topic).admits(raw):
+            room = -1
+        reading = ParsedRecord(
+            read,
+            self.policy.attributes(wiring),
+            settings.type,
+            too_large=room < 0,
+            schemas=self._schemas,
+            content_type=settings.content_type,
+            several_tokens=self._several,
+        )
+        record = _record(raw, reading, room)
+        if settings.content_type or read is not raw:
+            read_as = reading.attributes.get("content-type", "application/json")
+            if read_as != (record.content_type or "application/json"):
+                record.headers.insert(0, Header(CONTENT_TYPE_HEADER, read_as.encode()))
+        return reading, record
 
     def _assemble(
         self, raw: RawRecord, wiring: str, record: Record, found: _Findings, bad_report: bool
     ) -> Stamped:
         policy, keyed = self.policy, self._keyring.hash
         settings, type = policy.wiring(wiring), record.type or ""
-        fingerprint, subject, signed, via, cause, token_fault, tokens, cost = found[:8]
+        fingerprint, subject, via, (signed, cause, token_fault, links, _), tokens, cost = found[:6]
         joins, key = settings.needs_joining, keyed(type.encode(), subject, fingerprint)
         origin = (record.source or "").encode(), (record.id or "").encode()
         stamp = Stamp(
@@ -203,14 +227,21 @@ class Stamper:
             spent_tokens=tokens or "0",
             spent_cost=cost or "0",
             bad_report=tokens is None or cost is None or bad_report,
-            via=via if cause else None,
+            via=via if cause and settings.kind == "source" else None,
             expects=found.expects,
+            links=links,
         )
         if cause and not joins:
             return Stamped(cause.home, stamp, record)
         by_subject = settings.subject_limit is not None and record.subject is not None
-        routing = subject if by_subject else _routing(raw, record)
-        partition = xxh3_64_intdigest(routing) % policy.topology.partitions
+        if by_subject:
+            spread = xxh3_64_intdigest(subject)
+        elif settings.keeps_order and (raw.key or not record.id):
+            # One home keeps their order for nothing. A resend has the same key, so it meets them.
+            spread = xxh3_64_intdigest(raw.topic.encode()) + raw.partition
+        else:
+            spread = xxh3_64_intdigest(_routing(raw, record))
+        partition = spread % policy.topology.partitions
         if not joins:
             return Stamped(partition, stamp, record)
         kind = keyed(type.encode(), subject)
@@ -219,7 +250,7 @@ class Stamper:
             time=raw.time,
             home=partition,
             link=Link(cause, stamp.via),
-            single_use=keyed(wiring.encode(), kind, signed) if via in _IN_PAYLOAD else b"",
+            single_use=keyed(wiring.encode(), kind, signed) if via in IN_PAYLOAD else b"",
             kind=kind,
             identity=stamp.identity,
             probes=found.probes,
@@ -244,17 +275,6 @@ class Stamper:
             return *_read_note(record, payload), ()
         echoes = meeting.expected_echoes(type, record.subject, payload) if meeting.echoes else ()
         return None, "", echoes
-
-    def _verify(
-        self, token: bytes, via: Via | None, now: int
-    ) -> tuple[Ticket | None, Reason | None]:
-        ticket = self._keyring.verify(token)
-        if ticket is None:
-            return None, Reason.BAD_TOKEN
-        if now - ticket.issued > self.policy.topology.token_lifetime:
-            # Nobody clears a token from the outside object that holds it.
-            return None, None if via in _IN_PAYLOAD else Reason.EXPIRED_CAUSE
-        return ticket, None
 
 
 def _envelope_room(topology: Topology) -> int:

@@ -31,18 +31,26 @@ def _path(text: str) -> Matcher:
     return compile_paths([text])
 
 
-def find_token(wiring: Wiring, raw: RawRecord, payload: Any, token: str | None) -> FoundToken:
-    """`token` is that of `ce_lineagetoken`, which comes first."""
+def find_token(
+    wiring: Wiring, raw: RawRecord, payload: Any, token: str | None, *, several: bool = False
+) -> FoundToken:
+    """`token` is that of `ce_lineagetoken`, which comes first.
+
+    With `several`, the result has every token of the headers, separated by commas.
+    """
     found = [(token, Via.HEADER)]
     for name, value in raw.headers or () if wiring.token_header else ():
         if value and name.lower() == wiring.token_header:
             text = value.decode(errors="replace").strip()
-            is_baggage = wiring.token_header == "baggage"
-            found.append(
-                (embedded_tokens.from_baggage(text), Via.BAGGAGE)
-                if is_baggage
-                else (text, Via.HEADER)
-            )
+            if wiring.token_header != "baggage":
+                found.append((text, Via.HEADER))
+            elif several:
+                found += ((one, Via.BAGGAGE) for one in embedded_tokens.all_from_baggage(text))
+            else:
+                found.append((embedded_tokens.from_baggage(text), Via.BAGGAGE))
+    if several and len(named := {one: via for one, via in reversed(found) if one}) > 1:
+        tokens = list(dict.fromkeys(one for one, _ in found if one))
+        found = [(",".join(tokens), named[tokens[0]])]
     if wiring.token_from:
         payload, token = embedded_tokens.take_from_field(payload, _path(wiring.token_from))
         found.append((token, Via.FIELD))
@@ -54,15 +62,17 @@ def find_token(wiring: Wiring, raw: RawRecord, payload: Any, token: str | None) 
     )
 
 
-def salvage_token(wiring: Wiring, raw: RawRecord, payload: Any, token: str | None) -> FoundToken:
+def salvage_token(
+    wiring: Wiring, raw: RawRecord, payload: Any, token: str | None, *, several: bool = False
+) -> FoundToken:
     """`find_token` for a record whose reading has failed once, and may have left no payload."""
     with if_possible():
         paths = [_path(one) for one in (wiring.token_from, wiring.token_in_text) if one]
         if payload is NOTHING and paths:
             payload = skim(raw.value or b"", paths)
-        return find_token(wiring, raw, payload, token)
+        return find_token(wiring, raw, payload, token, several=several)
     with if_possible():
-        return find_token(wiring, raw, NOTHING, token)
+        return find_token(wiring, raw, NOTHING, token, several=several)
     return FoundToken(payload, token, Via.HEADER if token else None)
 
 

@@ -1,4 +1,4 @@
-"""The Faust app: four agents, three tables and a timer."""
+"""The Faust app: five agents, four tables and a timer."""
 
 import asyncio
 import logging
@@ -27,6 +27,7 @@ from lockgroove.process.logs import where_raised
 from lockgroove.process.open_files import raise_open_file_limit
 from lockgroove.storage.rocksdb import DamagedStateError
 from lockgroove.worker import endpoints, startup, ticker
+from lockgroove.worker.delivering import DeliverRunner
 from lockgroove.worker.joining import JoinRunner
 from lockgroove.worker.judging import JudgeRunner
 from lockgroove.worker.keys import read_secrets
@@ -86,7 +87,8 @@ class Worker:
             JoinRunner(context, self._table("joins")),
             WatchRunner(context, self._table("alarms")),
         )
-        self.runners = [StampRunner(context, judge.share), join, judge, watch]
+        deliver = DeliverRunner(context, self._table("outbox"))
+        self.runners = [StampRunner(context, judge.share), join, judge, deliver, watch]
         self._finished = [self._add_agent(runner) for runner in self.runners]
         self._ticker, self._ticking = ticker.Ticker(context), asyncio.Lock()
 

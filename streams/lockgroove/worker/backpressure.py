@@ -41,6 +41,8 @@ class Backpressure:
         stages = {names.journal: names.judge}
         if any(wiring.needs_joining for wiring in topology.wirings.values()):
             stages[names.joins] = names.of("join")
+        if topology.needs_outbox:
+            stages[names.outbox] = names.of("deliver")
         numbers = range(topology.partitions)
         try:
             self._ends = self._ends or self._controls.cluster.end_offsets(

@@ -4,18 +4,19 @@ from lockgroove.engine.judge import JudgeStage
 from lockgroove.kafka.messages import own_record
 from lockgroove.kafka.prefetched import Batch
 from lockgroove.wire.records import Output
+from lockgroove.worker.own_records import OwnRecordsRunner
 from lockgroove.worker.runner import Context
-from lockgroove.worker.stateful import StatefulRunner
 from lockgroove.worker.table import StagedTable
 
 
-class JudgeRunner(StatefulRunner):
+class JudgeRunner(OwnRecordsRunner):
     name = "judge"
+    avoids_a_topic_for = 300.0  # The deliver stage does the trying, and holds up no verdict.
 
     def __init__(self, context: Context, table: StagedTable) -> None:
         super().__init__(context, context.names.journal, table)
         counts = context.cluster.partition_counts()
-        self._stage = JudgeStage(self.names, context.keyring, self.store, counts)
+        self._stage = JudgeStage(self.names, context.keyring, self.store, counts, self.destinations)
         self._partitions = counts[self.topic]
         self.due: dict[int, int] = {}
         """When each partition next has something to expire."""

@@ -56,6 +56,11 @@ class Metrics:
         self.state_bytes = Gauge(
             "lockgroove_state_bytes", "Size of the local tables.", ["table"], registry=registry
         )
+        self.waiting = Gauge(
+            "lockgroove_outbox_waiting_records",
+            "Records of this worker's partitions that wait for an earlier one, or for their topic.",
+            registry=registry,
+        )
         self._verdicts = Counter(
             "lockgroove_verdicts",
             "Committed verdicts.",

@@ -9,7 +9,7 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from threading import Event, Thread
 from typing import Any, TypeVar
@@ -54,6 +54,8 @@ class Context:
     batch_size: int
     metrics: Metrics
     stopping: Event
+    has_outbox: Event = field(default_factory=Event)
+    """Set once the deployment has one. Until then the deliver stage does nothing at all."""
 
 
 class Runner(ABC):
@@ -85,9 +87,12 @@ class Runner(ABC):
         return self._first_abort if self._keeps_aborting(self.last_alive) else self.last_alive
 
     def open(self) -> None:
+        self.open_producer()
+
+    def open_producer(self, **settings: Any) -> None:
         # The id outlives the process, so a restart aborts at once what a kill left open.
         transactional_id = f"{self.inbox.group}.{self.context.worker_id}"
-        self.producer = self.context.cluster.producer(transactional_id)
+        self.producer = self.context.cluster.producer(transactional_id, **settings)
 
     def close(self) -> None:
         self.inbox.close()
@@ -114,12 +119,12 @@ class Runner(ABC):
 
     def commit(self, batch: Batch, outputs: list[Output]) -> None:
         producer = self.producer
-        offsets = [TopicPartition(*at, to, OUR_COMMIT) for at, to in batch.positions.items()]
+        offsets = [TopicPartition(*at, to, self.metadata(at)) for at, to in batch.positions.items()]
         try:
             # 1. Open the transaction.
             producer.begin_transaction()
             # 2. The outputs, and the changes of state that go with them.
-            produce_all(producer, outputs)
+            self.send(outputs)
             self.write_state(batch)
             # 3. The input's offsets. The group's generation in them is what fences a zombie.
             membership = self.inbox.consumer.consumer_group_metadata()
@@ -134,6 +139,13 @@ class Runner(ABC):
         self.inbox.positions.update(batch.positions)
         self._uncommitted -= batch.positions.keys()
         self.after_commit(batch)
+
+    def send(self, outputs: list[Output]) -> None:
+        produce_all(self.producer, outputs)
+
+    def metadata(self, partition: Partition) -> str:
+        """For the commit of its offset."""
+        return OUR_COMMIT
 
     @abstractmethod
     def prepare(self, waiting: set[Partition]) -> dict[Partition, int]:

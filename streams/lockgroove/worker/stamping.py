@@ -5,22 +5,25 @@ from collections.abc import Callable
 
 import structlog
 
+from lockgroove.core.ordering.numbering import Numbering
 from lockgroove.engine.stamp import StampStage
 from lockgroove.kafka.control import Controls
+from lockgroove.kafka.destinations import LiveDestinations
 from lockgroove.kafka.messages import (
     produce,
     raw_record,
     wall_clock,
 )
-from lockgroove.kafka.policies import position_output, read_positions
+from lockgroove.kafka.policies import position_output, read_marks
 from lockgroove.kafka.prefetched import Batch
 from lockgroove.kafka.registry import RETRY_AFTER, Registry
 from lockgroove.wire.envelopes import Position
 from lockgroove.wire.records import Output, Partition
+from lockgroove.worker import numberings
 from lockgroove.worker.backpressure import MOST_AHEAD, Backpressure
 from lockgroove.worker.keys import require_keys_in_use
 from lockgroove.worker.raw_partitions import RawPartitions
-from lockgroove.worker.runner import OUR_COMMIT, Context, Runner
+from lockgroove.worker.runner import Context, Runner
 
 # A fetch is decompressed whole, and in zstd a record of 1 MB can take as little as 150 bytes.
 _FETCH_BYTES = 16 << 10
@@ -40,6 +43,9 @@ class StampRunner(Runner):
         self._controls = Controls(context.cluster, self.names)
         self._raw: RawPartitions = RawPartitions(self._controls, self.inbox)
         self._backpressure = Backpressure(self._controls, judged_share)
+        self._destinations = LiveDestinations(context.cluster)
+        self._numbered: dict[Partition, Numbering] = {}
+        """The numberings that the batch in hand has changed."""
         self._topics: set[str] = set()
         self._saw_bad_token = False
         # A partition whose next record needs the registry waits, and the others go on.
@@ -54,7 +60,10 @@ class StampRunner(Runner):
             self.context.keyring,
             self.context.message_limit,
             lambda url: Registry(url).decoder,
+            self._destinations,
         )
+        if self.names.outbox in self.context.cluster.partition_counts():
+            self.context.has_outbox.set()  # An earlier policy may have left records in it.
         self._obey()
 
     def close(self) -> None:
@@ -75,6 +84,7 @@ class StampRunner(Runner):
     def every_second(self) -> None:
         super().every_second()
         self._raw.look_around()
+        self._destinations.look_around()
         self.context.metrics.show_paused(self._raw.paused, self._controls.policy)
 
     def has_timed_work(self) -> bool:
@@ -90,12 +100,14 @@ class StampRunner(Runner):
         cluster, committed = self.context.cluster, self.inbox.committed(waiting)
         # One that was never read starts at 0, so that records already deleted count as a loss.
         starts = {at: committed[at].offset if at in committed else 0 for at in waiting}
-        unsure = {
-            at for at in waiting if at not in committed or committed[at].metadata != OUR_COMMIT
-        }
+        ours = {at: numberings.from_metadata(one.metadata) for at, one in committed.items()}
+        unsure = {at for at in waiting if ours.get(at) is None}
         # Kafka forgets an idle group's offsets, and an operator can wind them back. Neither may
         # give a record a second verdict, so our own record of positions decides.
-        recorded = read_positions(cluster, self.names, "stamped") if unsure else {}
+        marks = read_marks(cluster, self.names) if unsure else {}
+        recorded = marks["stamped"] if unsure else {}
+        for at in waiting:
+            self._stage.numberings[at] = ours.get(at) or numberings.from_marks(at, marks)
         ends = cluster.end_offsets(cluster.with_leaders(recorded.keys() & unsure))
         for at in unsure & recorded.keys():
             offset, reset_to = recorded[at], committed[at].offset if at in committed else 0
@@ -111,7 +123,7 @@ class StampRunner(Runner):
         for at, offset in stamped.stalled.items():
             batch.positions[at] = offset
             self._stalled[at] = time.monotonic() + RETRY_AFTER
-        self._saw_bad_token = stamped.saw_bad_token
+        self._saw_bad_token, self._numbered = stamped.saw_bad_token, stamped.numberings
         return stamped.outputs
 
     def commit(self, batch: Batch, outputs: list[Output]) -> None:
@@ -133,7 +145,12 @@ class StampRunner(Runner):
         for at in self._stalled.keys() & self.inbox.positions.keys():
             self._held[at] = self.inbox.hold(at)
 
+    def metadata(self, partition: Partition) -> str:
+        before = self._stage.numberings[partition]
+        return numberings.as_metadata(self._numbered.get(partition, before))
+
     def after_commit(self, batch: Batch) -> None:
+        self._stage.numberings.update(self._numbered)
         self.context.metrics.count([], [], self._raw.signals)
         self._raw.mark_written()
         self._backpressure.after_commit()
@@ -148,6 +165,9 @@ class StampRunner(Runner):
     def write_state(self, batch: Batch) -> None:
         for at, offset in batch.positions.items():
             produce(self.producer, position_output(self.names.positions, Position(*at, offset)))
+        for at, numbering in self._numbered.items():
+            for position in numberings.as_positions(at, numbering, self._stage.numberings[at]):
+                produce(self.producer, position_output(self.names.positions, position))
 
     def _obey(self) -> None:
         context, controls = self.context, self._controls
@@ -155,6 +175,8 @@ class StampRunner(Runner):
         context.metrics.show_switches(controls)
         if self._stage.follow_policy() or not self._topics:
             self.waits_on_io = bool(controls.policy.topology.schema_registry)
+            if controls.policy.topology.needs_outbox:
+                context.has_outbox.set()
             if (topics := {*self._stage.inputs, self.names.grants}) != self._topics:
                 self.inbox.subscribe(topics)
             self._topics = topics

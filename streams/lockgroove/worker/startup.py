@@ -14,6 +14,7 @@ from lockgroove.core.model.tokens import HASH_KEY_SIZE, Keyring, SigningKey
 from lockgroove.core.policy.topology import Topology
 from lockgroove.kafka.cluster import Cluster
 from lockgroove.kafka.control import Controls, NoDeploymentError, current_user
+from lockgroove.kafka.destination_topics import ensure_destinations
 from lockgroove.kafka.policies import founding
 from lockgroove.kafka.topics import ensure_topics, ensure_topics_to_start
 from lockgroove.wire.records import Output
@@ -72,11 +73,18 @@ def join(cluster: Cluster, topology: Topology, secrets: list[str]) -> tuple[Keyr
                 fix="lockgroove apply",
             )
         limit = ensure_topics_to_start(cluster, controls.policy.topology)
+        try:
+            ensure_destinations(cluster, controls.policy.topology)
+        except LockgrooveError as error:
+            log.warning(
+                "starting in spite of a problem with a `deliver_to` topic", problem=str(error)
+            )
         return keyring, min(limit, cluster.message_limit)
 
 
 def _found(cluster: Cluster, topology: Topology, secrets: list[str]) -> None:
     ensure_topics(cluster, topology, founded=False)
+    ensure_destinations(cluster, topology)
     with Controls(cluster, Names(topology.name)) as controls:
 
         def decide() -> list[Output]:

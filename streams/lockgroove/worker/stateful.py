@@ -2,6 +2,7 @@
 
 from collections import Counter
 from pathlib import Path
+from typing import Any
 
 import structlog
 
@@ -19,8 +20,8 @@ log = structlog.get_logger()
 
 
 class StatefulRunner(Runner):
-    def __init__(self, context: Context, topic: str, table: StagedTable) -> None:
-        super().__init__(context)
+    def __init__(self, context: Context, topic: str, table: StagedTable, **options: Any) -> None:
+        super().__init__(context, **options)
         self.topic = topic
         self.table = table
         self.changelog = Changelog(

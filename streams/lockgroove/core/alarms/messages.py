@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from lockgroove.core.alarms import inputs
+from lockgroove.core.alarms import deliveries, inputs
 from lockgroove.core.model.alarm import Alarm, Convergence
 from lockgroove.core.model.enums import SKIPS, AlarmKind, Reason, Severity, Waiver
 from lockgroove.core.model.verdict import Signal, Spending
@@ -22,7 +22,7 @@ _TRENDS = {
 _ADVICE = {
     AlarmKind.LOOP: (
         "Stop the handler from emitting data that has not changed. If the repeat is intended, "
-        'declare `repeats` on the type, or set rule = "stall" on the wiring.'
+        'declare `repeats` on the type, or set rule = "stall" or "relay" on the wiring.'
     ),
     AlarmKind.EXHAUSTION: (
         "The refused event is stored in full. To correct and retry it, see `lockgroove recover`."
@@ -39,9 +39,11 @@ _ADVICE = {
     AlarmKind.RECOVERY: "The corrected payload is kept. Another attempt needs a new grant.",
     AlarmKind.TRIP: "The wiring's output is being parked. Fix the loop, then resume the wiring.",
 }
+_TOPIC_FIXES = inputs.FIXES | deliveries.FIXES
 _ROUTINE = (Reason.DUPLICATE, Reason.COOLDOWN, Reason.MAX_ATTEMPTS)
 _COPY_THE_TOKEN = (
-    "Copy the `ce_lineagetoken` header, unchanged, from the consumed event to each event it causes."
+    "Copy the `ce_lineagetoken` header, unchanged, from the consumed event to each event it "
+    'causes, or set token_header = "baggage" on a wiring that runs under OpenTelemetry.'
 )
 _ADVICE_BY_REASON: dict[str, str] = {
     Reason.MISSING_CAUSE: _COPY_THE_TOKEN,
@@ -70,13 +72,13 @@ _ADVICE_BY_REASON: dict[str, str] = {
 }
 
 
-def is_about_an_input(signal: Signal) -> bool:
+def is_about_a_topic(signal: Signal) -> bool:
     """By its reason, as version 1 has no kind of alarm for it."""
-    return signal.reason in inputs.FIXES
+    return signal.reason in _TOPIC_FIXES
 
 
 def severity(signal: Signal) -> Severity:
-    if signal.kind is AlarmKind.TRIP or is_about_an_input(signal):
+    if signal.kind is AlarmKind.TRIP or is_about_a_topic(signal):
         return Severity.CRITICAL
     if signal.kind is AlarmKind.PACING or signal.reason in _ROUTINE:
         return Severity.INFO
@@ -86,7 +88,7 @@ def severity(signal: Signal) -> Severity:
 def summary(signal: Signal, count: int) -> str:
     who = f"{signal.wiring} (owner: {signal.owner})"
     detail = f" ({signal.detail})" if signal.detail else ""
-    match AlarmKind.INPUT if is_about_an_input(signal) else signal.kind:
+    match AlarmKind.INPUT if is_about_a_topic(signal) else signal.kind:
         case AlarmKind.INPUT:
             said = f"{who}: {signal.detail}."
         case AlarmKind.LOOP:
@@ -121,8 +123,8 @@ def summary(signal: Signal, count: int) -> str:
 
 
 def advice(signal: Signal) -> str:
-    if is_about_an_input(signal):
-        return inputs.FIXES[signal.reason]
+    if is_about_a_topic(signal):
+        return _TOPIC_FIXES[signal.reason]
     # Version 1 has no `unreadable`. It borrows a reason whose own details are sentences.
     if signal.reason == Reason.BAD_ATTRIBUTE and signal.detail.isidentifier():
         return _ADVICE_BY_REASON[Reason.UNREADABLE]
@@ -136,8 +138,8 @@ def advice(signal: Signal) -> str:
 
 
 def command(signal: Signal) -> str:
-    if is_about_an_input(signal):
-        return "lockgroove input list"
+    if is_about_a_topic(signal):
+        return "lockgroove input list" if signal.reason in inputs.FIXES else "lockgroove doctor"
     if signal.kind is AlarmKind.TRIP:
         return f"lockgroove wiring resume {signal.wiring} --release"
     if signal.kind is AlarmKind.RECOVERY:

@@ -14,7 +14,7 @@ from lockgroove.core.model.enums import BUDGETS, Reason
 from lockgroove.core.model.verdict import BudgetLeft, Spent
 
 OWN_LIMITS = (Reason.ROUNDS, Reason.SUBJECT_LIMIT)
-"""The budgets that belong to a wiring, which observe mode waives."""
+"""The budgets that belong to a wiring, which observe mode neither enforces nor records."""
 
 _FOR_THE_LINEAGE = (Reason.EVENTS, Reason.TOKENS, Reason.COST)
 _WINDOWS = (Reason.SUBJECT_LIMIT, Reason.RATE)
@@ -79,7 +79,7 @@ class BudgetCheck:
     def count_delivery(self) -> int | None:
         """Count the event as delivered. Returns when it may be handled, if it is paced."""
         case, window = self._case, self.rate_window
-        paced = window is not None and window.wait > 0 and not case.must_deliver
+        paced = window is not None and window.wait > 0 and not case.is_never_held
         if window:
             window.add(paced=paced)
         if self.subject_window:

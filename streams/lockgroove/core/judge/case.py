@@ -69,9 +69,17 @@ class Case:
             poll=self.rules.repeats is not None,
             handler=self._handler(),
         )
+        if self.wiring.rule == "relay":
+            self.earlier = self.paths.emitted_by(stamp.wiring, self.earlier)
+            self.recurs = self.earlier is not None and self.earlier.depth >= self.node.floor
         self.attempt: Attempt | None = None
         if self.node.attempt != NO_EVENT and lineage is None:
             self.attempt = state.read(attempt_key(self.lineage.root, self.node.attempt), Attempt)
+        # What a grant set going is not ordinary traffic, and keeps to the terms that were signed.
+        self.is_never_held = self.must_deliver or (
+            self.observed and state.policy.version.observe_delivers_all and not self.attempt
+        )
+        """Whether it goes out at once even if it is a resend, or over a budget."""
         self.ledger = self.attempt or self.lineage
         """Where its spending is counted."""
         self.answers_attempt = self.attempt is not None and self.attempt.offset == self.cause_offset
@@ -92,7 +100,8 @@ class Case:
         if self.stamp.type == CLAIM:
             return self.token_fault or Reason.BAD_CLAIM
         if self.cause is None:
-            return self.token_fault or Reason.MISSING_CAUSE
+            may_start = self.wiring.may_start_lineages and not self.is_note
+            return self.token_fault or (None if may_start else Reason.MISSING_CAUSE)
         # Once the paths have expired, the cause's type is no longer known.
         if self.parent and not self.state.policy.consumes(self.stamp.wiring, self.parent.type):
             return Reason.CAUSE_NOT_CONSUMED

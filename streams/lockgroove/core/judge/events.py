@@ -17,13 +17,13 @@ from lockgroove.core.model.enums import (
     Ruling,
     Waiver,
 )
-from lockgroove.core.model.journal import Expectation, Ticket
+from lockgroove.core.model.journal import EventId, Expectation, Ticket
 from lockgroove.core.model.verdict import Outcome, Verdict
 from lockgroove.core.policy.compiled import NOBODY
 
 
 def _objections(case: Case, check: BudgetCheck) -> Iterator[tuple[Reason, bool]]:
-    """The table of verdicts. Each row that applies, and whether observe mode waives it."""
+    """The table of verdicts. Each row that applies, and whether it is a rule of the wiring."""
     if case.first_copy is not None:
         yield Reason.DUPLICATE, False
     if case.stamp.fault:
@@ -47,17 +47,23 @@ def _objections(case: Case, check: BudgetCheck) -> Iterator[tuple[Reason, bool]]
 
 def _decide(case: Case, check: BudgetCheck) -> tuple[Reason | None, Waiver | None]:
     waived = None
-    for reason, waivable in _objections(case, check):
+    for reason, is_its_own in _objections(case, check):
         if case.must_deliver:
             return reason, Waiver.MUST_DELIVER
-        if not (waivable and case.observed):
+        if not (case.observed and (is_its_own or _is_only_observed(case, reason))):
             return reason, None
         waived = waived or reason
     return waived, Waiver.OBSERVE if waived else None
 
 
+def _is_only_observed(case: Case, reason: Reason) -> bool:
+    """Observe mode cannot deliver what was not carried, and does not overrule a person's stop."""
+    is_by_hand = reason is Reason.KILL_SWITCH and not case.state.switch(case.stamp.wiring).tripped
+    return case.is_never_held and case.stamp.fault is not Reason.TOO_LARGE and not is_by_hand
+
+
 def judge_event(case: Case) -> Outcome:
-    if case.first_copy is not None and not case.must_deliver:
+    if case.first_copy is not None and not case.is_never_held:
         return _turn_away_resend(case, case.first_copy)
     if not (case.attempt and case.answers_attempt):
         return _rule(case)
@@ -166,6 +172,10 @@ def _verdict(case: Case, ruling: Ruling, reason: Reason | None, **facts: Any) ->
         facts["cycle"] = evidence.cycle(case)
     if case.first_copy is not None:
         facts["repeats_event"] = state.event_id(case.first_copy)
+    if stamp.links:
+        facts["links"] = tuple(
+            str(EventId(state.deployment, one.home, one.event)) for one in stamp.links
+        )
     if reason is Reason.LOOP:
         facts["responsible"] = case.node.handler or stamp.wiring
         facts["responsible_owner"] = state.policy.wiring(facts["responsible"]).owner
@@ -184,5 +194,6 @@ def _verdict(case: Case, ruling: Ruling, reason: Reason | None, **facts: Any) ->
         grant=case.pardon or (case.attempt.grant if case.attempt else None),
         via=stamp.via if case.cause else None,
         spent=budgets.spent(case),
+        claimed=stamp.wiring in state.policy.claimed,
         **facts,
     )

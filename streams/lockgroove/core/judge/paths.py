@@ -1,4 +1,4 @@
-"""A lineage's tree, and the question that both loop rules ask: is this on the path?
+"""A lineage's tree, and the question that every loop rule asks: is this on the path?
 
 Each node is the top of a binary trie of the keys on its own path, and shares all but one row of
 that trie with its ancestors. Link `i` of a node names the nearest ancestor whose key agrees with
@@ -83,6 +83,14 @@ class Paths:
             parent.attempt if parent else NO_EVENT,
         )
         return Placement(node, earlier, recurs)
+
+    def emitted_by(self, wiring: str, node: Node | None) -> Node | None:
+        """Of `node` and its ancestors with the same key, the nearest that is this wiring's."""
+        while node is not None and wiring in node.rounds:
+            if node.wiring == wiring:
+                return node
+            _, node = self._insert(node.key.digest, self.get(node.parent), _KEY)
+        return None
 
     def _insert(
         self, digest: bytes, top: Node | None, mark_of: Callable[[Node], TrieEntry]

@@ -34,7 +34,7 @@ def for_verdict(case: Case, verdict: Verdict) -> list[Signal]:
         signals.append(
             signal(case, AlarmKind.REJECTION, reason, detail=verdict.detail, waived_by=waived_by)
         )
-    if case.token_fault and case.wiring.kind == "source":
+    if case.token_fault and (case.wiring.kind == "source" or case.cause):
         signals.append(signal(case, AlarmKind.IGNORED, case.token_fault))
     if reason is Reason.NOT_GRANTED:
         signals.append(

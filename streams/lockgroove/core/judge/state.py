@@ -14,6 +14,7 @@ Numbers in keys are big-endian, so keys sort as their numbers do.
     l root p era r identity         offset        } which go when it
     l root p era w number           start time    } has been idle
     l root p era x                  milliseconds of pacing that releases have queued up
+    o stream                        set once the judge stage sends that stream by the outbox
     r identity                      offset of a root, to find its resends
     s subject                       how many events the subject has had
     s subject number                WindowEntry
@@ -43,6 +44,11 @@ T = TypeVar("T")
 class Switch(Struct, array_like=True, frozen=True):
     number: int = 0
     stopped: bool = False
+
+    @property
+    def tripped(self) -> bool:
+        """See `SwitchChange`."""
+        return self.number % 2 == 1
 
 
 class StateHeader(Struct, array_like=True):

@@ -73,6 +73,8 @@ class Stamp(Struct, frozen=True, kw_only=True, gc=False):
     through: str | None = None
     """The handler whose call to an outside service this event came back from, where known."""
     expects: tuple[Expect, ...] = ()
+    links: tuple[Ticket, ...] = ()
+    """Its other causes, none deeper than `cause`. They decide nothing."""
 
 
 class Expectation(Struct, frozen=True):
@@ -127,6 +129,13 @@ class Tick(Struct, frozen=True):
     time: int
 
 
+class Barrier(Struct, frozen=True):
+    """Follows the records of a raw partition that this journal partition kept in order by itself.
+
+    It changes no state. The judge stage passes it on, so that later records know when to follow.
+    """
+
+
 class Release(Struct, frozen=True, kw_only=True):
     """A request to judge a parked event again. `root` and `event` are its offsets."""
 
@@ -169,7 +178,7 @@ class Revocation(Struct, frozen=True, kw_only=True):
 
 
 Control = PolicyChange | SwitchChange
-Entry = Stamp | Release | Submission | Revocation | Tick | Control
+Entry = Stamp | Release | Submission | Revocation | Tick | Barrier | Control
 
 
 def stamp_of(entry: Entry) -> Stamp | None:

@@ -42,6 +42,16 @@ class Names:
         return self.of("joins")
 
     @property
+    def outbox(self) -> str:
+        """Delivered events that must wait: for those sent before them, or for their topic."""
+        return self.of("outbox")
+
+    @property
+    def receipts(self) -> str:
+        """The verdicts of the events that went to a `deliver_to` topic, for the audit."""
+        return self.of("receipts")
+
+    @property
     def signals(self) -> str:
         return self.of("signals")
 
@@ -88,7 +98,7 @@ class Names:
         """Every topic that no wiring may name as its input."""
         return {
             *(self.grants, self.inputs, self.joins, self.loop_keys, self.loop_log),
-            *map(self.of, Ruling),
-            *map(self.changelog, ("join", "judge", "watch")),
+            *(self.outbox, self.receipts, *map(self.of, Ruling)),
+            *map(self.changelog, ("join", "judge", "deliver", "watch")),
             *(self.journal, self.alarms, self.recovery, self.control, self.signals, self.positions),
         }

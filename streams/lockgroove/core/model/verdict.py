@@ -111,6 +111,11 @@ class Verdict(Struct, frozen=True, kw_only=True, gc=False):
     """None while the lineage has spent nothing."""
     left: BudgetLeft | None = None
     evidence: Evidence | None = None
+    # The verdict's schema is fixed, so these travel in headers.
+    links: tuple[str, ...] = ()
+    """Its other causes."""
+    claimed: bool = False
+    """Whether the record's content named its wiring, as it does on a shared topic."""
 
     @property
     def parked(self) -> bool:

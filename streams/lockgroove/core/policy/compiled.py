@@ -45,6 +45,23 @@ class Policy:
             )
             for name, wiring in topology.wirings.items()
         }
+        writers = topology.writers()
+        self.claimed = frozenset(
+            name
+            for name, wiring in topology.wirings.items()
+            if wiring.when or len(writers[topology.raw_topic(name)]) > 1
+        )
+        """The wirings that a record's content names, with no ACL behind it."""
+        self.has_baggage_handlers = any(
+            wiring.kind == "handler" and wiring.token_header == "baggage"
+            for wiring in topology.wirings.values()
+        )
+        self.reshapes_deliveries = (
+            topology.needs_outbox
+            or topology.delivered_format == "passthrough"
+            or self.has_baggage_handlers
+        )
+        """Whether any delivered record is more than its verdict, sent straight to its topic."""
         self._types = {
             pattern: TypePolicy(pattern, rules, Normaliser(rules))
             for pattern, rules in topology.types.items()

@@ -21,6 +21,7 @@ _HANDLERS_READ = {"name", "retention", "delivered_format"}
 _HANDLERS_READ_OF_THEIR_WIRING = {
     "kind",
     "topic",
+    "when",
     "consumes",
     "charge",
     "cooldown",

@@ -1,10 +1,12 @@
 """The wirings as a graph, from what they declare that they consume and emit."""
 
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from lockgroove.core.fingerprint.patterns import may_overlap
+from lockgroove.core.model.enums import Ruling
+from lockgroove.core.model.names import Names
 from lockgroove.core.policy.topology import Topology
 
 
@@ -25,6 +27,17 @@ def declared_edges(topology: Topology) -> list[Edge]:
         for consumer, other in topology.wirings.items()
         if any(may_overlap(type, pattern) for pattern in other.consumes)
     ]
+
+
+def topics_with(topology: Topology, patterns: Sequence[str]) -> set[str]:
+    """The topics on which such types may be delivered. A wiring that declares none may emit any."""
+    delivered = Names(topology.name).of(Ruling.DELIVERED)
+    return {
+        wiring.deliver_to or delivered
+        for wiring in topology.wirings.values()
+        for type in (*wiring.emits, *filter(None, [wiring.type])) or ["*"]
+        if any(may_overlap(type, pattern) for pattern in patterns)
+    }
 
 
 def cycles(topology: Topology, through: Callable[[str], bool] = lambda _: True) -> list[Cycle]:

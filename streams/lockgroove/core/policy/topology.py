@@ -81,6 +81,12 @@ def _amount(value: object) -> Decimal:
     return amount
 
 
+def _as_text(value: object) -> str:
+    if not isinstance(value, str | int):
+        raise ValueError("write text, a whole number, true or false")
+    return str(value).lower() if isinstance(value, bool) else compose(str(value))
+
+
 Name = Annotated[
     str,
     _shaped(
@@ -121,6 +127,13 @@ PublicUrl = Annotated[
 ]
 HeaderName = Annotated[
     str, _shaped(r"[A-Za-z0-9_-]{1,100}", "write a header's name"), AfterValidator(str.lower)
+]
+ContentType = Annotated[
+    str,
+    _shaped(
+        r"[\w.+-]{1,100}/[\w.+-]{1,100}( *;[ -~]{1,100})?",
+        "write a media type, such as application/x-protobuf",
+    ),
 ]
 JsonPath = Annotated[str, _compiles(parse_path)]
 Pattern = Annotated[str, _compiles(Mask)]
@@ -184,20 +197,41 @@ class Gateway(Section):
     max_bytes: Positive = 1_000_000
 
 
-_FOR_SOURCES = ("token_header", "token_from", "token_in_text", "join_id_from", "echoes")
+class When(Section):
+    """Which of a shared topic's records are a wiring's."""
+
+    header: Annotated[str, _shaped(r"[!-~]{1,200}", "write a header's name")] | None = None
+    path: JsonPath | None = None
+    equals: Annotated[str, BeforeValidator(_as_text)]
+
+    @model_validator(mode="after")
+    def _looks_in_one_place(self) -> Self:
+        if (self.header is None) == (self.path is None):
+            raise ValueError("it needs one place to look; set either `header` or `path`")
+        if (self.header or "").lower().startswith("ce_lineage"):
+            raise ValueError("Lockgroove sets that header; name one that the producer sets")
+        return self
+
+
+_FOR_SOURCES = ("token_from", "token_in_text", "join_id_from", "echoes")
 
 
 class Wiring(Section):
     kind: Literal["source", "handler"]
     owner: Owner
     topic: TopicName | None = None
+    when: When | None = None
+    deliver_to: TopicName | None = None
+    ordered: Flag | None = None
+    cause: Literal["required", "optional"] | None = None
+    content_type: ContentType | None = None
     type: TypeName | None = None
     type_from: JsonPath | None = None
     subject_from: JsonPath | None = None
     id_from: JsonPath | None = None
     consumes: tuple[TypeName, ...] = ()
     emits: tuple[TypeName, ...] = ()
-    rule: Literal["repeat", "stall"] = "repeat"
+    rule: Literal["repeat", "stall", "relay"] = "repeat"
     stall_after: Annotated[int, Field(strict=True, ge=2, le=10**9)] = 3
     mode: Literal["enforce", "observe"] = "enforce"
     rounds: Positive | None = None
@@ -221,8 +255,20 @@ class Wiring(Section):
         """Whether a record's cause depends on what came before, and so takes state to find."""
         return bool(self.token_from or self.token_in_text or self.join_id_from or self.echoes)
 
+    @property
+    def keeps_order(self) -> bool:
+        return self.deliver_to is not None if self.ordered is None else self.ordered
+
+    @property
+    def may_start_lineages(self) -> bool:
+        return self.kind == "source" or self.cause == "optional"
+
     @model_validator(mode="after")
     def _keys_agree(self) -> Self:
+        if self.when and not self.topic:
+            raise ValueError("`when` picks records from a shared topic; set `topic` too")
+        if self.kind == "source" and self.cause:
+            raise ValueError("`cause` applies only to handlers, as a source never needs one")
         if self.topic and self.max_bytes:
             raise ValueError(
                 "`max_bytes` is for a topic that Lockgroove creates; set max.message.bytes on "
@@ -233,8 +279,8 @@ class Wiring(Section):
         for key in _FOR_SOURCES if self.kind == "handler" else ():
             if getattr(self, key):
                 raise ValueError(
-                    f"`{key}` applies only to sources, because a handler's events already carry a "
-                    "lineage token; remove it"
+                    f"`{key}` applies only to sources, because a handler's events carry their "
+                    "lineage token in a header; remove it"
                 )
         if self.kind == "source" and (self.cooldown or self.max_attempts):
             raise ValueError(
@@ -323,14 +369,44 @@ class Topology(Section):
         return f"{self.name}.backfill.{wiring}"
 
     def inputs(self) -> dict[str, str]:
-        """Each topic that is stamped, and the wiring that it speaks as."""
-        adopted = (name for name, wiring in self.wirings.items() if wiring.topic)
-        raw = {self.raw_topic(name): name for name in self.wirings}
-        return raw | {self.backfill_topic(name): name for name in adopted}
+        """Each topic that is stamped, and the wiring that answers for it as a whole."""
+        return {
+            topic: next((name for name in names if not self.wirings[name].when), names[0])
+            for topic, names in self.writers().items()
+        }
+
+    def writers(self) -> dict[str, list[str]]:
+        """Each topic that is stamped, and the wirings that its records may belong to."""
+        raw: dict[str, list[str]] = {}
+        for name in self.wirings:
+            raw.setdefault(self.raw_topic(name), []).append(name)
+        return raw | {
+            self.backfill_topic(name): raw[wiring.topic]
+            for name, wiring in self.wirings.items()
+            if wiring.topic
+        }
+
+    def destinations(self) -> dict[str, list[str]]:
+        """Each `deliver_to` topic, and the wirings that are delivered to it."""
+        found: dict[str, list[str]] = {}
+        for name, wiring in self.wirings.items():
+            if wiring.deliver_to:
+                found.setdefault(wiring.deliver_to, []).append(name)
+        return found
+
+    @property
+    def needs_outbox(self) -> bool:
+        return any(wiring.deliver_to or wiring.ordered for wiring in self.wirings.values())
 
     def newer_keys(self) -> dict[str, int]:
         """The keys in use that version 1 lacks, with the deployment version that each needs."""
-        return versions_needed(self.model_dump(exclude_none=True))
+        needed = versions_needed(self.model_dump(exclude_none=True))
+        for name, wiring in self.wirings.items():  # Version 1 has these keys, for other uses.
+            if wiring.rule == "relay":
+                needed[f"wirings.{name}.rule"] = 2
+            if wiring.kind == "handler" and wiring.token_header:
+                needed[f"wirings.{name}.token_header"] = 2
+        return needed
 
     @property
     def version_needed(self) -> int:

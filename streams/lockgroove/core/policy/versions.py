@@ -31,6 +31,10 @@ class Version:
     input_alarm: AlarmKind = AlarmKind.REJECTION
     """The kind of alarm for a raw partition that cannot be read. An older release stops at a
     reason or a kind that it does not know, so version 1 borrows the nearest that it has."""
+    has_several_causes: bool = False
+    """Whether an event may carry more than one token."""
+    observe_delivers_all: bool = False
+    """Whether observe mode waives every refusal, and not only those of the wiring's own rules."""
     keys: tuple[str, ...] = ()
     """The topology keys that it adds. Each defaults to None, so it is journalled only when set."""
     changes: tuple[str, ...] = ()
@@ -45,12 +49,26 @@ VERSIONS = (
         times_releases=True,
         unexpected_fault=Reason.UNREADABLE,
         input_alarm=AlarmKind.INPUT,
-        keys=("min_version", "wirings.*.max_bytes"),
+        has_several_causes=True,
+        observe_delivers_all=True,
+        keys=(
+            "min_version",
+            "wirings.*.max_bytes",
+            "wirings.*.when",
+            "wirings.*.deliver_to",
+            "wirings.*.ordered",
+            "wirings.*.cause",
+            "wirings.*.content_type",
+        ),
         changes=(
             "A parked event is judged at the time of its release. Rates, subject limits and "
             "expected echoes count from then, and no longer from its first arrival.",
             "Consumers may see the new reason `unreadable` and the new kind of alarm `input`.",
-            "A wiring may set `max_bytes`.",
+            "Observe mode delivers every record that it can carry, with the reason. That includes "
+            "resends, unreadable records and events past a lineage's budget.",
+            "An event may carry several lineage tokens, and joins the lineage of the deepest.",
+            "A wiring may set `deliver_to`, `ordered`, `when`, `cause`, `content_type`, "
+            '`max_bytes` and rule = "relay", and a handler may set `token_header`.',
             "The journal and the control topic are written with schemas/journal.v2.avsc. "
             "Verdicts, alarms, recovery records and tokens keep their formats.",
         ),

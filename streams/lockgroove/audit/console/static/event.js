@@ -8,16 +8,18 @@ export function eventPage({ about, argument }) {
 
   function draw(story) {
     const events = `${number(story.events)} event${story.events === 1 ? "" : "s"}`;
+    const claimed = story.claimed ? " (claimed: it shares its topic)" : "";
     frame.replaceChildren(
       html("h1", {}, theirs(story.type || "(no type)"), " ", badge(story.verdict)),
       html("p", { class: "facts" },
         eventAnchor(story.event), story.subject && theirs(story.subject),
-        html("span", {}, `from ${story.wiring}, owned by ${story.owner}`), moment(story.time)),
+        html("span", {}, `from ${story.wiring}${claimed}, owned by ${story.owner}`), moment(story.time)),
       html("p", { class: `finding ${story.verdict}` }, finding(story)),
       html("div", { class: "columns" },
         html("div", {}, card(`Its lineage: ${events}`, picture(story)), about.payloads && payloads(story.event)),
         html("div", {},
           story.loop && comparison(story.loop),
+          story.links.length > 0 && card("Its other causes", table(["Event"], story.links.map((id) => [eventAnchor(id)]))),
           story.laps.length > 0 && laps(story),
           card("Budget burn", burnPlots(story)))));
   }

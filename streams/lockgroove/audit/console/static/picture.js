@@ -45,6 +45,8 @@ export function picture(story) {
         svg("tspan", { class: "type" }, shortened(row.type, 34)),
         svg("tspan", { dx: 10, class: "quiet" }, shortened(row.wiring, 24)),
         row.via && svg("tspan", { dx: 10, class: "quiet" }, `joined by ${row.via}`),
+        row.links.length > 0 &&
+          svg("tspan", { dx: 10, class: "quiet" }, `+${row.links.length} more cause${row.links.length > 1 ? "s" : ""}`),
         (row.reason || row.verdict === "attempt") &&
           svg("tspan", { dx: 10, class: `said ${row.verdict}` }, said(row)),
         isFirst && svg("tspan", { dx: 10, class: "said suppressed-loop" }, "first here")));

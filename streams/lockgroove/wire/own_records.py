@@ -1,0 +1,106 @@
+"""A delivered event as its producer's own record, for `deliver_to` and `passthrough`, and back."""
+
+from base64 import b64decode, b64encode
+
+from msgspec.structs import replace
+
+from lockgroove.core.model.errors import UnreadableError
+from lockgroove.core.model.verdict import Verdict
+from lockgroove.wire.avro import FormatError
+from lockgroove.wire.envelopes import (
+    Judged,
+    decode_verdict,
+    encode_record,
+    encode_verdict,
+    lineage_headers,
+)
+from lockgroove.wire.forwarding import BRIEF_VERDICT_HEADER, VERDICT_HEADER, listing
+from lockgroove.wire.records import (
+    CONTENT_TYPE_HEADER,
+    OUR_PREFIX,
+    Header,
+    Headers,
+    RawRecord,
+    Record,
+)
+from lockgroove.wire.registry_payloads import Schemas, unframe
+
+_OURS = (OUR_PREFIX, VERDICT_HEADER)
+
+
+def unchanged(judged: Judged) -> tuple[bytes | None, Headers]:
+    """The value and the headers for a `deliver_to` topic."""
+    verdict, token, record = judged
+    theirs = _producers_headers(record)
+    brief = replace(
+        record,
+        key=None,
+        value=None,
+        headers=[one for one in record.headers[:1] if one.name == CONTENT_TYPE_HEADER],
+        decoded=record.decoded and b"",  # Only that it was; the reader asks the registry.
+    )
+    envelope = BRIEF_VERDICT_HEADER, _envelope(verdict, token, brief)
+    # A page that was too large to carry must not pass for a tombstone.
+    value = b"" if record.digest else record.value
+    return value, [*theirs, *listing(theirs), *lineage_headers(verdict, token), envelope]
+
+
+def passed_through(judged: Judged) -> tuple[bytes | None, Headers]:
+    """The value and the headers for the delivered topic: a whole CloudEvent, or no part of one."""
+    verdict, token, record = judged
+    theirs = _producers_headers(record)
+    attributes = {
+        "ce_specversion": (record.header("ce_specversion") or b"1.0").decode(errors="replace"),
+        "ce_id": record.id or verdict.event,
+        "ce_source": record.source or verdict.wiring,
+        "ce_type": record.type,
+        "ce_subject": record.subject,
+        "content-type": record.content_type if record.header(CONTENT_TYPE_HEADER) else None,
+    }
+    # With a `ce_type`, a reader would take a structured event's envelope for its data.
+    is_binary = record.type and not record.structured
+    wanted = {name: text.encode() for name, text in attributes.items() if text and is_binary}
+    sent = dict(theirs)
+    added = {name for name, value in wanted.items() if sent.get(name) != value}
+    headers = [*(one for one in theirs if one[0] not in wanted), *wanted.items()]
+    envelope = VERDICT_HEADER, _envelope(verdict, token, replace(record, value=None))
+    return record.value, [
+        *headers,
+        *listing(headers, added),
+        envelope,
+        *lineage_headers(verdict, token),
+    ]
+
+
+def read_own_record(key: bytes | None, value: bytes | None, headers: Headers) -> Judged | None:
+    """None if it has no verdict in its headers."""
+    for name, envelope in headers:
+        if name not in (VERDICT_HEADER, BRIEF_VERDICT_HEADER):
+            continue
+        try:
+            verdict, token, record = decode_verdict(b64decode(envelope or b""))
+        except ValueError:
+            raise FormatError(f"the header {name} is damaged") from None
+        if name == BRIEF_VERDICT_HEADER:
+            theirs = (Header(*one) for one in headers if not one[0].startswith(OUR_PREFIX))
+            record = replace(record, key=key, headers=[*record.headers, *theirs])
+        return Judged(verdict, token, replace(record, value=None if record.digest else value))
+    return None
+
+
+def with_decoded(record: Record, schemas: Schemas) -> Record:
+    """A framed record of a `deliver_to` topic, with its payload as JSON as the stamp read it."""
+    framed = unframe(RawRecord("", 0, 0, 0, None, record.value, _producers_headers(record)))
+    try:
+        decode = schemas(framed.schema) if framed else None
+        return replace(record, decoded=decode(framed.body) if framed and decode else None)
+    except (KeyError, UnreadableError):  # The registry has lost the schema since.
+        return replace(record, decoded=None)
+
+
+def _producers_headers(record: Record) -> Headers:
+    return [(one.name, one.value) for one in record.headers if not one.name.startswith(_OURS)]
+
+
+def _envelope(verdict: Verdict, token: str | None, record: Record) -> bytes:
+    return b64encode(encode_verdict(verdict, token, encode_record(record)))
