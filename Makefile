@@ -25,6 +25,7 @@ lint: $(INSTALLED)
 bench: $(INSTALLED)  ## the worker beside its peers, and how costs grow in memory
 	@$(BIN)/python -m benchmarks.speed $(ARGS)
 	@$(BIN)/python -m benchmarks.steps
+	@$(BIN)/python -m benchmarks.ordering
 	@$(BIN)/python -m benchmarks.growth
 	@$(BIN)/python -m benchmarks.loops
 

@@ -37,7 +37,7 @@ name = "{name}"
 kill_switch.loops = 0
 budget.tokens = 1000000
 wirings.start = {{ kind = "source", owner = "bench" }}
-wirings.step = {{ kind = "handler", owner = "bench", consumes = ["order.*"] }}
+wirings.step = {{ kind = "handler", owner = "bench", consumes = ["order.*"]{step} }}
 types."order.*".ignore = ["updated_at"]
 """
 
@@ -61,11 +61,15 @@ class Cost(NamedTuple):
 
 
 class Load:
-    def __init__(self, bootstrap: str, folder: Path, settings: str, *, copies: bool) -> None:
+    def __init__(
+        self, bootstrap: str, folder: Path, settings: str, *, copies: bool, step: str = ""
+    ) -> None:
         self.name = f"bench-{secrets.token_hex(3)}"
         self.cluster = Cluster(bootstrap)
         self.folder = folder
-        text = TOPOLOGY.format(name=self.name, settings=settings)
+        text = TOPOLOGY.format(
+            name=self.name, settings=settings, step=step and f", {step.format(name=self.name)}"
+        )
         (folder / "topology.toml").write_text(text)
         self.topology = parse_topology(text)
         self.environment = os.environ | {
@@ -73,7 +77,7 @@ class Load:
             "LOCKGROOVE_SECRET": secrets.token_urlsafe(32),
             "LOCKGROOVE_TOPOLOGY": str(folder / "topology.toml"),
         }
-        self.tap = Tap(self.cluster, Names(self.name), copies=copies)
+        self.tap = Tap(self.cluster, Names(self.name), self.topology.destinations(), copies=copies)
         # What the sender lingers is added to every latency, and would flatter a ratio.
         self._producer = self.cluster.producer(linger_ms=1)
         self._ports: dict[int, int] = {}
@@ -189,12 +193,15 @@ def broker() -> Iterator[str]:
 
 @contextmanager
 def deployment(
-    bootstrap: str | None = None, settings: str = "", *, copies: bool = False
+    bootstrap: str | None = None, settings: str = "", *, copies: bool = False, step: str = ""
 ) -> Iterator[Load]:
-    """`settings` are more lines of the topology. Its topics are deleted afterwards."""
+    """`settings` are more lines of the topology, and `step` more keys of its handler.
+
+    Its topics are deleted afterwards.
+    """
     with ExitStack() as stack:
         bootstrap = bootstrap or stack.enter_context(broker())
         folder = Path(stack.enter_context(TemporaryDirectory(prefix="lockgroove-bench-")))
-        load = Load(bootstrap, folder, settings, copies=copies)
+        load = Load(bootstrap, folder, settings, copies=copies, step=step)
         stack.callback(load.close)
         yield load

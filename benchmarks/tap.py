@@ -30,10 +30,13 @@ class Arrival(NamedTuple):
 
 
 class Tap:
-    def __init__(self, cluster: Cluster, names: Names, *, copies: bool) -> None:
+    def __init__(
+        self, cluster: Cluster, names: Names, destinations: Iterable[str] = (), *, copies: bool
+    ) -> None:
         """With `copies`, nothing judges: every event must come out as delivered."""
         self._cluster, self._names, self._copies = cluster, names, copies
         self._rulings = {names.of(ruling): ruling for ruling in Ruling}
+        self._rulings |= dict.fromkeys(destinations, Ruling.DELIVERED)
         self._reader = Reader(cluster, names.readers)
         self._sent: dict[bytes, tuple[Event, float]] = {}
         self._unchecked: list[tuple[float, list[Message]]] = []

@@ -54,6 +54,9 @@ def refused(event: Event) -> bool:
 def play(rig: Rig) -> None:
     for example in EXAMPLES:
         rig.start(f"examples.{example}")
+    rig.start_existing_service("catalogue", reads="pricing")
+    rig.start_existing_service("pricing", reads="catalogue")
+    rig.write_plainly("catalogue", "lamp", {"product": "lamp", "price": 40})
     send = rig.people.send
     send(
         "contact.updated", {"plan": "gold", "updated_at": "2030-01-01T09:00Z"}, subject="contact/7"
@@ -94,6 +97,11 @@ def play(rig: Rig) -> None:
     recover(rig, rework[-1], 450)
     after = rig.follow("plan/1", lambda event: event.type == "work.started")
     show([event for event in after if event.grant and not refused(event)])
+
+    scene("7. Two existing services change only the topic that they read, and their loop is cut")
+    echo = rig.follow("lamp", refused)
+    show(echo)
+    run(rig, "tail", "suppressed-loop", "--wiring", "catalogue")
 
 
 def recover(rig: Rig, plan: Event, cost: int) -> None:

@@ -22,8 +22,12 @@ from lockgroove.devbroker.mock import mock_broker
 from lockgroove.kafka.cluster import Cluster
 from lockgroove.kafka.messages import verdict_of
 from lockgroove.kafka.reader import Reader
+from lockgroove.kafka.sender import Sender
 from lockgroove.kafka.settings import given_settings, wiring_role
+from lockgroove.kafka.topics import TopicPlan, create_topics
 from lockgroove.recovery.signing import public_key
+from lockgroove.topology import load_topology
+from lockgroove.wire.records import Output
 
 ROOT = Path(__file__).parents[1]
 PATIENCE = 120
@@ -58,7 +62,8 @@ class Rig:
         name, topology = name or f"demo-{secrets.token_hex(3)}", self.folder / "topology.toml"
         original = Path(__file__).with_name("topology.toml").read_text()
         approvers = f'\n[approvers]\nplanning-lead = "{self._make_key()}"\n'
-        topology.write_text(original.replace('name = "demo"', f'name = "{name}"') + approvers)
+        topology.write_text(original.replace('= "demo', f'= "{name}') + approvers)
+        self.topology = load_topology(topology)
         self.environment = os.environ | {
             "DEPLOYMENT": name,
             "KAFKA_SETTINGS": json.dumps(given_settings(wiring_role("warehouse"))),
@@ -68,7 +73,10 @@ class Rig:
             "LOCKGROOVE_INDEX": str(self.folder / "index"),
             "LOCKGROOVE_SECRET": secrets.token_urlsafe(32),
         }
-        cluster = Cluster(bootstrap)
+        self.bootstrap, cluster = bootstrap, Cluster(bootstrap)
+        adopted = (wiring.topic for wiring in self.topology.wirings.values())
+        existing = [TopicPlan(topic, 2, {}) for topic in adopted if topic]
+        create_topics(cluster, existing, self.topology.topics)
         if cluster.is_mock:  # It answers a fetch only once the whole wait is over.
             self.environment["LOCKGROOVE_KAFKA_FETCH_WAIT_MAX_MS"] = "10"
         self._processes: dict[Path, subprocess.Popen[bytes]] = {}
@@ -78,7 +86,8 @@ class Rig:
         self.people = App(topology, bootstrap=bootstrap).source("people")
         self._events: list[Event] = []
         self._reader = stack.enter_context(Reader(cluster, f"{name}.reader"))
-        self._reader.add(dict.fromkeys(cluster.partitions(*(f"{name}.{one}" for one in Ruling)), 0))
+        topics = [*(f"{name}.{one}" for one in Ruling), *self.topology.destinations()]
+        self._reader.add(dict.fromkeys(cluster.partitions(*topics), 0))
 
     def _make_key(self) -> str:
         """What `ssh-keygen -t ed25519` would write. Returns the public half."""
@@ -87,18 +96,34 @@ class Rig:
         (self.folder / "id_ed25519").write_bytes(private)
         return public_key(key)
 
-    def start(self, module: str, *arguments: str) -> Path:
+    def start(self, module: str, *arguments: str, **variables: str) -> Path:
         """Run a module in the background. Returns its log."""
         log = self.folder / f"{len(self._processes)}-{module}.log"
         with log.open("wb") as output:
             command = [sys.executable, "-m", module, *arguments]
             process = subprocess.Popen(
-                command, env=self.environment, cwd=ROOT, stdout=output, stderr=output
+                command, env=self.environment | variables, cwd=ROOT, stdout=output, stderr=output
             )
         self._processes[log] = process
         self._stack.callback(process.wait)
         self._stack.callback(process.terminate)
         return log
+
+    def start_existing_service(self, wiring: str, *, reads: str) -> None:
+        """`reads` is the wiring whose events it consumes."""
+        settings = given_settings(wiring_role(wiring)) | {"bootstrap.servers": self.bootstrap}
+        self.start(
+            "examples.existing_service",
+            KAFKA_SETTINGS=json.dumps(settings),
+            GROUP=f"{self.topology.name}.handler.{wiring}",
+            INPUT_TOPIC=self.topology.wirings[reads].deliver_to,
+            OUTPUT_TOPIC=self.topology.raw_topic(wiring),
+        )
+
+    def write_plainly(self, wiring: str, key: str, data: object) -> None:
+        """A record with no headers, as an existing producer writes it."""
+        record = Output(self.topology.raw_topic(wiring), json.dumps(data).encode(), key.encode())
+        Sender(Cluster(self.bootstrap, role=wiring_role(wiring))).write([record])
 
     def lockgroove(self, *arguments: str) -> str:
         command = [sys.executable, "-m", "lockgroove", *arguments]

@@ -60,7 +60,7 @@ def test_a_spiral_passes_whole_in_one_lineage(shop):
         for one in laps:
             ours = f"lineagetoken={header(one, 'ce_lineagetoken')}"
             assert sorted(re.split(r"\s*,\s*", header(one, "baggage"))) == ["colour=green", ours]
-        assert_headers_do_not_pile_up(laps)
+        assert_headers_do_not_pile_up(laps[1:])  # The Java agent starts a trace during the first.
 
 
 def assert_headers_do_not_pile_up(laps):

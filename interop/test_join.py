@@ -5,9 +5,7 @@ from itertools import product
 from typing import NamedTuple
 
 from interop.shop import GUARD, NO_GUARD, PARTITIONS, Shop, data, header
-from lockgroove.core.model.journal import Stamp
-from lockgroove.kafka.messages import journal_value
-from lockgroove.wire.entries import decode_entry
+from tests.support.memory import outcome
 
 MINUTE = 60_000
 WINDOW = 5 * MINUTE
@@ -71,11 +69,11 @@ def test_the_join_gives_the_same_results_with_the_guard(deploy, services):
 
     shop = Shop(deploy(GUARD), services, guarded=True)
     assert contents(join(shop)) == contents(without)
-    assert shop.site.final_verdicts() == []
+    verdicts = shop.site.final_verdicts()
+    assert set(map(outcome, verdicts)) == {"delivered"}
 
     # Streams gave each result the type of one of its inputs, and the wiring's type overrode it.
     forwarded = {header(one, "ce_type") for one in shop.records("balances")}
     assert forwarded <= {"org.example.invoices", "org.example.payments"}
-    entries = [decode_entry(journal_value(one))[0] for one in shop.site.read("journal")]
-    types = [one.type for one in entries if isinstance(one, Stamp) and one.wiring == "ledger"]
+    types = [one.record.type for one in verdicts if one.verdict.wiring == "ledger"]
     assert types == ["balance.updated"] * len(EXPECTED)

@@ -92,7 +92,22 @@ def test_a_key_keeps_its_order_across_lineages_and_past_refusals(guarded):
     sent.insert(7, (b"key", b"{broken", baggage(causes[3].token)))
     site.send_all("sync", sent, partition=1)
     assert [int(one.value()) for one in delivered(site, 21)] == list(range(-1, 20))
-    assert site.json("replay")[0]["mismatches"] == 0
+    (replayed,) = site.json("replay")
+    assert (replayed["mismatches"], replayed["deliveries"]) == (0, {"matched": 21})
+
+
+def test_a_replay_finds_a_record_that_is_in_its_topic_twice_or_altered(guarded):
+    site = guarded()
+    site.worker().ready()
+    site.send_all("sync", [(b"k", b"1", []), (b"k", b"2", [])], partition=0)
+    first, second = delivered(site, 2)
+    delete_topic(site, first.topic())
+    create_topic(site, first.topic())
+    for one, value in ((first, b"1"), (first, b"1"), (second, b"two")):
+        site.producer.produce(one.topic(), value, one.key(), headers=one.headers())
+    site.producer.flush()
+    (replayed,) = site.json("replay", status=1)
+    assert [one["kind"] for one in replayed["findings"]] == ["doubled", "different"]
 
 
 @pytest.mark.timeout(600)

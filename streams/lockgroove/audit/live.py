@@ -1,13 +1,16 @@
 """A running deployment as a recording. It joins no group, and commits nothing."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
+from pathlib import Path
 
 from confluent_kafka import Message
 
+from lockgroove.audit.destinations import DestinationCheck, Finding
 from lockgroove.audit.recording import FAMILIES, RECEIPTS, Extent, Place, Snapshot, Stored
 from lockgroove.core.model.journal import Control
 from lockgroove.core.model.names import Names
+from lockgroove.core.model.verdict import Verdict
 from lockgroove.kafka.cluster import Cluster
 from lockgroove.kafka.control import Controls
 from lockgroove.kafka.messages import (
@@ -77,6 +80,12 @@ class LiveRecording:
             for message in self._seeker.pick(wanted)
         )
         return {one.place: one for one in found}
+
+    def check_destinations(
+        self, is_wanted: Callable[[Verdict], bool], folder: Path
+    ) -> Iterator[Finding]:
+        """An export does not hold these topics."""
+        return DestinationCheck(self._controls, is_wanted).run(folder)
 
     def close(self) -> None:
         self._controls.close()

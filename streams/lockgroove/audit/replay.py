@@ -8,6 +8,8 @@ from typing import NamedTuple
 
 from msgspec import Struct, field
 
+from lockgroove.audit.destinations import GONE, MATCHED, PENDING
+from lockgroove.audit.live import LiveRecording
 from lockgroove.audit.recorded import Recorded, VerdictDigest, digest, our_headers
 from lockgroove.audit.recording import (
     RECEIPTS,
@@ -72,6 +74,8 @@ class Replayed(Struct):
     """Verdicts that cannot be checked, as something that they rest on has been deleted."""
     pending: int = 0
     """Events that no worker has judged yet."""
+    deliveries: dict[str, int] = field(default_factory=dict)
+    """The events for `deliver_to` topics that are `matched` there, `pending`, or `gone` from it."""
     findings: list[Mismatch] = field(default_factory=list)
 
 
@@ -150,6 +154,8 @@ class _Replay:
                 )
         self._examine_suspects()
         self._compare_notices()
+        if isinstance(recording, LiveRecording):
+            self._compare_destinations(recording)
         return self._result
 
     def _take(self, stored: Stored) -> None:
@@ -315,6 +321,19 @@ class _Replay:
                 self._report(kind, notice.event, about)
             else:
                 self._result.matched += 1
+
+    def _compare_destinations(self, recording: LiveRecording) -> None:
+        within = self._within
+
+        def is_wanted(verdict: Verdict) -> bool:
+            _, home, root = EventId.parse(verdict.root)
+            return home in self._partitions and within.holds(verdict.time, root)
+
+        for kind, event, detail in recording.check_destinations(is_wanted, self._scratch.folder):
+            if kind in (MATCHED, PENDING, GONE):
+                self._result.deliveries[kind] = self._result.deliveries.get(kind, 0) + 1
+            else:
+                self._report(kind, event, detail)
 
     def _report(self, kind: str, event: str | None, detail: str) -> None:
         self._result.mismatches += 1

@@ -170,6 +170,13 @@ def _show_replay(result: "Replayed") -> None:
         f", {result.incomplete:,} incomplete",
         f", {result.pending:,} not judged yet" if result.pending else "",
     )
+    if result.deliveries:
+        found = result.deliveries.get
+        say(
+            f"In the `deliver_to` topics: {found('matched', 0):,} matched",
+            f", {found('pending'):,} on their way" if found("pending") else "",
+            f", {found('gone'):,} since compacted or deleted" if found("gone") else "",
+        )
     if not (result.matched or result.mismatches or result.incomplete):
         say("There was no verdict to check.")
     if result.incomplete:

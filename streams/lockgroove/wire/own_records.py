@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from lockgroove.core.model.errors import UnreadableError
 from lockgroove.core.model.verdict import Verdict
 from lockgroove.wire.avro import FormatError
+from lockgroove.wire.embedded_tokens import with_baggage_token
 from lockgroove.wire.envelopes import (
     Judged,
     decode_verdict,
@@ -42,6 +43,7 @@ def unchanged(judged: Judged) -> tuple[bytes | None, Headers]:
     envelope = BRIEF_VERDICT_HEADER, _envelope(verdict, token, brief)
     # A page that was too large to carry must not pass for a tombstone.
     value = b"" if record.digest else record.value
+    theirs = with_baggage_token(theirs, token or "")
     return value, [*theirs, *listing(theirs), *lineage_headers(verdict, token), envelope]
 
 

@@ -100,7 +100,7 @@ class Router:
         else:
             value = framed([said], state.schema_ids)[0].value
         is_stale = is_passthrough and has_baggage_token(headers)
-        if token and (topic or is_stale or policy.has_baggage_handlers):
+        if token and not topic and (is_stale or policy.has_baggage_handlers):
             headers = with_baggage_token(headers, token)
         if not (topic or serial):
             return [said._replace(value=value, headers=headers, timestamp=timestamp)]

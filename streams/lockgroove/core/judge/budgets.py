@@ -79,7 +79,8 @@ class BudgetCheck:
     def count_delivery(self) -> int | None:
         """Count the event as delivered. Returns when it may be handled, if it is paced."""
         case, window = self._case, self.rate_window
-        paced = window is not None and window.wait > 0 and not case.is_never_held
+        goes_at_once = case.must_deliver or (case.is_never_held and Reason.RATE in self.overruns)
+        paced = window is not None and window.wait > 0 and not goes_at_once
         if window:
             window.add(paced=paced)
         if self.subject_window:

@@ -79,7 +79,7 @@ class Case:
         self.is_never_held = self.must_deliver or (
             self.observed and state.policy.version.observe_delivers_all and not self.attempt
         )
-        """Whether it goes out at once even if it is a resend, or over a budget."""
+        """Whether it goes out even if it is a resend, or over a budget."""
         self.ledger = self.attempt or self.lineage
         """Where its spending is counted."""
         self.answers_attempt = self.attempt is not None and self.attempt.offset == self.cause_offset
