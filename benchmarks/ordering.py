@@ -11,12 +11,14 @@ import psutil
 from benchmarks import mix, report
 from benchmarks.load import Cost, Load, broker, deployment
 from benchmarks.tap import tokens_of
+from lockgroove.kafka.topics import alter_topics
 
 LAPS = 3
 CASES = {
     "delivered": "",
     "unordered": 'deliver_to = "{name}.guarded", ordered = false',
     "ordered": 'deliver_to = "{name}.guarded"',
+    "own gzip": 'deliver_to = "{name}.guarded"',
 }
 
 
@@ -33,12 +35,16 @@ def parse_arguments() -> argparse.Namespace:
 @contextmanager
 def running(bootstrap: str, case: str) -> Iterator[tuple[Load, psutil.Process]]:
     with deployment(bootstrap, step=CASES[case]) as load, load.worker() as worker:
+        if case == "own gzip":  # as for a topic that was created with Kafka's defaults
+            alter_topics(load.cluster, "compression.type", {f"{load.name}.guarded": "producer"})
         # This also mixes the lineages in every raw partition, so that none is in order by itself.
         list(load.run_paced([worker], 1000, 2, 2000))
         yield load, worker
         load.check_verdicts()
         outbox = load.cluster.end_offsets(load.cluster.partitions(f"{load.name}.outbox"))
-        assert any(outbox.values()) == (case == "ordered"), "only order takes the outbox"
+        assert any(outbox.values()) == (case in ("ordered", "own gzip")), (
+            "only order takes the outbox"
+        )
 
 
 def measure_cost(load: Load, worker: psutil.Process, lineages: int) -> Cost:

@@ -10,6 +10,7 @@ from lockgroove.audit.console.server import serve
 from lockgroove.audit.console.views import Views
 from lockgroove.audit.history import History
 from tests.support.grants import Exhausted
+from tests.support.memory import Memory
 from tests.support.programs import lockgroove, program
 from tests.support.recordings import MemoryRecording
 
@@ -74,6 +75,18 @@ def test_from_a_refusal_to_its_lineage_with_markup_everywhere(memory, page):
             expect(page.locator(shown)).to_have_count(1)
             expect(page.locator("main")).to_contain_text(MARKUP)
         assert all(one.startswith(url) and not one.endswith("/x") for one in page.asked)
+
+
+def test_an_event_leads_to_its_other_causes_and_says_that_its_wiring_is_claimed(page):
+    memory = Memory(a='topic = "shared"\nwhen = { header = "app", equals = "a" }')
+    parent, other = memory.emit("start"), memory.emit("start", type="other.cause")
+    batch = memory.emit("a", f"{parent.token},{other.token}")
+    with console(memory) as url:
+        page.goto(f"{url}/#/event/{batch.verdict.event}")
+        expect(page.locator(".facts")).to_contain_text("claimed")
+        expect(page.locator(".lineage")).to_contain_text("+1 more cause")
+        page.click(f"td >> text={other.verdict.event}")
+        expect(page.locator("h1")).to_contain_text("other.cause")
 
 
 def test_it_checks_the_host_and_only_reads(memory):

@@ -109,3 +109,15 @@ def test_a_timestamped_poll_that_can_end_gets_repeats_and_not_a_cut():
     memory.emit("a", memory.chain(*({"checked_at": at(n + 1)} for n in range(5)))[-1], type="done")
     (proposal,) = suggestions(memory)
     assert (proposal.kind, proposal.settings) == ("poll", {"ignore": ["checked_at"], "repeats": 10})
+
+
+def test_suggest_sees_a_runaway_in_observe_mode_and_still_spares_a_spiral():
+    def observed(*chains):
+        memory = Memory(BUDGET, a='mode = "observe"')
+        for payloads in chains:
+            memory.chain(*payloads)
+        return [one.settings for one in suggestions(memory) if one.kind == "ignore"]
+
+    runaway = [{"plan": "gold", "synced_at": at(n)} for n in range(35)]
+    assert observed(runaway) == [{"ignore": ["synced_at"]}]
+    assert observed(runaway, [*runaway[:3], {"plan": "done"}]) == []

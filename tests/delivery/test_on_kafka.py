@@ -282,6 +282,18 @@ def test_a_python_handler_follows_a_wiring_to_its_topic(guarded):
     assert mailed(3) == [{"saw": n, "type": "customer.updated", "left": 1000} for n in (1, 2, 3)]
 
 
+def test_a_handler_that_takes_up_a_type_gets_none_of_its_history(guarded):
+    site = guarded(GUARDED + MAILER.replace("customer.updated", "t"))
+    site.worker().ready()
+    site.handlers(HANDLER).ready()
+    site.ask_all("sync", [(b"k", b"1", [])], partition=0)
+    site.write(GUARDED + MAILER)
+    site.cli("apply")
+    site.send_all("sync", [(b"k", b"2", [])], partition=0, timestamp=LAST_YEAR)
+    mailed = (one for one in site.verdicts(3) if one.verdict.wiring == "mailer")
+    assert [json.loads(one.record.value)["saw"] for one in mailed] == [2]
+
+
 def test_doctor_names_the_groups_that_bypass_the_guard(guarded):
     site = guarded()
     source, topic = topics_of(site)

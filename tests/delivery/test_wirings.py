@@ -1,5 +1,7 @@
 """Shared topics, several causes, optional causes, relays and observe mode."""
 
+import json
+
 import pytest
 
 from lockgroove import App, Event, LockgrooveError
@@ -12,6 +14,8 @@ from lockgroove.topology.checks import warnings
 from lockgroove.wire.outgoing import Outgoing
 from tests.core.versioned import Versioned
 from tests.support.memory import Memory, event, outcome, topology_text
+from tests.support.programs import lockgroove
+from tests.support.recordings import exported
 
 SHARED = 'topic = "shared"\ntype = "t"\ncause = "optional"\n'
 
@@ -162,7 +166,7 @@ def test_a_relay_is_cut_only_by_its_own_earlier_copy():
 
 def test_observe_mode_delivers_all_that_it_can_carry_with_the_reason():
     memory = Memory(
-        "[budget]\ndepth = 1\nrate = { events = 5, per = '1h', max_delay = '1s' }",
+        "[budget]\ndepth = 1\nrate = { events = 3, per = '1h', max_delay = '1s' }",
         a='mode = "observe"\ntype = "t"',
     )
     root, child = memory.chain(0, 1)
@@ -276,3 +280,24 @@ def test_a_topology_that_cannot_work_is_refused(settings, said):
 def test_each_new_setting_needs_version_2(line):
     with pytest.raises(LockgrooveError, match=f"wirings.a.{line.split()[0]}: .* version 2"):
         require_version(parse_topology(topology_text(a=line)), OLDEST)
+
+
+def test_tombstones_are_the_same_data_only_if_their_keys_are():
+    memory = Memory(a='deliver_to = "out"')
+    chain = [memory.emit("start")]
+    for key in ("parent", "child", "parent"):
+        chain.append(memory.emit("a", chain[-1], None, key=key))
+    assert list(map(outcome, chain[1:])) == ["delivered", "delivered", "suppressed-loop:loop"]
+
+
+def test_the_audit_shows_links_and_claims_and_replays_them(tmp_path):
+    memory = Memory(**shared('{ header = "app", equals = "a" }'))
+    parent, other = (memory.emit("start") for _ in range(2))
+    batch = memory.emit("a", f"{parent.token},{other.token}").verdict.event
+    export = exported(memory, tmp_path / "export")
+    for command in (["why"], ["lineage"], ["lineage", "--format", "dot"]):
+        shown = lockgroove(*command, batch, "--from", export).stdout
+        assert f"also caused by {other.verdict.event}" in " ".join(shown.split())
+    told = json.loads(lockgroove("why", batch, "--from", export, "--json").stdout)
+    assert (told["links"], told["claimed"]) == ([other.verdict.event], True)
+    assert "3 matched, 0 mismatched" in lockgroove("replay", "--from", export).stdout

@@ -1,6 +1,7 @@
 from contextlib import ExitStack
 
 import pytest
+from confluent_kafka.admin import AclBinding, AclBindingFilter
 
 from examples import demo
 from examples.rig import Rig
@@ -35,10 +36,28 @@ def test_the_demo_runs_under_tls_scram_and_the_printed_acls(tmp_path, monkeypatc
         for topic in ("raw.to-billing", "journal", "delivered", "control", "grants", "joins"):
             with pytest.raises(LockgrooveError, match="uthoriz"):
                 sender.write([Output(f"demo.{topic}", b"{}")])
+        _only_the_worker_writes_and_only_consumers_read(broker, rig)
         wrong = rig.environment | {"LOCKGROOVE_KAFKA_SASL_PASSWORD": "a-wrong-password"}
         said = lockgroove("doctor", env=wrong, status=1).stdout
         assert "uthentication failed" in said
         assert "a-wrong-password" not in said
+
+
+def _only_the_worker_writes_and_only_consumers_read(broker, rig):
+    topic, pricing = "demo.products.guarded", Cluster(broker.secured, role="wiring-pricing")
+    with pytest.raises(LockgrooveError, match="uthoriz"):
+        Sender(pricing).write([Output(topic, b"{}")])
+    visible = pricing.partition_counts()
+    assert topic in visible
+    assert not visible.keys() & {"demo.prices.guarded", "demo.delivered", "demo.receipts"}
+
+    admin = Cluster(broker.bootstrap, {"security.protocol": "plaintext"}).admin
+    rule = "topic", topic, "literal", "User:demo-worker", "*", "write", "deny"
+    next(iter(admin.create_acls([AclBinding(*rule)]).values())).result()
+    rig.write_plainly("catalogue", "desk", {"product": "desk"})
+    rig.wait(lambda: "may not be written" in rig.lockgroove("tail", "alarms"))
+    next(iter(admin.delete_acls([AclBindingFilter(*rule)]).values())).result()
+    assert len(rig.follow("desk", demo.refused)) == 3
 
 
 def test_a_settings_file_keeps_odd_passwords_and_never_quotes_a_bad_line():

@@ -1,4 +1,4 @@
-"""Takes one of the fuzzer's cases through the four stages, and checks all that must hold of it."""
+"""Takes one of the fuzzer's cases through the stages, and checks all that must hold of it."""
 
 from functools import cache
 from hashlib import sha256

@@ -23,7 +23,10 @@ class MemoryRecording:
         for partition, entries in enumerate(deployment.journal):
             raws = deployment.topics.read((deployment.names.journal, partition))
             for (entry, record), raw in zip(entries, raws, strict=True):
-                place, time = Place("journal", partition, raw.offset), entry.time or 0
+                place, time = (
+                    Place("journal", partition, raw.offset),
+                    getattr(entry, "time", 0) or 0,
+                )
                 value = raw.value
                 self.topics["journal"].append(Stored(place, time, record and record.key, [], value))
         for judged in deployment.verdicts:

@@ -7,6 +7,7 @@ import pytest
 from msgspec.structs import replace
 
 from lockgroove.core.model.journal import Ticket
+from lockgroove.core.policy.versions import NEWEST
 from lockgroove.wire import handwritten_avro
 from lockgroove.wire.avro import plain
 from lockgroove.wire.entries import JOURNAL, encode_entry, split_entry
@@ -77,6 +78,7 @@ def test_the_bytes_are_fastavros(seed):
         verdict = replace(verdict, time=number(), depth=number())
         expected = VERDICTS.write(plain(verdict) | {"token": token, "record": plain(record)})
         assert encode_verdict(verdict, token, encode_record(record)) == expected
+        assert handwritten_avro.read_record(encode_record(record)) == record
         shortened += handwritten_avro.write_delivery(verdict, token) is not None
     assert 0 < shortened < len(memory.verdicts)
 
@@ -87,4 +89,9 @@ def test_the_bytes_are_fastavros(seed):
             {"entry": ("lockgroove.Stamp", plain(stamp)), "record": plain(record)}
         )
         assert encode_entry(stamp, record) == expected
+        assert split_entry(expected) == (stamp, encode_record(record))
+        stamp = replace(stamp, links=(cause,) * dice.randrange(3) if cause else ())
+        datum = {"entry": ("lockgroove.Stamp", plain(stamp)), "record": plain(record)}
+        expected = JOURNAL.write(datum, JOURNAL.current)
+        assert encode_entry(stamp, record, NEWEST) == expected
         assert split_entry(expected) == (stamp, encode_record(record))

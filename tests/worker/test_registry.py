@@ -76,3 +76,26 @@ def test_avro_in_and_out_and_an_outage_that_rejects_nothing(deploy, tmp_path):
             assert all(datum[field] for datum in read)
     assert site.json("replay")[0]["mismatches"] == 0
     assert site.json("replay", "--what-if", site.file)[0]["changes"] == []
+
+
+def test_a_framed_payload_stays_framed_on_its_own_topic_and_a_handler_gets_its_value(
+    deploy, tmp_path
+):
+    with registry(tmp_path) as schemas:
+        start = 'type = "t"\ndeliver_to = "$NAME.out"'
+        top = f'schema_registry = "{schemas.url}"'
+        site = deploy(topology_text(top=top, start=start, a='consumes = ["t"]\nordered = true'))
+        site.worker().ready()
+        schema = json.dumps(
+            {"type": "record", "name": "A", "fields": [{"name": "n", "type": "int"}]}
+        )
+        serialise = AvroSerializer(SchemaRegistryClient({"url": schemas.url}), schema)
+        framed = serialise({"n": 7}, SerializationContext("A", MessageField.VALUE))
+        site.ask_all("start", [(b"k", framed, [])])
+        assert [one.value() for one in site.read("out")] == [framed]
+
+        schemas.status = 503
+        handlers = site.handlers("app.handler('a')(lambda e, call: call.emit('seen', e.data))")
+        handlers.wait_for("the schema registry is unavailable")
+        schemas.status = None
+        assert Event.of(site.verdicts(2)[-1]).data == {"n": 7}

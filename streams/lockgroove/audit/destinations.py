@@ -18,7 +18,7 @@ from lockgroove.kafka.messages import offset_of, partition_of, raw_headers_of, w
 from lockgroove.kafka.reader import Reader
 from lockgroove.kafka.topics import visible_settings
 from lockgroove.wire.avro import FormatError
-from lockgroove.wire.own_records import read_own_record, unchanged
+from lockgroove.wire.own_records import EncodedVerdict, read_own_record, unchanged
 from lockgroove.wire.records import Headers, Partition
 from lockgroove.wire.routing import read_verdict
 
@@ -86,7 +86,9 @@ class DestinationCheck:
         with suppress(FormatError):  # The replay itself reports it.
             judged = read_verdict(receipt.value(), raw_headers_of(receipt) or [])
             if self._is_wanted(judged.verdict):
-                return judged.verdict, _digest(judged.record.key, *unchanged(judged))
+                return judged.verdict, _digest(
+                    judged.record.key, *unchanged(judged, EncodedVerdict.of(*judged[:2]))
+                )
         return None
 
     def _forgetful_wirings(self, starts: dict[Partition, int]) -> set[str]:

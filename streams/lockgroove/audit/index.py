@@ -25,6 +25,7 @@ from lockgroove.audit.recording import (
     Stored,
 )
 from lockgroove.core.model.durations import DAY
+from lockgroove.core.model.enums import RULING_FOR
 from lockgroove.core.model.errors import LockgrooveError
 from lockgroove.core.model.verdict import Spent
 from lockgroove.wire.avro import FormatError
@@ -165,15 +166,19 @@ class Index:
         return self._select(condition, *(one for some in filters.values() for one in some), limit)
 
     def samples(self, verdict: str | None, reason: str | None, each: int) -> list[Row]:
-        """The first refusal of each of the latest lineages, `each` for a wiring and a type."""
+        """The first refusal of each of the latest lineages, `each` for a wiring and a type.
+
+        An event that would have had that verdict counts too, as in observe mode.
+        """
+        reasons = [reason, *(one for one, ruling in RULING_FOR.items() if ruling == verdict)]
         return self._select(
-            """rowid IN (SELECT first FROM (
+            f"""rowid IN (SELECT first FROM (
                 SELECT first, row_number() OVER (PARTITION BY wiring, type ORDER BY time DESC) AS n
                 FROM (SELECT rowid AS first, min(offset), wiring, type, time FROM events
-                      WHERE reason IS NOT NULL AND (verdict = ? OR reason = ?) GROUP BY home, root)
+                      WHERE reason IS NOT NULL AND reason IN ({", ".join("?" * len(reasons))})
+                      GROUP BY home, root)
             ) WHERE n <= ?)""",
-            verdict,
-            reason,
+            *reasons,
             each,
         )
 

@@ -105,13 +105,19 @@ def _try(
     if not proposals:
         return []
     # Changes that the policy in force already makes to old traffic are not due to a proposal.
-    topology = history.policy().topology
+    topology = _enforced(history.policy().topology)
     topologies = [topology, *(proposal.applied_to(topology) for proposal in proposals)]
     as_it_is, *results = what_if(history.recording, topologies, Range(), progress)
     known = {(change.event, change.verdict, change.reason) for change in as_it_is.changes}
     for result in results:
         result.changes = [c for c in result.changes if (c.event, c.verdict, c.reason) not in known]
     return list(map(Suggestion, proposals, results))
+
+
+def _enforced(topology: Topology) -> Topology:
+    """In observe mode nothing is cut, so every proposal would look safe."""
+    wirings = {n: one.model_copy(update={"mode": "enforce"}) for n, one in topology.wirings.items()}
+    return topology.model_copy(update={"wirings": wirings})
 
 
 def _for_spent(history: History, row: Row) -> Iterator[Proposal]:

@@ -15,7 +15,7 @@ from lockgroove.core.alarms.convergence import left_out
 from lockgroove.core.judge import judge
 from lockgroove.core.judge.paths import Paths
 from lockgroove.core.judge.state import Lineage, State, lineage_key
-from lockgroove.core.model.enums import Reason, Ruling
+from lockgroove.core.model.enums import BUDGETS, Reason, Ruling
 from lockgroove.core.model.journal import Control, Entry, PolicyChange, Stamp, stamp_of
 from lockgroove.core.model.store import u64
 from lockgroove.core.model.tokens import HASH_KEY_SIZE, Keyring, SigningKey
@@ -89,12 +89,12 @@ class _Cut:
         self.change = change
         self._keys, self._types = keys, types
         change.left_out = dropped
-        self._ran_away = change.was in (Ruling.EXHAUSTED, Ruling.SUPPRESSED)
+        self._ran_away = _was_stopped(change.was, change.was_reason)
         self._brought_new_data = self._reached_another_type = False
 
     def follow(self, stamp: Stamp, verdict: Verdict) -> None:
         self.change.unreached += 1
-        self._ran_away |= verdict.verdict in (Ruling.EXHAUSTED, Ruling.SUPPRESSED)
+        self._ran_away |= _was_stopped(verdict.verdict, verdict.reason)
         self._brought_new_data |= stamp.type == self.change.type and stamp.key not in self._keys
         self._reached_another_type |= stamp.type not in self._types
 
@@ -110,6 +110,11 @@ class _Cut:
         )
         is_loop = went_nowhere and not self._brought_new_data and change.left_out != "progress"
         return Effect.CATCHES_LOOP if is_loop else Effect.BREAKS_SPIRAL
+
+
+def _was_stopped(ruling: Ruling, reason: Reason | None) -> bool:
+    """A spent budget shows a runaway even where it was waived, as in observe mode."""
+    return ruling in (Ruling.EXHAUSTED, Ruling.SUPPRESSED) or reason in BUDGETS
 
 
 class _World:

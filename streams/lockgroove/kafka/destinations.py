@@ -75,6 +75,10 @@ class LiveDestinations(Destinations):
         partitions = self.describe(topic).partitions
         return self._topics[topic].id, partitions
 
+    def keeps_compression(self, topic: str) -> bool:
+        """Whether its consumers get a batch compressed as the producer sent it."""
+        return self._topics[topic].destination.compression == "producer"
+
     def acceptable_timestamp(self, topic: str, timestamp: int, now: int) -> int:
         """The timestamp, unless the topic would refuse the record for it."""
         _, _, oldest, newest = self._topics[topic]
@@ -146,7 +150,7 @@ class _Question:
                 described = answer.result()
             except KafkaException as failure:
                 if trouble := _TROUBLES.get(failure.args[0].code()):
-                    found[name] = _Topic("", Destination(0, trouble))
+                    found[name] = _Topic("", Destination(0, trouble, compression=""))
                 continue
             settings = self._settings[name]
             entries = {} if settings.exception() else settings.result()
@@ -156,11 +160,14 @@ class _Question:
 
 def _topic(described: Any, settings: Mapping[str, str]) -> _Topic:
     allowed, limit = described.authorized_operations, settings.get("max.message.bytes")
+    trouble = _DENIED if allowed and AclOperation.WRITE not in allowed else None
+    if any(partition.leader is None for partition in described.partitions):
+        trouble = "has a partition with no leader"
     destination = Destination(
         len(described.partitions),
-        _DENIED if allowed and AclOperation.WRITE not in allowed else None,
+        trouble,
         int(limit) if limit else None,
-        settings.get("compression.type") != "uncompressed",
+        settings.get("compression.type", "producer"),
     )
     either = settings.get("message.timestamp.difference.max.ms", _FOREVER)  # before Kafka 3.6
     before, after = (

@@ -119,7 +119,7 @@ class Dispatcher:
         if VERDICT_HEADER in headers or BRIEF_VERDICT_HEADER in headers:
             judged = verdict_of(message)  # The other headers are the producer's own.
             type = judged.record.type or ""
-            if judged.verdict.time < self._subscription.since:
+            if judged.verdict.time < self._subscription.since(type):
                 return
         elif at[0] == self._delivered:
             type = (headers.get("ce_type") or b"").decode()

@@ -2,11 +2,13 @@
 
 import time
 from collections.abc import Collection
+from functools import lru_cache
 
 import structlog
 from confluent_kafka import KafkaException, TopicCollection
 from confluent_kafka.admin import AclOperation
 
+from lockgroove.core.fingerprint.patterns import name_matches
 from lockgroove.core.model.enums import Ruling
 from lockgroove.core.policy.documents import compile_handler_policy
 from lockgroove.kafka.cluster import TIMEOUT
@@ -24,13 +26,13 @@ class Subscription:
         self._handler, self._controls = handler, controls
         self._delivered = controls.names.of(Ruling.DELIVERED)
         self.topics: set[str] = set()
-        self.since = 0
-        """A wiring gets what was delivered since it joined the policy, and no history."""
+        self._joined_at = 0
+        self._patterns_since: dict[str, int] = {}
+        self.since = lru_cache(maxsize=4096)(self._since)
         self._policies_read = 0
         self._wanted = {self._delivered}
         """Also the topics of earlier policies, which may hold events still to be handled."""
         self._keeps_timestamps = False
-        self._has_joined = False
         self._lacking: set[str] = set()
         self._next_try = 0.0
 
@@ -58,13 +60,20 @@ class Subscription:
 
     def first_offsets(self, partitions: Collection[Partition]) -> dict[Partition, int]:
         """Kafka cannot find a time among producers' timestamps, so read those from the start."""
-        timed = [at for at in partitions if self.since and not self.has_producers_times(at[0])]
+        timed = [
+            at for at in partitions if self._joined_at and not self._has_producers_times(at[0])
+        ]
         cluster = self._controls.cluster
         starts = cluster.start_offsets(partitions)
-        return starts | cluster.offsets_since(timed, self.since) if timed else starts
+        return starts | cluster.offsets_since(timed, self._joined_at) if timed else starts
 
-    def has_producers_times(self, topic: str) -> bool:
+    def _has_producers_times(self, topic: str) -> bool:
         return topic != self._delivered or self._keeps_timestamps
+
+    def _since(self, type: str) -> int:
+        """A wiring gets what was delivered since it began to consume the type, and no history."""
+        times = self._patterns_since.items()
+        return min((at for pattern, at in times if name_matches(pattern, type)), default=0)
 
     def _read_policies(self) -> None:
         for change in self._controls.policies[self._policies_read :]:
@@ -72,10 +81,14 @@ class Subscription:
             self._keeps_timestamps |= policy.topology.delivered_format == "passthrough"
             if self._handler.wiring not in policy.topology.wirings:
                 continue
-            if not self._has_joined:
-                self._has_joined, self.since = True, change.time if change.number > 1 else 0
+            at = change.time if change.number > 1 else 0
+            if not self._patterns_since:
+                self._joined_at = at
+            for pattern in self._handler.patterns(policy):
+                self._patterns_since.setdefault(pattern, at)
             self._wanted |= self._handler.topics(policy)
         self._policies_read = len(self._controls.policies)
+        self.since.cache_clear()
 
     def _readable(self, topics: set[str]) -> set[str]:
         cluster, found = self._controls.cluster, set()

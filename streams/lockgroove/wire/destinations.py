@@ -3,6 +3,8 @@
 import zlib
 from typing import NamedTuple
 
+import lz4.frame
+
 from lockgroove.wire.records import RawRecord
 
 HEADERS_ROOM = 16 << 10
@@ -15,7 +17,8 @@ class Destination(NamedTuple):
     trouble: str | None = None
     """Why nothing can be written to it now."""
     max_bytes: int | None = None
-    is_compressed: bool = True
+    compression: str = "producer"
+    """Its `compression.type`."""
 
     def admits(self, raw: RawRecord) -> bool:
         if self.max_bytes is None:
@@ -25,7 +28,12 @@ class Destination(NamedTuple):
         room = self.max_bytes - HEADERS_ROOM
         if sum(map(len, parts)) <= room:
             return True
-        return self.is_compressed and len(zlib.compress(b"".join(parts), 1)) <= room
+        # The broker measures a batch as we send it, and again if it compresses it anew.
+        content = b"".join(parts)
+        sizes = [len(zlib.compress(content, 1))]
+        if self.compression != "producer":
+            sizes.append(len(lz4.frame.compress(content, block_linked=False)))
+        return self.compression != "uncompressed" and max(sizes) <= room
 
 
 class Destinations:

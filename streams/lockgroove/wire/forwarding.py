@@ -35,7 +35,7 @@ def listing(headers: Headers, added: Container[str] = ()) -> Headers:
         for name, value in headers
         if name in _LISTED and value
     ]
-    return [(LIST_HEADER, b",".join(entries[:_MOST_LISTED]))] if entries else []
+    return [(LIST_HEADER, ",".join(entries[:_MOST_LISTED]).encode())] if entries else []
 
 
 def has_forwarded(headers: Headers) -> bool:
@@ -44,8 +44,10 @@ def has_forwarded(headers: Headers) -> bool:
 
 def sort_out(headers: Headers, wiring: Wiring) -> tuple[Headers, Headers]:
     """The headers to keep with the record, and those to read its attributes from."""
-    lists = (value for name, value in headers if name == LIST_HEADER and value)
-    listed = {entry for one in lists for entry in one.split(b",", _MOST_LISTED)}
+    lists = (
+        value.decode(errors="replace") for name, value in headers if name == LIST_HEADER and value
+    )
+    listed = {entry for one in lists for entry in one.split(",", _MOST_LISTED)}
     kept: Headers = []
     own: Headers = []
     inherited: Headers = []
@@ -78,11 +80,11 @@ def _is_all_there_is(attribute: str, value: bytes, wiring: Wiring) -> bool:
     return attribute == "source"
 
 
-def _entry(header: str, value: bytes, sign: str) -> bytes:
-    return f"{_LISTED[header]}{sign}{xxh32_hexdigest(value)}".encode()
+def _entry(header: str, value: bytes, sign: str) -> str:
+    return f"{_LISTED[header]}{sign}{xxh32_hexdigest(value)}"
 
 
-def _take(listed: set[bytes], entry: bytes) -> bool:
+def _take(listed: set[str], entry: str) -> bool:
     found = entry in listed
     listed.discard(entry)
     return found

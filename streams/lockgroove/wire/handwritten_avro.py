@@ -85,9 +85,14 @@ def read_record(value: bytes) -> Record:
     (count,), at = _read_longs(value, at, 1)
     headers = []
     for _ in range(count):
-        name, at = _read_bytes(value, at)
-        held, at = _read_optional(value, at)
-        headers.append(Header(name.decode(), held))
+        end = at + 1 + (value[at] >> 1)
+        if value[at] < 128 and value[end] and value[end + 1] < 128:  # Both are short.
+            name, at = value[at + 1 : end], end + 2 + (value[end + 1] >> 1)
+            headers.append(Header(name.decode(), value[end + 2 : at]))
+        else:
+            name, at = _read_bytes(value, at)
+            held, at = _read_optional(value, at)
+            headers.append(Header(name.decode(), held))
     at += count > 0  # the array's end
     texts = []
     for _ in range(4):

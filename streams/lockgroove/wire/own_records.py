@@ -1,6 +1,7 @@
 """A delivered event as its producer's own record, for `deliver_to` and `passthrough`, and back."""
 
 from base64 import b64decode, b64encode
+from typing import NamedTuple, Self
 
 from msgspec.structs import replace
 
@@ -29,9 +30,24 @@ from lockgroove.wire.registry_payloads import Schemas, unframe
 _OURS = (OUR_PREFIX, VERDICT_HEADER)
 
 
-def unchanged(judged: Judged) -> tuple[bytes | None, Headers]:
+class EncodedVerdict(NamedTuple):
+    """The parts that every form of a verdict shares, so that they are made once."""
+
+    front: bytes
+    """Its Avro, up to the record."""
+    headers: Headers
+
+    @classmethod
+    def of(cls, verdict: Verdict, token: str | None) -> Self:
+        return cls(encode_verdict(verdict, token, b""), lineage_headers(verdict, token))
+
+    def envelope(self, record: Record) -> bytes:
+        return b64encode(self.front + encode_record(record))
+
+
+def unchanged(judged: Judged, encoded: EncodedVerdict) -> tuple[bytes | None, Headers]:
     """The value and the headers for a `deliver_to` topic."""
-    verdict, token, record = judged
+    _, token, record = judged
     theirs = _producers_headers(record)
     brief = replace(
         record,
@@ -40,16 +56,15 @@ def unchanged(judged: Judged) -> tuple[bytes | None, Headers]:
         headers=[one for one in record.headers[:1] if one.name == CONTENT_TYPE_HEADER],
         decoded=record.decoded and b"",  # Only that it was; the reader asks the registry.
     )
-    envelope = BRIEF_VERDICT_HEADER, _envelope(verdict, token, brief)
+    headers = with_baggage_token(theirs, token or "") + listing(theirs) + encoded.headers
+    headers.append((BRIEF_VERDICT_HEADER, encoded.envelope(brief)))
     # A page that was too large to carry must not pass for a tombstone.
-    value = b"" if record.digest else record.value
-    theirs = with_baggage_token(theirs, token or "")
-    return value, [*theirs, *listing(theirs), *lineage_headers(verdict, token), envelope]
+    return b"" if record.digest else record.value, headers
 
 
-def passed_through(judged: Judged) -> tuple[bytes | None, Headers]:
+def passed_through(judged: Judged, encoded: EncodedVerdict) -> tuple[bytes | None, Headers]:
     """The value and the headers for the delivered topic: a whole CloudEvent, or no part of one."""
-    verdict, token, record = judged
+    verdict, _, record = judged
     theirs = _producers_headers(record)
     attributes = {
         "ce_specversion": (record.header("ce_specversion") or b"1.0").decode(errors="replace"),
@@ -65,13 +80,8 @@ def passed_through(judged: Judged) -> tuple[bytes | None, Headers]:
     sent = dict(theirs)
     added = {name for name, value in wanted.items() if sent.get(name) != value}
     headers = [*(one for one in theirs if one[0] not in wanted), *wanted.items()]
-    envelope = VERDICT_HEADER, _envelope(verdict, token, replace(record, value=None))
-    return record.value, [
-        *headers,
-        *listing(headers, added),
-        envelope,
-        *lineage_headers(verdict, token),
-    ]
+    envelope = VERDICT_HEADER, encoded.envelope(replace(record, value=None))
+    return record.value, [*headers, *listing(headers, added), envelope, *encoded.headers]
 
 
 def read_own_record(key: bytes | None, value: bytes | None, headers: Headers) -> Judged | None:
@@ -102,7 +112,3 @@ def with_decoded(record: Record, schemas: Schemas) -> Record:
 
 def _producers_headers(record: Record) -> Headers:
     return [(one.name, one.value) for one in record.headers if not one.name.startswith(_OURS)]
-
-
-def _envelope(verdict: Verdict, token: str | None, record: Record) -> bytes:
-    return b64encode(encode_verdict(verdict, token, encode_record(record)))

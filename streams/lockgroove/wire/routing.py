@@ -2,13 +2,14 @@
 
 from collections.abc import Mapping
 
+from msgspec.structs import astuple
+
 from lockgroove.core.correlation.joins import partition_for
 from lockgroove.core.judge.state import State
 from lockgroove.core.model.enums import Ruling
 from lockgroove.core.model.names import Names
 from lockgroove.core.model.phases import Phase
-from lockgroove.core.model.verdict import Outcome, Verdict
-from lockgroove.wire import own_records
+from lockgroove.core.model.verdict import Outcome
 from lockgroove.wire.destinations import Destinations
 from lockgroove.wire.embedded_tokens import has_baggage_token, with_baggage_token
 from lockgroove.wire.entries import encode_join
@@ -25,6 +26,7 @@ from lockgroove.wire.framing import framed
 from lockgroove.wire.handwritten_avro import read_record
 from lockgroove.wire.origins import Origin
 from lockgroove.wire.outbox import Delivery, Outbox, Slip
+from lockgroove.wire.own_records import EncodedVerdict, passed_through, read_own_record, unchanged
 from lockgroove.wire.records import ANY_PARTITION, Headers, Output
 
 __all__ = ["VERDICT_HEADER", "Router", "read_verdict"]
@@ -62,64 +64,58 @@ class Router:
             partition = partition_for(expectation.expect.wiring, policy.topology.partitions)
             value = encode_join(expectation, version=policy.version)
             outputs.append(Output(names.joins, value, None, partition))
-        verdict = outcome.verdict
+        verdict, serial = outcome.verdict, origin.serial if origin else None
         if verdict:
             topic, partitions = self._topics[verdict.verdict]
             # With no key to go by, a lineage's events still stay in order.
             partition = state.partition % partitions if key is None else ANY_PARTITION
-            value = encode_verdict(verdict, token, record)
-            said = Output(topic, value, key, partition, headers + lineage_headers(verdict, token))
-            if verdict.verdict is Ruling.DELIVERED and (origin or policy.reshapes_deliveries):
-                delivery = self._deliver(verdict, token, record, said, origin, state)
+            front, ours = encode_verdict(verdict, token, b""), lineage_headers(verdict, token)
+            said = Output(topic, front + record, key, partition, headers + ours)
+            if verdict.verdict is Ruling.DELIVERED and (origin or policy.reshapes(verdict.wiring)):
+                judged = Judged(verdict, token, read_record(record))
+                delivery = self._deliver(judged, EncodedVerdict(front, ours), said, origin, state)
                 return framed(outputs, state.schema_ids) + delivery
             outputs.append(said)
-        if origin and origin.serial:
-            outputs += self.outbox.send(None, origin.serial, state, is_page=False)
+        if serial:
+            outputs += self.outbox.send(None, serial, state, is_page=False)
         return framed(outputs, state.schema_ids)
 
     def _deliver(
         self,
-        verdict: Verdict,
-        token: str | None,
-        encoded: bytes,
+        judged: Judged,
+        encoded: EncodedVerdict,
         said: Output,
         origin: Origin | None,
         state: State,
     ) -> list[Output]:
-        """`said` is the record that the delivered topic would get by default."""
-        policy, serial, outputs = state.policy, origin.serial if origin else None, []
-        topic = policy.wiring(verdict.wiring).deliver_to
-        value, headers, timestamp = said.value, said.headers or [], 0
-        is_passthrough = policy.topology.delivered_format == "passthrough"
-        if topic or is_passthrough:
-            shape = own_records.unchanged if topic else own_records.passed_through
-            value, headers = shape(Judged(verdict, token, read_record(encoded)))
-            # To the Kafka client 0 means now, and 1 is as near as it gets.
-            sent = origin.timestamp if origin else None
-            timestamp = (verdict.time if sent is None else sent) or 1
+        """`said` is the record that the delivered topic gets by default."""
+        (verdict, token, record), policy = judged, state.policy
+        partition, sent, serial = astuple(origin) if origin else (0, None, None)
+        # To the Kafka client 0 means now, and 1 is as near as it gets.
+        timestamp, outputs = (verdict.time if sent is None else sent) or 1, []
+        if topic := policy.wiring(verdict.wiring).deliver_to:
+            value, headers = unchanged(judged, encoded)
+            source = policy.topology.raw_topic(verdict.wiring) if origin else None
+            slip = Slip(topic, source, partition, timestamp)
+            receipts = self._names.receipts
+            outputs.append(Output(receipts, said.value, said.key, state.partition, said.headers))
         else:
-            value = framed([said], state.schema_ids)[0].value
-        is_stale = is_passthrough and has_baggage_token(headers)
-        if token and not topic and (is_stale or policy.has_baggage_handlers):
-            headers = with_baggage_token(headers, token)
-        if not (topic or serial):
-            return [said._replace(value=value, headers=headers, timestamp=timestamp)]
-
-        source = policy.topology.raw_topic(verdict.wiring) if topic and origin else None
-        slip = Slip(topic or said.topic, source, origin.partition if origin else 0, timestamp)
-        if topic:
-            outputs.append(said._replace(topic=self._names.receipts, partition=state.partition))
-        is_page = serial is not None and _is_page(said, state)
+            is_passthrough = policy.topology.delivered_format == "passthrough"
+            if is_passthrough:
+                value, headers = passed_through(judged, encoded)
+            else:
+                value, headers = framed([said], state.schema_ids)[0].value, said.headers or []
+            if policy.has_baggage_handlers or (is_passthrough and has_baggage_token(headers)):
+                headers = with_baggage_token(headers, token or "")
+            slip = Slip(said.topic, None, partition, timestamp if is_passthrough else 0)
+            if serial is None:
+                return [said._replace(value=value, headers=headers, timestamp=slip.timestamp)]
+        is_page = policy.for_type(record.type or "").rules.must_deliver
         delivery = Delivery(slip, said.key, value, headers)
         return outputs + self.outbox.send(delivery, serial, state, is_page=is_page)
 
 
 def read_verdict(value: bytes | None, headers: Headers, key: bytes | None = None) -> Judged:
     """A record of a verdict topic or of a `deliver_to` topic, in any format."""
-    judged = own_records.read_own_record(key, value, headers) or decode_verdict(value)
+    judged = read_own_record(key, value, headers) or decode_verdict(value)
     return judged._replace(verdict=with_header_facts(judged.verdict, dict(headers)))
-
-
-def _is_page(said: Output, state: State) -> bool:
-    type = next((value for name, value in said.headers or () if name == "ce_type"), None)
-    return state.policy.for_type((type or b"").decode()).rules.must_deliver

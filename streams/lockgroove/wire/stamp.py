@@ -209,7 +209,10 @@ class Stamper:
         policy, keyed = self.policy, self._keyring.hash
         settings, type = policy.wiring(wiring), record.type or ""
         fingerprint, subject, via, (signed, cause, token_fault, links, _), tokens, cost = found[:6]
-        joins, key = settings.needs_joining, keyed(type.encode(), subject, fingerprint)
+        # A tombstone says nothing but its key, so without that any two would be the same data.
+        is_tombstone = settings.deliver_to and raw.value is None and not subject
+        about = raw.key or b"" if is_tombstone else subject
+        joins, key = settings.needs_joining, keyed(type.encode(), about, fingerprint)
         origin = (record.source or "").encode(), (record.id or "").encode()
         stamp = Stamp(
             wiring=wiring,

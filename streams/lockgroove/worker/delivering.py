@@ -15,7 +15,7 @@ from lockgroove.worker.own_records import OwnRecordsRunner
 from lockgroove.worker.runner import Context
 from lockgroove.worker.table import StagedTable
 
-_FETCH_BYTES = 64 << 10  # The outbox is in gzip, which opens four times as far as LZ4.
+_FETCH_BYTES = 64 << 10  # The outbox may be in gzip, which opens four times as far as LZ4.
 
 log = structlog.get_logger()
 

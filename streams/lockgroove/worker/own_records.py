@@ -1,18 +1,20 @@
 """Runs a stage that writes producers' own records, to topics that other teams' clients read."""
 
+from functools import partial
 from typing import Any
 
 from confluent_kafka import KafkaError, KafkaException, Message
 
 from lockgroove.kafka.destinations import LiveDestinations
-from lockgroove.kafka.messages import partition_of, produce, produce_all, wall_clock
+from lockgroove.kafka.messages import produce, produce_all, wall_clock
 from lockgroove.kafka.prefetched import Batch
 from lockgroove.wire.records import Output
 from lockgroove.worker.runner import Context
 from lockgroove.worker.stateful import StatefulRunner
 from lockgroove.worker.table import StagedTable
 
-# Stock kafkajs reads no other compression, and the client has one setting for all its topics.
+# Stock kafkajs reads no other compression. The client has one setting for all its topics, and this
+# one is dear, so it is used only for a topic whose broker would store our LZ4 as it comes.
 _PORTABLE = {"compression_type": "gzip", "compression_level": 1}
 
 
@@ -24,15 +26,22 @@ class OwnRecordsRunner(StatefulRunner):
         super().__init__(context, topic, table, **options)
         self.destinations = LiveDestinations(context.cluster, self.avoids_a_topic_for)
         self._identities: dict[str, tuple[str, int]] = {}
+        self._is_portable = False
 
     def commit(self, batch: Batch, outputs: list[Output]) -> None:
         topics = {output.topic for output in outputs if output.timestamp}
         identities = {topic: self.destinations.identity(topic) for topic in topics}
-        known = self._identities
         # A producer is slow to learn of a new partition, and of a topic that was recreated.
-        if topics and (not known or any(known.get(t, one) != one for t, one in identities.items())):
-            self.open_producer(**_PORTABLE if self.context.cluster.compresses else {})
-        known.update(identities)
+        has_changed = any(
+            self._identities.get(name, one) != one for name, one in identities.items()
+        )
+        self._identities.update(identities)
+        must_be_portable = self.context.cluster.compresses and any(
+            map(self.destinations.keeps_compression, self._identities)
+        )
+        if has_changed or must_be_portable != self._is_portable:
+            self.open_producer(**_PORTABLE if must_be_portable else {})
+            self._is_portable = must_be_portable
         super().commit(batch, outputs)
 
     def send(self, outputs: list[Output]) -> None:
@@ -41,12 +50,13 @@ class OwnRecordsRunner(StatefulRunner):
             return
         produce_all(self.producer, (output for output in outputs if not output.timestamp))
         now, acceptable = wall_clock(), self.destinations.acceptable_timestamp
+        noters = {topic: partial(self._on_delivery, topic) for topic in self._identities}
         for output in (output for output in outputs if output.timestamp):
             timestamp = acceptable(output.topic, output.timestamp, now)
             if timestamp != output.timestamp:
                 output = output._replace(timestamp=timestamp)
             try:
-                produce(self.producer, output, self._on_delivery)
+                produce(self.producer, output, noters[output.topic])
             except KafkaException as failure:
                 self.destinations.note(output.topic, failure.args[0])
                 raise
@@ -59,6 +69,6 @@ class OwnRecordsRunner(StatefulRunner):
         super().every_second()
         self.destinations.look_around()
 
-    def _on_delivery(self, error: KafkaError | None, message: Message) -> None:
+    def _on_delivery(self, topic: str, error: KafkaError | None, _: Message) -> None:
         if error is not None:
-            self.destinations.note(partition_of(message)[0], error)
+            self.destinations.note(topic, error)

@@ -56,12 +56,7 @@ class Policy:
             wiring.kind == "handler" and wiring.token_header == "baggage"
             for wiring in topology.wirings.values()
         )
-        self.reshapes_deliveries = (
-            topology.needs_outbox
-            or topology.delivered_format == "passthrough"
-            or self.has_baggage_handlers
-        )
-        """Whether any delivered record is more than its verdict, sent straight to its topic."""
+        self._reshapes_all = topology.delivered_format == "passthrough" or self.has_baggage_handlers
         self._types = {
             pattern: TypePolicy(pattern, rules, Normaliser(rules))
             for pattern, rules in topology.types.items()
@@ -75,6 +70,10 @@ class Policy:
 
     def attributes(self, wiring: str) -> Attributes:
         return self._attributes.get(wiring, _NO_PATHS)
+
+    def reshapes(self, wiring: str) -> bool:
+        """Whether its delivered records are anything but a verdict on the delivered topic."""
+        return self._reshapes_all or self.wiring(wiring).deliver_to is not None
 
     def sole_consumer(self, type: str) -> str | None:
         wirings = self.topology.wirings.items()
