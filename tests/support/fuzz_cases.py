@@ -34,6 +34,8 @@ class Flag(IntFlag):
     """Pad with a character that takes four bytes."""
     PAGE_TYPE = 32
     """Put a page's type first among the headers."""
+    GUARDED = 64
+    """In version 2, the handler shares its topic, and is delivered to another."""
 
 
 class Case(NamedTuple):
@@ -48,7 +50,7 @@ class Case(NamedTuple):
         wiring, flags, repeats, padding = data[:4].ljust(4, b"\0")
         repeats = repeats if repeats < 240 else (repeats - 239) * 256
         padding = padding * 16 if padding < 160 else (padding - 159) * 4096
-        return cls(WIRINGS[wiring % len(WIRINGS)], Flag(flags % 64), repeats, padding, data[4:])
+        return cls(WIRINGS[wiring % len(WIRINGS)], Flag(flags % 128), repeats, padding, data[4:])
 
     def record(self, lap, token):
         text = self.text.replace(LAP, b"%d" % lap).replace(TOKEN, token.encode())
@@ -83,6 +85,7 @@ _T = "ce_type=t"
 _TEXT = f"{_T}\ncontent-type=text/plain"
 _STRUCTURED = "content-type=application/cloudevents+json"
 _ENVELOPE = '"specversion":"1.0","type":"t","id":"№","source":"s░","subject":"a/1░"'
+_FORWARDED = "ce_type=t\nce_lineageattributes=«¶,»type+0\nce_lineageverdict=░\nlockgroove-verdict=░"
 _MAIL = r"A: b\r\n\r\n«--x\r\nContent-Type: a\r\n»№\n--x--"
 
 CHARSET_WITH_NUL = case("start", f"{_TEXT}; charset=utf-16\0", b"a\0")
@@ -123,6 +126,10 @@ ORDINARY = [
     case("start", f"{_T}\n__value_schema_id=\0\0\0\0\2", b"\2a\2\2k\2\0"),
     case("start", _T, '"░"', Flag.CAUSED | Flag.PASSTHROUGH, padding=206),
     case("start", _T, "0", Flag.CAUSED | Flag.PASSTHROUGH, key="░", padding=174),
+    case("handler", f"{_T}\n«baggage=¶=░,lineagetoken=§\n»", "№", SPIRAL | Flag.GUARDED, key="k"),
+    case("handler", "ce_lineagetoken=«¶,»§\napp=a", '{"by":"░"}', Flag.GUARDED, repeats=140),
+    case("handler", _FORWARDED, b"\x08\xff", SPIRAL | Flag.GUARDED | Flag.PASSTHROUGH),
+    case("handler", "ce_type=page", '{"by":"x","pad":"░"}', Flag.GUARDED, padding=255),
     case("plain", "", '{"kind":{"name":"page"},"id":№,"who":"░"}', Flag.WIDE, padding=128),
     case("plain", "", '{"kind":{"name":"t"},"id":№,"pad":"░"}', padding=255),
     case("plain", "", '{"kind":{"name":"t"},"id":№,"who":"w"}', Flag.SPIRAL),

@@ -21,7 +21,7 @@ from lockgroove.wire.payloads import payload_bytes
 from lockgroove.wire.registry_payloads import avro_decoder
 from lockgroove.wire.reports import alarm_json, verdict_json
 from lockgroove.wire.stamp import SMALLEST_LIMIT
-from tests.support.fuzz_cases import ORDINARY, Case, Flag, case
+from tests.support.fuzz_cases import ORDINARY, PAD, Case, Flag, case
 from tests.support.grants import APPROVERS, KEY, grant_for
 from tests.support.memory import START, event
 from tests.support.meters import at_most
@@ -70,6 +70,28 @@ masks = [{{ path = "$..body", pattern = ' #\\d+|^b' }}]
 unordered = ["$..tags"]
 subject_masks = ['\\d+']
 """
+GUARDED = """
+[wirings.by-header]
+kind = "handler"
+owner = "o"
+topic = "shared"
+when = { header = "app", equals = "a" }
+ordered = true
+mode = "observe"
+[wirings.by-path]
+kind = "source"
+owner = "o"
+topic = "shared"
+when = { path = "by", equals = "x" }
+deliver_to = "out"
+[wirings.handler]
+topic = "shared"
+deliver_to = "out"
+token_header = "baggage"
+content_type = "application/x-protobuf"
+cause = "optional"
+rule = "relay"
+"""
 _DECIMAL = {"type": "bytes", "logicalType": "decimal", "precision": 9, "scale": 2}
 _FIELDS = {
     1: {"amount": _DECIMAL, "next": ["null", "R"]},
@@ -83,8 +105,9 @@ class Finding(BaseException):
 
 
 @cache
-def _topology(form):
-    return parse_topology(f'delivered_format = "{form}"\n{TOPOLOGY}')
+def _topology(form, guarded=False):
+    text = TOPOLOGY.replace("[wirings.handler]\n", GUARDED) if guarded else TOPOLOGY
+    return parse_topology(f'delivered_format = "{form}"\n{text}')
 
 
 @cache
@@ -150,7 +173,10 @@ def warm_up():
 
 def check(data):
     found = Case.of(data)
-    sent = size_of(found.record(0, "t" * 68)) * _laps(found)
+    record = found.record(0, "t" * 68)
+    # Headers that the client cannot hand over are dropped, but making them is measured too.
+    dropped = found.padding * found.text.count(PAD) if record.headers is None else 0
+    sent = (size_of(record) + dropped) * _laps(found)
     with at_most(lines=LINES + LINES_PER_BYTE * sent, memory=MEMORY + MEMORY_PER_BYTE * sent):
         return _run(found)
 
@@ -161,7 +187,8 @@ def _laps(found):
 
 def _run(found):
     form = "passthrough" if Flag.PASSTHROUGH in found.flags else "avro"
-    deployment = Strict(_topology(form), OLDEST if Flag.VERSION_1 in found.flags else NEWEST)
+    version = OLDEST if Flag.VERSION_1 in found.flags else NEWEST
+    deployment = Strict(_topology(form, Flag.GUARDED in found.flags and version is NEWEST), version)
     _request(deployment, found) if found.wiring == "grants" else _events(deployment, found)
     if deployment.send("start", event("page")).token is None:
         raise Finding("missing: the page behind it was not delivered")
@@ -174,8 +201,10 @@ def _run(found):
         count = sum(_place(one.record) == _place(record) for one in deployment.verdicts)
         if count != 1 and (count or stamp.type not in (SILENT_CALL, EXPECTATION, CLAIM)):
             raise Finding(f"missing: a record has {count} verdicts")
-    for judged in deployment.verdicts:  # as handlers, `tail` and `recover` read them
-        Event.of(judged)
+    if len(deployment.deliveries) != sum(one.token is not None for one in deployment.verdicts):
+        raise Finding("missing: a delivered event did not reach its topic once")
+    for judged in deployment.verdicts + [one for _, one in deployment.deliveries]:
+        Event.of(judged)  # as handlers, `tail` and `recover` read them
         payload_bytes(judged.record)
         msgspec.json.encode(verdict_json(judged))
     for alarm in deployment.alarms:
@@ -194,7 +223,9 @@ def _events(deployment, found):
         if Flag.CAUSED in found.flags and record.headers is not None:
             record.headers.append(("ce_lineagetoken", token.encode()))
         raw = deployment.raw(found.wiring, record)._replace(headers=record.headers)
-        deployment._run(deployment._stamp.process([raw]).outputs)
+        stamped = deployment._stamp.process([raw])
+        deployment._stamp.numberings.update(stamped.numberings)
+        deployment._run(stamped.outputs)
         judged = deployment.wait_for(raw)
         if not judged and _place(raw) not in _journalled(deployment):
             raise Finding("missing: a record never reached the journal")
