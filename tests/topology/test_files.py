@@ -1,6 +1,7 @@
 import pytest
 
 from lockgroove.core.model.errors import LockgrooveError
+from lockgroove.core.policy import graph
 from lockgroove.core.policy.compiled import Policy
 from lockgroove.core.policy.documents import compile_policy
 from lockgroove.topology import load_topology, parse_topology
@@ -96,3 +97,14 @@ def test_warnings():
     )
     keys = [key for key, _ in warnings(parse_topology(text))]
     assert keys == ["budget.rate.max_delay", "wirings.start", "wirings.a.consumes"]
+
+
+def test_a_wirings_own_type_closes_a_cycle():
+    wirings = {
+        "a": 'consumes = ["page.b"]\ntype = "page.a"',
+        "b": 'consumes = ["page.a"]\ntype = "page.b"\nemits = ["page.b"]',
+    }
+    topology = parse_topology(topology_text("[types.'page.*']\nmust_deliver = true", **wirings))
+    drawn = "a --page.a--> b --page.b--> a"
+    assert list(map(graph.draw, graph.cycles(topology))) == [drawn]
+    assert sum(f"nothing could stop the cycle {drawn}" in str(w) for w in warnings(topology)) == 1

@@ -45,12 +45,8 @@ def errors(topology: Topology) -> Iterator[Problem]:
                 f"{wiring.deliver_to} is also the raw topic of {inputs[wiring.deliver_to]}, so the "
                 "worker would judge its own output; deliver to a topic that no wiring writes",
             )
-    for cycle in graph.cycles(topology, Policy(topology).may_be_must_deliver):
-        yield Problem(
-            f"wirings.{cycle[0].emitter}.emits",
-            f"nothing could stop the cycle {graph.draw(cycle)}, because all its types are "
-            "must-deliver; remove `must_deliver` from one of them",
-        )
+    pages = _page_edges(topology)
+    yield from _unstoppable([e for e in pages if e.type in topology.wirings[e.emitter].emits])
     owners = sorted({wiring.owner for wiring in topology.wirings.values()})
     for owner in topology.owners.keys() - {*owners, "*"}:
         yield Problem(f"owners.{owner}", f"no wiring has this owner; {suggestion(owner, owners)}")
@@ -70,8 +66,10 @@ def warnings(topology: Topology) -> Iterator[Problem]:
             "early",
         )
     yield from _delivery_warnings(topology)
-    declared = all(wiring.emits or wiring.type for wiring in wirings.values())
-    emitted = [name for one in wirings.values() for name in (*one.emits, one.type) if name]
+    # A cycle that `emits` declares is an error. `type` is only a fallback, which may go unused.
+    yield from _unstoppable(_page_edges(topology))
+    declared = all(map(graph.declared_types, wirings.values()))
+    emitted = [name for one in wirings.values() for name in graph.declared_types(one)]
     for name, wiring in wirings.items():
         for pattern in wiring.consumes if declared else ():
             if not any(may_overlap(pattern, type) for type in emitted):
@@ -120,3 +118,17 @@ def _delivery_warnings(topology: Topology) -> Iterator[Problem]:
                 f"wirings.{name}",
                 "it has no `consumes`, so `lockgroove acls` lets it read no `deliver_to` topic",
             )
+
+
+def _page_edges(topology: Topology) -> list[graph.Edge]:
+    may_be_page = Policy(topology).may_be_must_deliver
+    return [edge for edge in graph.declared_edges(topology) if may_be_page(edge.type)]
+
+
+def _unstoppable(page_edges: list[graph.Edge]) -> Iterator[Problem]:
+    for cycle in graph.cycles_among(page_edges):
+        yield Problem(
+            f"wirings.{cycle[0].emitter}.emits",
+            f"nothing could stop the cycle {graph.draw(cycle)}, because all its types are "
+            "must-deliver; remove `must_deliver` from one of them",
+        )

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from lockgroove.core.fingerprint.patterns import may_overlap
 from lockgroove.core.model.enums import Ruling
 from lockgroove.core.model.names import Names
-from lockgroove.core.policy.topology import Topology
+from lockgroove.core.policy.topology import Topology, Wiring
 
 
 class Edge(NamedTuple):
@@ -19,11 +19,15 @@ class Edge(NamedTuple):
 Cycle = tuple[Edge, ...]
 
 
+def declared_types(wiring: Wiring) -> list[str]:
+    return list(dict.fromkeys(filter(None, (*wiring.emits, wiring.type))))
+
+
 def declared_edges(topology: Topology) -> list[Edge]:
     return [
         Edge(emitter, type, consumer)
         for emitter, wiring in topology.wirings.items()
-        for type in wiring.emits
+        for type in declared_types(wiring)
         for consumer, other in topology.wirings.items()
         if any(may_overlap(type, pattern) for pattern in other.consumes)
     ]
@@ -35,7 +39,7 @@ def topics_with(topology: Topology, patterns: Sequence[str]) -> set[str]:
     return {
         wiring.deliver_to or delivered
         for wiring in topology.wirings.values()
-        for type in (*wiring.emits, *filter(None, [wiring.type])) or ["*"]
+        for type in declared_types(wiring) or ["*"]
         if any(may_overlap(type, pattern) for pattern in patterns)
     }
 
