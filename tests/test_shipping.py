@@ -54,7 +54,8 @@ def test_the_worker_runs_when_installed_outside_the_checkout(deploy, tmp_path, o
     else:
         pytest.skip("this is not a git checkout")
     run(uv, "venv", "--quiet", "--python", sys.executable, "venv")
-    run(uv, "pip", "install", "--quiet", "--python", "venv", package)
+    # Compiled now, or the worker's first start would spend its deadline on that.
+    run(uv, "pip", "install", "--quiet", "--compile-bytecode", "--python", "venv", package)
     (installed,) = tmp_path.glob("venv/lib/*/site-packages/lockgroove")
     assert (installed / "py.typed").exists()
     site = deploy(topology_text('[types."*"]\npreset = "common"'))

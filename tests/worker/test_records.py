@@ -159,10 +159,11 @@ def test_the_scenarios_give_the_same_verdicts_through_the_broker(deploy):
         eventually(lambda n=number: f"following policy number={n} " in site.processes[0].log)
         tokens, found = {}, []
         for line in lines:
-            if line.cause and line.cause not in tokens:
+            reached = [tokens[cause] for cause in line.causes if cause in tokens]
+            if line.causes and not reached:
                 found.append(None)
                 continue
-            sent = as_event(line, tokens.get(line.cause))
+            sent = as_event(line, ",".join(reached) or None)
             sent.headers.append(("ce_source", scenario.name.encode()))
             (judged,) = site.ask_all(line.wiring, [sent])
             found.append(judged.verdict)
