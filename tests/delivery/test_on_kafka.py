@@ -6,6 +6,7 @@ import time
 from collections import defaultdict
 
 import pytest
+from confluent_kafka import TopicPartition
 from confluent_kafka.admin import NewPartitions
 
 from lockgroove.kafka.topics import alter_topics, topic_settings
@@ -330,6 +331,25 @@ def test_a_backfill_keeps_partitions_and_timestamps(guarded):
     (record,) = delivered(site, 1)
     assert (record.partition(), record.timestamp()[1]) == (2, LAST_YEAR)
     assert [name for name, _ in record.headers() if "lineage" not in name] == ["a", "baggage"]
+
+
+def test_a_topic_read_from_its_start_has_its_history_before_anything_new(guarded):
+    site = guarded(GUARDED.replace("deliver_to =", 'read_from = "start"\ndeliver_to ='), 1)
+    source = topics_of(site)[0]
+    site.send_all("sync", [(b"k", b"%d" % n, []) for n in range(3000)])
+    (deleted,) = site.cluster.admin.delete_records([TopicPartition(source, 0, 10)]).values()
+    deleted.result()
+    site.worker().ready()
+    site.send_all("sync", [(b"k", b"3000", [])])
+    assert [int(one.value()) for one in delivered(site, 2991)] == list(range(10, 3001))
+    assert site.json("input", "list")[0]["paused"] == []
+
+
+def test_a_topic_that_was_adopted_earlier_cannot_be_read_from_its_start(guarded):
+    site = guarded()
+    site.worker().ready()
+    site.write(GUARDED.replace("deliver_to =", 'read_from = "start"\ndeliver_to ='))
+    assert "was adopted earlier" in site.cli("apply", status=1).stderr
 
 
 def test_passthrough_keeps_timestamps_and_an_ordered_wiring_its_order(guarded):

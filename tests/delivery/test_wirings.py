@@ -257,6 +257,12 @@ def test_the_driver_gives_a_handler_what_its_topics_have():
         ({"a": 'when = { header = "h", equals = "1" }'}, "set `topic` too"),
         (shared('{ equals = "1" }'), "either `header` or `path`"),
         (shared('{ header = "h", equals = [1] }'), "write text"),
+        (shared('{ header = "h", equals = 1 }', '{ header = "H", equals = 1 }'), "nothing tells"),
+        ({"a": 'deliver_to = "__consumer_offsets"'}, "Kafka's own"),
+        ({"a": 'topic = "x.y"\ndeliver_to = "x_y"'}, "both x_y and x.y"),
+        ({"a": 'deliver_to = "x.y"', "b": 'deliver_to = "x_y"'}, "both x.y and x_y"),
+        ({"a": 'read_from = "start"'}, "set `topic` too"),
+        ({"a": 'subject_from = "id"\nsubject_from_key = true'}, "keep one"),
         ({"start": 'cause = "optional"'}, "only to handlers"),
         ({"a": 'content_type = "protobuf"'}, "write a media type"),
     ],
@@ -275,6 +281,8 @@ def test_a_topology_that_cannot_work_is_refused(settings, said):
         'rule = "relay"',
         'token_header = "baggage"',
         'content_type = "text/plain"',
+        'read_from = "start"\ntopic = "x"',
+        "subject_from_key = true",
     ],
 )
 def test_each_new_setting_needs_version_2(line):
@@ -288,6 +296,34 @@ def test_tombstones_are_the_same_data_only_if_their_keys_are():
     for key in ("parent", "child", "parent"):
         chain.append(memory.emit("a", chain[-1], None, key=key))
     assert list(map(outcome, chain[1:])) == ["delivered", "delivered", "suppressed-loop:loop"]
+
+
+def test_the_kafka_key_can_be_the_subject():
+    memory = Memory(a='deliver_to = "out"\nsubject_from_key = true')
+    chain = [memory.emit("start")]
+    for key in (b"parent", b"\x00\xff", b"\x00\xfe", b"parent"):
+        record = Outgoing(key, b"true", [("ce_type", b"on"), token_of(chain[-1])])
+        chain.append(memory.send("a", record))
+    assert list(map(outcome, chain[1:])) == ["delivered"] * 3 + ["suppressed-loop:loop"]
+    assert chain[1].record.subject == "parent"
+    assert memory.emit("a", chain[0], key="k", subject="own").record.subject == "own"
+
+
+def token_of(judged):
+    return "ce_lineagetoken", judged.token.encode()
+
+
+def test_a_copy_for_another_kafka_key_is_no_resend():
+    memory = Memory(a='deliver_to = "out"')
+    cause = memory.emit("start")
+    copies = [memory.emit("a", cause, "same", id="1", key=key) for key in "aba"]
+    assert list(map(outcome, copies)) == ["delivered", "delivered", "rejected:duplicate"]
+
+
+def test_check_warns_of_a_wiring_left_behind_on_a_shared_topic():
+    guarded = 'topic = "x"\ndeliver_to = "y"\nwhen = { header = "h", equals = 1 }'
+    found = warnings(parse_topology(topology_text(a=guarded, b='topic = "x"')))
+    assert [one.key for one in found if "move from x to y" in one.message] == ["wirings.b"]
 
 
 def test_the_audit_shows_links_and_claims_and_replays_them(tmp_path):

@@ -153,6 +153,7 @@ def backfill(
     with deployment(topology, bootstrap) as controls:
         job = Backfill(controls, wiring, moment(since))
         done = job.rehearse() if dry_run else job.run()
+        is_ordered = controls.policy.wiring(wiring).keeps_order
     if as_json:
         write_json(done)
         return
@@ -164,3 +165,6 @@ def backfill(
     )
     for outcome, count in done.verdicts.items():
         say_indented(f"{count:,} {outcome}")
+    if is_ordered and done.records:
+        warning = "They are delivered in the background, and may arrive after newer records."
+        say((warning, "yellow"))

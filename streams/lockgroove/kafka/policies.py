@@ -92,6 +92,7 @@ def check_change(controls: Controls, topology: Topology, *, upgrade: bool = Fals
             "contain a partition number"
         )
     require_adopted_topics(topology, controls.cluster.partition_counts())
+    _require_unread(controls, _read_from_start(topology) - _read_from_start(current))
     kept = topology.inputs()
     for topic, wiring in current.inputs().items():
         if topic not in kept and _has_unstamped(controls, topic):
@@ -100,6 +101,20 @@ def check_change(controls: Controls, topology: Topology, *, upgrade: bool = Fals
                 "get one; stop its producers, let the worker catch up, and apply again. If the "
                 "worker does not catch up, see `lockgroove input list`"
             )
+
+
+def _read_from_start(topology: Topology) -> set[str]:
+    wirings = topology.wirings.values()
+    return {one.topic for one in wirings if one.topic and one.read_from == "start"}
+
+
+def _require_unread(controls: Controls, topics: set[str]) -> None:
+    positions = read_positions(controls.cluster, controls.names, "stamped") if topics else {}
+    if read := topics & {topic for topic, _ in positions}:
+        raise LockgrooveError(
+            f"read_from: {min(read)} was adopted earlier, so its older records cannot come first "
+            "any more; remove the key, and see `lockgroove backfill`"
+        )
 
 
 def _has_unstamped(controls: Controls, topic: str) -> bool:
@@ -126,9 +141,12 @@ def _change(
     before = controls.policy.topology.wirings.values() if controls.policies else ()
     adopted = {one.topic for one in topology.wirings.values() if one.topic}
     adopted -= {one.topic for one in before}
-    ends = controls.cluster.end_offsets(controls.cluster.partitions(*adopted))
-    for (topic, partition), offset in sorted(ends.items()):
-        log.info("reading an existing topic from its end", topic=topic, at=(partition, offset))
+    cluster, whole = controls.cluster, adopted & _read_from_start(topology)
+    starts = cluster.end_offsets(cluster.partitions(*adopted - whole))
+    starts |= cluster.start_offsets(cluster.partitions(*whole))
+    for (topic, partition), offset in sorted(starts.items()):
+        side = "start" if topic in whole else "end"
+        log.info(f"reading an existing topic from its {side}", topic=topic, at=(partition, offset))
         for mark in ("stamped", "covered"):  # A backfill moves the second one back.
             yield position_output(
                 controls.names.positions, Position(topic, partition, offset, mark)

@@ -10,6 +10,8 @@ from lockgroove.core.policy.compiled import Policy
 from lockgroove.core.policy.topology import Topology, When
 from lockgroove.text.display import suggestion
 
+_KAFKAS_OWN = ("__consumer_offsets", "__transaction_state", "__share_group_state")
+
 
 class Problem(NamedTuple):
     key: str
@@ -20,6 +22,8 @@ def errors(topology: Topology) -> Iterator[Problem]:
     ours = Names(topology.name).own_topics() | set(map(topology.backfill_topic, topology.wirings))
     readers: dict[tuple[str, When | None], str] = {}
     inputs = topology.inputs()
+    # Kafka will not create a topic whose name differs from another's only in `.` and `_`.
+    spellings = {one.replace("_", "."): one for one in (*topology.destinations(), *ours, *inputs)}
     for name, wiring in topology.wirings.items():
         topic, key = topology.raw_topic(name), f"wirings.{name}.topic"
         if topic in ours:
@@ -28,7 +32,7 @@ def errors(topology: Topology) -> Iterator[Problem]:
                 f"{topic} is written by the worker, so reading it as input would create a loop; "
                 "remove `topic`, and use `consumes` to react to delivered events",
             )
-        elif (first := readers.setdefault((topic, wiring.when), name)) != name:
+        elif (first := readers.setdefault((topic, _in_lower_case(wiring.when)), name)) != name:
             yield Problem(
                 key,
                 f"{first} also reads {topic}, and nothing tells their records apart. Give each "
@@ -44,6 +48,15 @@ def errors(topology: Topology) -> Iterator[Problem]:
                 f"wirings.{name}.deliver_to",
                 f"{wiring.deliver_to} is also the raw topic of {inputs[wiring.deliver_to]}, so the "
                 "worker would judge its own output; deliver to a topic that no wiring writes",
+            )
+        elif wiring.deliver_to in _KAFKAS_OWN:
+            yield Problem(
+                f"wirings.{name}.deliver_to", f"{wiring.deliver_to} is Kafka's own; name another"
+            )
+        elif (to := wiring.deliver_to) and (twin := spellings[to.replace("_", ".")]) != to:
+            yield Problem(
+                f"wirings.{name}.deliver_to",
+                f"Kafka cannot have both {to} and {twin}, as it takes `_` for `.`; name another",
             )
     pages = _page_edges(topology)
     yield from _unstoppable([e for e in pages if e.type in topology.wirings[e.emitter].emits])
@@ -106,6 +119,13 @@ def _delivery_warnings(topology: Topology) -> Iterator[Problem]:
                 f"a record of {topic} that fits no `when` will be rejected; add a wiring on that "
                 "topic with no `when`, to take the rest",
             )
+        guarded = next(filter(None, (wirings[name].deliver_to for name in names)), None)
+        for name in (name for name in names if guarded and not wirings[name].deliver_to):
+            yield Problem(
+                f"wirings.{name}",
+                f"it has no `deliver_to`, so consumers that move from {topic} to {guarded} will "
+                "no longer get its records",
+            )
     if topology.budget.rate and destinations:
         yield Problem(
             "budget.rate",
@@ -118,6 +138,10 @@ def _delivery_warnings(topology: Topology) -> Iterator[Problem]:
                 f"wirings.{name}",
                 "it has no `consumes`, so `lockgroove acls` lets it read no `deliver_to` topic",
             )
+
+
+def _in_lower_case(when: When | None) -> When | None:
+    return when.model_copy(update={"header": when.header.lower()}) if when and when.header else when
 
 
 def _page_edges(topology: Topology) -> list[graph.Edge]:

@@ -91,6 +91,10 @@ class ParsedRecord:
                 else "set the header ce_type, or `type` or `type_from` on the wiring",
             )
 
+    def take_subject_from(self, key: bytes) -> None:
+        if "subject" not in self.attributes:
+            self._set("subject", key.decode(errors="backslashreplace"))
+
     def _read_payload(
         self, raw: RawRecord, schemas: Schemas | None, *, typed_by_wiring: bool
     ) -> None:

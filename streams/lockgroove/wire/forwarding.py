@@ -74,7 +74,7 @@ def _is_all_there_is(attribute: str, value: bytes, wiring: Wiring) -> bool:
         case "type":
             return not (wiring.type or wiring.type_from)
         case "subject":
-            return not wiring.subject_from
+            return not (wiring.subject_from or wiring.subject_from_key)
         case "content-type":  # A structured event is known by its members.
             return not (wiring.content_type or b"cloudevents" in value.lower())
     return attribute == "source"

@@ -196,6 +196,8 @@ class Stamper:
             content_type=settings.content_type,
             several_tokens=self._several,
         )
+        if settings.subject_from_key and raw.key:
+            reading.take_subject_from(raw.key)
         record = _record(raw, reading, room)
         if settings.content_type or read is not raw:
             read_as = reading.attributes.get("content-type", "application/json")
@@ -213,7 +215,9 @@ class Stamper:
         is_tombstone = settings.deliver_to and raw.value is None and not subject
         about = raw.key or b"" if is_tombstone else subject
         joins, key = settings.needs_joining, keyed(type.encode(), about, fingerprint)
-        origin = (record.source or "").encode(), (record.id or "").encode()
+        origin = [(record.source or "").encode(), (record.id or "").encode()]
+        if settings.deliver_to:  # Its consumers keep state by key, so a copy for another is news.
+            origin.append(raw.key or b"")
         stamp = Stamp(
             wiring=wiring,
             type=type,

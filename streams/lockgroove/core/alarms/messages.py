@@ -52,7 +52,10 @@ _ADVICE_BY_REASON: dict[str, str] = {
         "The wiring reacted to an event type that it does not declare. Add that type to its "
         "`consumes`, or stop reacting to it."
     ),
-    Reason.DUPLICATE: "Duplicate sends are harmless, and are normal after a restart.",
+    Reason.DUPLICATE: (
+        "Duplicate sends are harmless, and are normal after a restart. If these are new events, "
+        "their ids are not unique: an id must name the event, and not the thing that it is about."
+    ),
     Reason.HANDLER_FAILED: "The error is in the rejected topic, with the id of the failed event.",
     Reason.COOLDOWN: (
         "The event's subject is still in its cooldown. The skip is recorded in the rejected topic."

@@ -220,6 +220,7 @@ class Wiring(Section):
     kind: Literal["source", "handler"]
     owner: Owner
     topic: TopicName | None = None
+    read_from: Literal["end", "start"] | None = None
     when: When | None = None
     deliver_to: TopicName | None = None
     ordered: Flag | None = None
@@ -228,6 +229,7 @@ class Wiring(Section):
     type: TypeName | None = None
     type_from: JsonPath | None = None
     subject_from: JsonPath | None = None
+    subject_from_key: Flag | None = None
     id_from: JsonPath | None = None
     consumes: tuple[TypeName, ...] = ()
     emits: tuple[TypeName, ...] = ()
@@ -267,6 +269,10 @@ class Wiring(Section):
     def _keys_agree(self) -> Self:
         if self.when and not self.topic:
             raise ValueError("`when` picks records from a shared topic; set `topic` too")
+        if self.read_from and not self.topic:
+            raise ValueError("`read_from` is for an existing topic; set `topic` too")
+        if self.subject_from and self.subject_from_key:
+            raise ValueError("it has both `subject_from` and `subject_from_key`; keep one")
         if self.kind == "source" and self.cause:
             raise ValueError("`cause` applies only to handlers, as a source never needs one")
         if self.topic and self.max_bytes:

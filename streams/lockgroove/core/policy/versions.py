@@ -54,6 +54,8 @@ VERSIONS = (
         keys=(
             "min_version",
             "wirings.*.max_bytes",
+            "wirings.*.read_from",
+            "wirings.*.subject_from_key",
             "wirings.*.when",
             "wirings.*.deliver_to",
             "wirings.*.ordered",
@@ -68,7 +70,8 @@ VERSIONS = (
             "resends, unreadable records and events past a lineage's budget.",
             "An event may carry several lineage tokens, and joins the lineage of the deepest.",
             "A wiring may set `deliver_to`, `ordered`, `when`, `cause`, `content_type`, "
-            '`max_bytes` and rule = "relay", and a handler may set `token_header`.',
+            '`read_from`, `subject_from_key`, `max_bytes` and rule = "relay", and a handler may '
+            "set `token_header`.",
             "The journal and the control topic are written with schemas/journal.v2.avsc. "
             "Verdicts, alarms, recovery records and tokens keep their formats.",
         ),
