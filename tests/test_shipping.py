@@ -54,8 +54,9 @@ def test_the_worker_runs_when_installed_outside_the_checkout(deploy, tmp_path, o
     else:
         pytest.skip("this is not a git checkout")
     run(uv, "venv", "--quiet", "--python", sys.executable, "venv")
-    # Compiled now, or the worker's first start would spend its deadline on that.
-    run(uv, "pip", "install", "--quiet", "--compile-bytecode", "--python", "venv", package)
+    run(uv, "pip", "install", "--quiet", "--python", "venv", package)
+    # This compiles them, or the worker would spend its deadline on that.
+    run(tmp_path / "venv/bin/python", "-E", "-c", "import lockgroove.cli, lockgroove.worker.app")
     (installed,) = tmp_path.glob("venv/lib/*/site-packages/lockgroove")
     assert (installed / "py.typed").exists()
     site = deploy(topology_text('[types."*"]\npreset = "common"'))
