@@ -345,11 +345,27 @@ def test_a_topic_read_from_its_start_has_its_history_before_anything_new(guarded
     assert site.json("input", "list")[0]["paused"] == []
 
 
-def test_a_topic_that_was_adopted_earlier_cannot_be_read_from_its_start(guarded):
-    site = guarded()
-    site.worker().ready()
+def test_a_topic_that_is_adopted_again_starts_where_its_wiring_says(guarded):
+    site = guarded(partitions=1)
+    worker, guarded_topic = site.worker().ready(), topics_of(site)[1]
+    site.send_all("sync", [(b"k", b"0", [])])
+    delivered(site, 1)
     site.write(GUARDED.replace("deliver_to =", 'read_from = "start"\ndeliver_to ='))
-    assert "was adopted earlier" in site.cli("apply", status=1).stderr
+    assert "is being read already" in site.cli("apply", status=1).stderr
+
+    def apply(topology):
+        site.write(topology)
+        worker.wait_for(f"following policy number={site.json('apply')[0]['policy']} ")
+
+    for side, sent, expected in (("end", (1, 2), [2]), ("start", (3, 4), [0, 1, 2, 3, 4])):
+        again = GUARDED.replace('.guarded"', f'.guarded-{side}"\nread_from = "{side}"')
+        apply(GUARDED.partition("[wirings.sync]")[0])
+        site.write(again)
+        site.send_all("sync", [(b"k", b"%d" % sent[0], [])])
+        apply(again)
+        site.send_all("sync", [(b"k", b"%d" % sent[1], [])])
+        found = delivered(site, len(expected), f"{guarded_topic}-{side}")
+        assert [int(one.value()) for one in found] == expected
 
 
 def test_passthrough_keeps_timestamps_and_an_ordered_wiring_its_order(guarded):

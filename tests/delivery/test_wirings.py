@@ -301,11 +301,11 @@ def test_tombstones_are_the_same_data_only_if_their_keys_are():
 def test_the_kafka_key_can_be_the_subject():
     memory = Memory(a='deliver_to = "out"\nsubject_from_key = true')
     chain = [memory.emit("start")]
-    for key in (b"parent", b"\x00\xff", b"\x00\xfe", b"parent"):
+    for key in (b"parent", b"\x00\x07", b"\xff", b"\\xff", b"k" * 2049, b"\xff" * 2049, b"parent"):
         record = Outgoing(key, b"true", [("ce_type", b"on"), token_of(chain[-1])])
         chain.append(memory.send("a", record))
-    assert list(map(outcome, chain[1:])) == ["delivered"] * 3 + ["suppressed-loop:loop"]
-    assert chain[1].record.subject == "parent"
+    assert list(map(outcome, chain[1:])) == ["delivered"] * 6 + ["suppressed-loop:loop"]
+    assert [one.record.subject for one in chain[1:4]] == ["parent", "0x0007", "0xff"]
     assert memory.emit("a", chain[0], key="k", subject="own").record.subject == "own"
 
 

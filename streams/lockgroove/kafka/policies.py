@@ -92,7 +92,13 @@ def check_change(controls: Controls, topology: Topology, *, upgrade: bool = Fals
             "contain a partition number"
         )
     require_adopted_topics(topology, controls.cluster.partition_counts())
-    _require_unread(controls, _read_from_start(topology) - _read_from_start(current))
+    late = _read_from_start(topology) & (current.adopted_topics() - _read_from_start(current))
+    if late:
+        raise LockgrooveError(
+            f"read_from: {min(late)} is being read already, so its older records cannot come "
+            "first. Apply a topology without its wirings, and then add them again with an empty "
+            "`deliver_to` topic"
+        )
     kept = topology.inputs()
     for topic, wiring in current.inputs().items():
         if topic not in kept and _has_unstamped(controls, topic):
@@ -106,15 +112,6 @@ def check_change(controls: Controls, topology: Topology, *, upgrade: bool = Fals
 def _read_from_start(topology: Topology) -> set[str]:
     wirings = topology.wirings.values()
     return {one.topic for one in wirings if one.topic and one.read_from == "start"}
-
-
-def _require_unread(controls: Controls, topics: set[str]) -> None:
-    positions = read_positions(controls.cluster, controls.names, "stamped") if topics else {}
-    if read := topics & {topic for topic, _ in positions}:
-        raise LockgrooveError(
-            f"read_from: {min(read)} was adopted earlier, so its older records cannot come first "
-            "any more; remove the key, and see `lockgroove backfill`"
-        )
 
 
 def _has_unstamped(controls: Controls, topic: str) -> bool:
@@ -138,16 +135,16 @@ def _change(
         why=why,
         schema_ids=Registry(url).register_ours(topology, version) if url else {},
     )
-    before = controls.policy.topology.wirings.values() if controls.policies else ()
-    adopted = {one.topic for one in topology.wirings.values() if one.topic}
-    adopted -= {one.topic for one in before}
+    before = controls.policy.topology.adopted_topics() if controls.policies else set()
+    adopted = topology.adopted_topics() - before
     cluster, whole = controls.cluster, adopted & _read_from_start(topology)
     starts = cluster.end_offsets(cluster.partitions(*adopted - whole))
     starts |= cluster.start_offsets(cluster.partitions(*whole))
     for (topic, partition), offset in sorted(starts.items()):
         side = "start" if topic in whole else "end"
         log.info(f"reading an existing topic from its {side}", topic=topic, at=(partition, offset))
-        for mark in ("stamped", "covered"):  # A backfill moves the second one back.
+        # A backfill moves the last two back. One from an earlier adoption must not be resumed.
+        for mark in ("stamped", "covered", "from"):
             yield position_output(
                 controls.names.positions, Position(topic, partition, offset, mark)
             )

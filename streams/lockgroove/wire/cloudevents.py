@@ -8,6 +8,7 @@ from contextlib import suppress
 from typing import Any
 
 import msgspec
+from xxhash import xxh3_128_hexdigest
 
 from lockgroove.core.fingerprint import jsonvalue
 from lockgroove.core.fingerprint.jsonpath import NOTHING, compile_paths
@@ -92,8 +93,11 @@ class ParsedRecord:
             )
 
     def take_subject_from(self, key: bytes) -> None:
-        if "subject" not in self.attributes:
-            self._set("subject", key.decode(errors="backslashreplace"))
+        """In a form that a person can type, and that is never too long."""
+        text = key.decode(errors="surrogateescape")
+        text = text if text.isprintable() else f"0x{key.hex()}"
+        is_short = len(text) <= MAX_ATTRIBUTE_LENGTH
+        self.attributes.setdefault("subject", text if is_short else xxh3_128_hexdigest(key))
 
     def _read_payload(
         self, raw: RawRecord, schemas: Schemas | None, *, typed_by_wiring: bool

@@ -4,6 +4,7 @@ A control goes to every journal partition and to the control topic in one transa
 obeys the journal; everything else follows the control topic, which is small and kept forever.
 """
 
+import json
 from collections.abc import Mapping
 
 from lockgroove.core.model.errors import LockgrooveError
@@ -63,6 +64,17 @@ class ControlLog:
     def handler_policy(self, wiring: str | None) -> Policy:
         """Unlike `policy`, it passes over the keys of a newer release that concern only others."""
         return compile_handler_policy(self.latest.document, wiring)
+
+    def readopted_topics(self) -> set[str]:
+        """Existing topics that one policy gave up, and a later one adopted again."""
+        held: set[str] = set()
+        given_up: set[str] = set()
+        for change in self.policies:
+            wirings = json.loads(change.document)["wirings"]  # Compiling them all would be slow.
+            adopted = {one["topic"] for one in wirings.values() if one.get("topic")}
+            given_up |= held - adopted
+            held = adopted
+        return held & given_up
 
     def is_stopped(self, wiring: str) -> bool:
         return wiring in self.switches and self.switches[wiring].stopped
