@@ -302,15 +302,10 @@ def test_the_kafka_key_can_be_the_subject():
     memory = Memory(a='deliver_to = "out"\nsubject_from_key = true')
     chain = [memory.emit("start")]
     for key in (b"parent", b"\x00\x07", b"\xff", b"\\xff", b"k" * 2049, b"\xff" * 2049, b"parent"):
-        record = Outgoing(key, b"true", [("ce_type", b"on"), token_of(chain[-1])])
-        chain.append(memory.send("a", record))
+        chain.append(memory.emit("a", chain[-1], "same", key=key))
     assert list(map(outcome, chain[1:])) == ["delivered"] * 6 + ["suppressed-loop:loop"]
     assert [one.record.subject for one in chain[1:4]] == ["parent", "0x0007", "0xff"]
     assert memory.emit("a", chain[0], key="k", subject="own").record.subject == "own"
-
-
-def token_of(judged):
-    return "ce_lineagetoken", judged.token.encode()
 
 
 def test_a_copy_for_another_kafka_key_is_no_resend():

@@ -92,8 +92,8 @@ def check_change(controls: Controls, topology: Topology, *, upgrade: bool = Fals
             "contain a partition number"
         )
     require_adopted_topics(topology, controls.cluster.partition_counts())
-    late = _read_from_start(topology) & (current.adopted_topics() - _read_from_start(current))
-    if late:
+    newly_whole = _read_from_start(topology) - _read_from_start(current)
+    if late := newly_whole.intersection(current.adopted_topics()):
         raise LockgrooveError(
             f"read_from: {min(late)} is being read already, so its older records cannot come "
             "first. Apply a topology without its wirings, and then add them again with an empty "
@@ -135,8 +135,8 @@ def _change(
         why=why,
         schema_ids=Registry(url).register_ours(topology, version) if url else {},
     )
-    before = controls.policy.topology.adopted_topics() if controls.policies else set()
-    adopted = topology.adopted_topics() - before
+    before = controls.policy.topology.adopted_topics() if controls.policies else []
+    adopted = set(topology.adopted_topics()).difference(before)
     cluster, whole = controls.cluster, adopted & _read_from_start(topology)
     starts = cluster.end_offsets(cluster.partitions(*adopted - whole))
     starts |= cluster.start_offsets(cluster.partitions(*whole))

@@ -183,9 +183,8 @@ def compacted_inputs(topology: Topology, settings: Mapping[str, Mapping[str, str
     """The adopted topics that may be compacted at once. A reader cannot tell what was removed."""
     return [
         topic
-        for topic in dict.fromkeys(wiring.topic for wiring in topology.wirings.values())
-        if topic
-        and "compact" in (shown := settings.get(topic, {})).get("cleanup.policy", "")
+        for topic in topology.adopted_topics()
+        if "compact" in (shown := settings.get(topic, {})).get("cleanup.policy", "")
         and shown.get("min.compaction.lag.ms", "0") == "0"
     ]
 

@@ -72,7 +72,7 @@ def _operator(topology: Topology, names: Names) -> Iterator[Acl]:
 
 
 def _adopted(role: str, topology: Topology) -> Iterator[Acl]:
-    for topic in dict.fromkeys(one.topic for one in topology.wirings.values() if one.topic):
+    for topic in topology.adopted_topics():
         yield Acl(role, ("Read", "DescribeConfigs"), "topic", topic)
 
 

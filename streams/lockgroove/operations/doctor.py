@@ -103,7 +103,7 @@ def _examine(cluster: Cluster, topology: Topology) -> Iterator[Diagnosis]:
         in_force = controls.policy.topology
         if in_force.destinations():
             yield from _guarded("deliveries", _deliveries(cluster, in_force))
-        if any(wiring.topic for wiring in in_force.wirings.values()):
+        if in_force.adopted_topics():
             yield from _guarded("consumers", _consumers(cluster, in_force))
         yield from _guarded("workers", _workers(controls, stamped))
 

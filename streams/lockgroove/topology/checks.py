@@ -58,8 +58,13 @@ def errors(topology: Topology) -> Iterator[Problem]:
                 f"wirings.{name}.deliver_to",
                 f"Kafka cannot have both {to} and {twin}, as it takes `_` for `.`; name another",
             )
-    pages = _page_edges(topology)
-    yield from _unstoppable([e for e in pages if e.type in topology.wirings[e.emitter].emits])
+    may_be_page = Policy(topology).may_be_must_deliver
+    emitted_pages = [
+        edge
+        for edge in graph.declared_edges(topology)
+        if may_be_page(edge.type) and edge.type in topology.wirings[edge.emitter].emits
+    ]
+    yield from map(_unstoppable, graph.cycles_among(emitted_pages))
     owners = sorted({wiring.owner for wiring in topology.wirings.values()})
     for owner in topology.owners.keys() - {*owners, "*"}:
         yield Problem(f"owners.{owner}", f"no wiring has this owner; {suggestion(owner, owners)}")
@@ -80,7 +85,7 @@ def warnings(topology: Topology) -> Iterator[Problem]:
         )
     yield from _delivery_warnings(topology)
     # A cycle that `emits` declares is an error. `type` is only a fallback, which may go unused.
-    yield from _unstoppable(_page_edges(topology))
+    yield from map(_unstoppable, graph.cycles(topology, Policy(topology).may_be_must_deliver))
     declared = all(map(graph.declared_types, wirings.values()))
     emitted = [name for one in wirings.values() for name in graph.declared_types(one)]
     for name, wiring in wirings.items():
@@ -144,15 +149,9 @@ def _in_lower_case(when: When | None) -> When | None:
     return when.model_copy(update={"header": when.header.lower()}) if when and when.header else when
 
 
-def _page_edges(topology: Topology) -> list[graph.Edge]:
-    may_be_page = Policy(topology).may_be_must_deliver
-    return [edge for edge in graph.declared_edges(topology) if may_be_page(edge.type)]
-
-
-def _unstoppable(page_edges: list[graph.Edge]) -> Iterator[Problem]:
-    for cycle in graph.cycles_among(page_edges):
-        yield Problem(
-            f"wirings.{cycle[0].emitter}.emits",
-            f"nothing could stop the cycle {graph.draw(cycle)}, because all its types are "
-            "must-deliver; remove `must_deliver` from one of them",
-        )
+def _unstoppable(cycle: graph.Cycle) -> Problem:
+    return Problem(
+        f"wirings.{cycle[0].emitter}.emits",
+        f"nothing could stop the cycle {graph.draw(cycle)}, because all its types are "
+        "must-deliver; remove `must_deliver` from one of them",
+    )

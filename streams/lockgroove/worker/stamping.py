@@ -47,7 +47,6 @@ class StampRunner(Runner):
         self._numbered: dict[Partition, Numbering] = {}
         """The numberings that the batch in hand has changed."""
         self._topics: set[str] = set()
-        self._readopted: set[str] = set()
         self._saw_bad_token = False
         # A partition whose next record needs the registry waits, and the others go on.
         self._stalled: dict[Partition, float] = {}
@@ -105,7 +104,8 @@ class StampRunner(Runner):
         unsure = {at for at in waiting if ours.get(at) is None}
         # Kafka forgets an idle group's offsets, and an operator can wind them back. Neither may
         # give a record a second verdict, so our own record of positions decides.
-        moved = {at for at in waiting - unsure if at[0] in self._readopted}
+        readopted = self._controls.readopted_topics()
+        moved = {at for at in waiting - unsure if at[0] in readopted}
         marks = read_marks(cluster, self.names) if unsure or moved else {}
         recorded = marks.get("stamped", {})
         # An adoption sets a position, and leaves the group's offset as it was when given up.
@@ -182,7 +182,6 @@ class StampRunner(Runner):
             if controls.policy.topology.needs_outbox:
                 context.has_outbox.set()
             if (topics := {*self._stage.inputs, self.names.grants}) != self._topics:
-                self._readopted = controls.readopted_topics()
                 self.inbox.subscribe(topics)
             self._topics = topics
             log.info(

@@ -418,8 +418,8 @@ class Topology(Section):
     def version_needed(self) -> int:
         return max(self.newer_keys().values(), default=1)
 
-    def adopted_topics(self) -> set[str]:
-        return {one.topic for one in self.wirings.values() if one.topic}
+    def adopted_topics(self) -> list[str]:
+        return list(dict.fromkeys(one.topic for one in self.wirings.values() if one.topic))
 
     def document(self) -> str:
         """As JSON. Defaults are written out, so that a later release replays it the same way."""
