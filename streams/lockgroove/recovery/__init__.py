@@ -5,9 +5,20 @@ The rules are in `core.judge.admission` and `core.judge.attempts`.
 
 from lockgroove.core.grants.terms import Allowance
 from lockgroove.recovery.client import Answer, Recovery
+from lockgroove.recovery.keys import load_key, public_key
 from lockgroove.recovery.refusals import Refusal
-from lockgroove.recovery.signing import load_key, sign
+from lockgroove.recovery.signing import sign
 from lockgroove.recovery.status import Status
 from lockgroove.wire.grants import Grant
 
-__all__ = ["Allowance", "Answer", "Grant", "Recovery", "Refusal", "Status", "load_key", "sign"]
+__all__ = [
+    "Allowance",
+    "Answer",
+    "Grant",
+    "Recovery",
+    "Refusal",
+    "Status",
+    "load_key",
+    "public_key",
+    "sign",
+]

@@ -1,20 +1,12 @@
 """Signs a grant. It needs the refusal and a private key, and no broker."""
 
 import secrets
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
 from hashlib import sha256
-from os import PathLike
-from pathlib import Path
 
 import msgspec
-from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
-from cryptography.hazmat.primitives.serialization import (
-    Encoding,
-    PublicFormat,
-    load_ssh_private_key,
-)
 
 from lockgroove.core.fingerprint.patterns import any_matches
 from lockgroove.core.grants.terms import Allowance, Terms
@@ -23,39 +15,13 @@ from lockgroove.core.model.durations import from_datetime, parse_duration
 from lockgroove.core.model.enums import NOTES
 from lockgroove.core.model.errors import LockgrooveError, UnreadableError
 from lockgroove.core.policy.topology import Topology
+from lockgroove.recovery.keys import load_key, public_key
 from lockgroove.recovery.refusals import Refusal
 from lockgroove.text.display import suggestion
-from lockgroove.text.files import read_text
 from lockgroove.wire.grants import LARGEST_ARTIFACT, Grant
 from lockgroove.wire.payloads import read_payload
 
-
-def load_key(
-    file: str | PathLike[str], passphrase: str | Callable[[], str] | None = None
-) -> Ed25519PrivateKey:
-    """An OpenSSH Ed25519 private key. A callable `passphrase` is asked only if the key has one."""
-    content = read_text(Path(file).expanduser()).encode()
-    if content.startswith(b"ssh-"):
-        raise LockgrooveError(f"{file}: this is a public key; give the private one, without .pub")
-    try:
-        key = load_ssh_private_key(content, None)
-    except TypeError:  # how the library says that the key is encrypted
-        phrase = passphrase() if callable(passphrase) else passphrase
-        try:
-            key = load_ssh_private_key(content, (phrase or "").encode())
-        except (TypeError, ValueError):
-            raise LockgrooveError(f"{file}: the passphrase is missing or wrong") from None
-    except (ValueError, UnsupportedAlgorithm):
-        key = None
-    if not isinstance(key, Ed25519PrivateKey):
-        raise LockgrooveError(
-            f"{file}: not an OpenSSH Ed25519 private key; make one with: ssh-keygen -t ed25519"
-        )
-    return key
-
-
-def public_key(key: Ed25519PrivateKey) -> str:
-    return key.public_key().public_bytes(Encoding.OpenSSH, PublicFormat.OpenSSH).decode()
+__all__ = ["doubts_about", "load_key", "public_key", "sign"]
 
 
 def sign(
