@@ -1,71 +1,12 @@
 """Every test here runs on the file store and on the Kafka store."""
 
-import subprocess
-import sys
 from collections import Counter
-from datetime import UTC, datetime, timedelta
 from itertools import count
 
 import pytest
 
-from lockgroove import Files, Kafka, LockgrooveError, Loop
-from tests.support.memory import topology_text
-from tests.support.programs import ROOT
-
-START = datetime(2030, 1, 1, tzinfo=UTC)
-
-
-class Bench:
-    def __init__(self, kind, store, folder, environment=None):
-        self.kind, self.store, self.folder, self.environment = kind, store, folder, environment
-        self.now = START
-
-    def loop(self, name="job", **options):
-        return Loop(name, store=self.store, clock=lambda: self.now, **options)
-
-    def started(self, name="job", **options):
-        loop = self.loop(name, **options)
-        acts(loop, [])
-        self.wait(hours=1)
-        return loop
-
-    def wait(self, **duration):
-        self.now += timedelta(**duration)
-
-    def item(self, id, entity=None, **ago):
-        return {"id": id, "entity": entity, "time": self.now - timedelta(**ago)}
-
-    def job(self, name, fatal_step, size):
-        folder = self.folder / name
-        folder.mkdir(exist_ok=True)
-        arguments = map(str, (folder, self.kind, fatal_step, size))
-        command = [sys.executable, "-m", "tests.support.loop_job", *arguments]
-        return subprocess.Popen(command, cwd=ROOT, env=self.environment)
-
-    def loop_of_job(self, name):
-        (self.folder / name).mkdir(exist_ok=True)
-        store = self.store if self.kind == "kafka" else Files(self.folder / name / "loops")
-        return Loop(name, cooldown="1d", store=store, wait="1ms")
-
-    def acted_by_job(self, name):
-        return (self.folder / name / "acted").read_text().split()
-
-
-@pytest.fixture(params=["files", pytest.param("kafka", marks=pytest.mark.broker)])
-def bench(request, tmp_path):
-    if request.param == "files":
-        return Bench("files", Files(tmp_path), tmp_path)
-    site = request.getfixturevalue("deploy")(topology_text())
-    store = Kafka(site.file, bootstrap=site.cluster.bootstrap)
-    return Bench("kafka", store, tmp_path, site.environment)
-
-
-def acts(loop, items, failing=(), **options):
-    done = []
-    with loop.run(**options) as run:
-        for item in run.due(items):
-            run.fail() if item["id"] in failing else done.append(item["id"])
-    return done
+from lockgroove import LockgrooveError
+from tests.jobs.bench import START, acts
 
 
 def test_a_first_run_over_a_year_of_history_acts_on_nothing(bench):

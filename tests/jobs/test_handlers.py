@@ -1,7 +1,10 @@
 import json
+import time
 from collections import Counter
+from itertools import count
 
 from lockgroove import App
+from lockgroove.runtime.cooldowns import PATIENCE
 from lockgroove.testing import Driver
 from lockgroove.topology import parse_topology
 from tests.support.memory import event, topology_text
@@ -89,3 +92,31 @@ def test_a_scheduled_loop_emits_as_a_source(deploy):
     ((verdict, token, record),) = site.final_verdicts()
     assert (verdict.wiring, record.subject, json.loads(record.value)) == ("start", "acct/1", item)
     assert token
+
+
+def test_a_running_handler_sees_work_opened_and_closed_and_a_counter_cleared(deploy):
+    site = deploy(topology_text(a='consumes = ["due"]\nmax_attempts = 1\ncharge.cost = 1'))
+    site.worker().ready()
+    site.handlers(HANDLER).ready()
+    sent = count(1)
+
+    def outcome(subject):
+        number = next(sent)
+        site.send_all("start", [event("due", number, subject=subject)])
+        judged = [one.verdict for one in site.verdicts(2 * number) if one.verdict.wiring == "a"]
+        return Counter(verdict.reason or "sent" for verdict in judged)
+
+    def loop(command, *arguments):
+        return site.json("loop", command, "a", *arguments, "--kafka")[0]
+
+    outcome("ann")
+    assert outcome("ann") == {"sent": 1, "max-attempts": 1}
+    assert len(loop("report")["dropped"]) == 1
+    loop("clear-counter", "ann")
+    assert outcome("ann") == {"sent": 2, "max-attempts": 1}
+    loop("open", "bob")
+    started = time.monotonic()
+    assert outcome("bob") == {"sent": 2, "max-attempts": 1, "in-flight": 1}
+    assert time.monotonic() - started < PATIENCE / 1000
+    loop("close", "bob")
+    assert outcome("bob") == {"sent": 3, "max-attempts": 1, "in-flight": 1}

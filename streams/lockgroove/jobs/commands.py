@@ -43,7 +43,12 @@ def require_program(command: Sequence[str]) -> None:
 
 
 def act_on(
-    run: Run, item: Item, command: Sequence[str], timeout: float | None, stdout: int | None
+    run: Run,
+    item: Item,
+    command: Sequence[str],
+    timeout: float | None,
+    stdout: int | None,
+    open_status: int | None = None,
 ) -> str | None:
     """Run the command for the run's current item. Returns what went wrong, if anything did."""
     try:
@@ -59,7 +64,9 @@ def act_on(
     if status < 0:
         run.abandon()
         return f"the command was killed by signal {-status}, and may have acted; it stays in flight"
-    if status:
+    if status == open_status:
+        run.open()
+    elif status:
         run.fail()
         return f"the command exited with {status}"
     return None

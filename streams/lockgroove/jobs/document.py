@@ -41,6 +41,8 @@ class _Own(Struct, omit_defaults=True):
     counters: dict[str, int] = field(default_factory=dict)
     runs: dict[str, int] = field(default_factory=dict)
     began: int | None = None
+    dropped: dict[str, tuple[int, int]] = field(default_factory=dict)
+    """A count and a time. A counter that someone has edited no longer matches."""
 
 
 class Document(Struct):
@@ -83,6 +85,7 @@ def write_document(loop: str, parts: Parts, unknown: dict[str, Any], key_id: str
         {key: one.until for key, one in counters.items() if one.until is not None},
         parts[Part.RUNS],
         head.began,
+        {key: (one.count, one.dropped) for key, one in counters.items() if one.dropped},
     )
     laid_out = msgspec.json.format(msgspec.json.encode(shared | unknown)).removesuffix(b"\n}")
     return b'%b,\n  "lockgroove": %b\n}\n' % (laid_out, msgspec.json.encode(own))
@@ -118,7 +121,7 @@ def _read(text: str) -> Document:
             key: _time("cooldowns", until) for key, until in _table(found, "cooldowns").items()
         },
         Part.COUNTERS: {
-            key: Attempts(_count(count), own.counters.get(key))
+            key: _attempts(key, _count(count), own)
             for key, count in _table(found, "counters").items()
         },
         Part.IN_FLIGHT: dict(
@@ -200,6 +203,11 @@ def _time(name: str, value: Any) -> int:
         return as_time(text)
     except ValueError as error:
         raise ValueError(f"in `{name}`, {error}") from None
+
+
+def _attempts(key: str, count: int, own: _Own) -> Attempts:
+    at_count, dropped = own.dropped.get(key, (None, None))
+    return Attempts(count, own.counters.get(key), dropped if at_count == count else None)
 
 
 def _count(value: Any) -> int:

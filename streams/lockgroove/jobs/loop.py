@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime, timedelta
+from threading import get_ident
 from typing import TYPE_CHECKING, Literal
 
 from lockgroove.core.model.durations import from_datetime, parse_duration
@@ -58,6 +59,7 @@ class Loop:
         self._source = source
         self._wait = _milliseconds("wait", wait)
         self._clock = clock or (lambda: datetime.now(UTC))
+        self._running: dict[int, Ledger] = {}  # by thread
 
     @contextmanager
     def run(self, *, since: datetime | str | None = None, dry_run: bool = False) -> Iterator[Run]:
@@ -68,13 +70,17 @@ class Loop:
         with self._backend.open(self.name, create=True, wait=self._wait) as store:
             plan = Plan(self.name, self._by_id, dry_run, backfill, self._source, self._now())
             decides = MemoryLoopStore.copy_of(store) if dry_run else store
-            run = Run(plan, store, Ledger(decides, self._rules, self._now, self._wait))
+            ledger = Ledger(decides, self._rules, self._now, self._wait)
+            run, thread = Run(plan, store, ledger), get_ident()
+            self._running[thread] = ledger
             try:
                 run._begin()
                 yield run
             except BaseException as error:
                 run._end(error)
                 raise
+            finally:
+                self._running.pop(thread, None)
             run._end(None)
 
     def status(self, key: str | None = None) -> LoopStatus:
@@ -87,7 +93,7 @@ class Loop:
             return examine(self.name, ledger, 0 if since is None else self._moment(since), runs)
 
     def reset(self) -> None:
-        """Clear the cursor and the handled set. Cooldowns, counters and marks stay."""
+        """Clear the cursor and the handled set. Cooldowns, counters, marks and open work stay."""
         with self._ledger() as ledger:
             ledger.reset()
 
@@ -97,17 +103,75 @@ class Loop:
         One that did not happen is due again.
         """
         with self._ledger() as ledger:
-            names = {*ledger.item_keys(plain_key(key)), *ledger.entity_keys(plain_key(key))}
-            claims = [
-                one for one in ledger.claims() if names & {one.flight.item, one.flight.entity}
-            ]
+            claims = ledger.claims_on(plain_key(key))
             if not claims:
                 raise LockgrooveError(
                     f"{key} is not in flight; see `lockgroove loop show {self.name}`"
                 )
-            for claim in claims[1:]:  # Racing runs can each leave a mark, and only the first acted.
+            # Settling a crash must not end open work that shares its entity.
+            first, *others = [one for one in claims if not one.flight.is_open] or claims[:1]
+            for claim in others:  # Racing runs can each leave a mark, and only the first acted.
                 ledger.put_back(claim, attempted=False)
-            ledger.finish(claims[0]) if acted else ledger.put_back(claims[0], attempted=False)
+            if first.flight.opened:
+                ledger.close(first, due_again=not acted)
+            else:
+                ledger.finish(first) if acted else ledger.put_back(first, attempted=False)
+
+    def open(self, key: str) -> None:
+        """Record open work that no run began. It holds back the item or the entity of that name."""
+        if not plain_key(key):
+            raise LockgrooveError("the key is empty; give an id or an entity")
+        with self._ledger_of_run() as ledger:
+            if earlier := ledger.open(plain_key(key)):
+                raise (
+                    LockgrooveError(f"{key} is already open")
+                    if earlier.is_open
+                    else self._unsettled(key, "cannot be opened")
+                )
+
+    def close(self, key: str) -> None:
+        """End open work, by its item's id, its entity or its stored key. It stays handled."""
+        with self._ledger_of_run() as ledger:
+            claims = ledger.claims_on(plain_key(key))
+            if not claims:
+                raise LockgrooveError(f"{key} is not open; see `lockgroove loop show {self.name}`")
+            if not any(claim.flight.is_open for claim in claims):
+                raise self._unsettled(key, "is not open work")
+            for claim in claims:
+                if claim.flight.is_open:
+                    ledger.close(claim)
+
+    def clear_counter(self, entity: str) -> int:
+        """Forget the attempts on an entity, by name or stored key, and return how many it had."""
+        key = plain_key(entity)
+        with self._ledger_of_run() as ledger:
+            if not ledger.counters_of(key):
+                raise LockgrooveError(
+                    f"{entity} has no counter; give an entity, or a key from "
+                    f"`lockgroove loop report {self.name}`"
+                )
+            # Such an action holds the old count, and would write it back when it is settled.
+            if not all(claim.flight.is_open for claim in ledger.claims_on(key)):
+                raise self._unsettled(entity, "keeps its counter")
+            attempts = ledger.attempts(key)
+            ledger.clear_counter(key)
+            return attempts
+
+    def _unsettled(self, key: str, outcome: str) -> LockgrooveError:
+        return LockgrooveError(
+            f"{key} {outcome}: an action on it is still running, or was interrupted. Wait for it, "
+            f"or settle it with `lockgroove loop resolve {self.name}`"
+        )
+
+    @contextmanager
+    def _ledger_of_run(self) -> Iterator[Ledger]:
+        """Inside a run this is the run's own, as a second one would wait for the run's lock."""
+        if ledger := self._running.get(get_ident()):
+            ledger.store.refresh()
+            yield ledger
+        else:
+            with self._ledger() as ledger:
+                yield ledger
 
     @contextmanager
     def _ledger(self, *, read_only: bool = False) -> Iterator[Ledger]:

@@ -1,11 +1,16 @@
 """What a loop remembers. Format version 1: a field may be added only at the end, with a default."""
 
+import re
 from enum import StrEnum
 from typing import Any, NamedTuple
 
 from msgspec import Struct
 
 VERSION = 1
+
+
+def is_hash(key: str) -> bool:
+    return bool(re.fullmatch(r"h:[0-9a-f]{24}", key))
 
 
 class Part(StrEnum):
@@ -49,6 +54,8 @@ class Attempts(Struct, array_like=True, frozen=True, gc=False):
     count: int
     until: int | None = None
     """None if it is kept forever, as it is when a stop condition rests on it."""
+    dropped: int | None = None
+    """When `max_attempts` last dropped an item, at this count."""
 
 
 class Rules(Struct, array_like=True, frozen=True):
@@ -66,7 +73,18 @@ class Flight(Struct, array_like=True, frozen=True):
     attempt: int
     rules: Rules
     since: int | None = None
+    """None for an entry that was only listed in the state file."""
     time: int | None = None
+    opened: bool = False
+    """A release that lacks this field sees a crash, and so still starts nothing that conflicts."""
+
+    @property
+    def is_open(self) -> bool:
+        """Whether it is open on purpose, as is every entry that we did not write.
+
+        A bare hash is ours, with its details lost, so it may be a crash.
+        """
+        return self.opened or (self.since is None and not is_hash(self.item))
 
 
 class Act(Struct, array_like=True, frozen=True, gc=False):

@@ -2,12 +2,13 @@
 
 from collections.abc import Iterable, Iterator
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from lockgroove.core.model.durations import format_duration, format_time
 from lockgroove.jobs.ledger import Ledger
 from lockgroove.jobs.records import Act
 from lockgroove.jobs.runlog import Ending, LogLine
+from lockgroove.jobs.status import OpenWork, open_work_of
 
 ENOUGH_RUNS = 10
 """Fewer runs than this say nothing of a loop's habits."""
@@ -21,6 +22,13 @@ class LoopFinding(Struct, frozen=True):
     message: str
 
 
+class Dropped(Struct, frozen=True):
+    entity: str
+    """Its stored key."""
+    attempts: int
+    last_dropped: str
+
+
 class Report(Struct, frozen=True, kw_only=True):
     loop: str
     runs: int
@@ -28,6 +36,9 @@ class Report(Struct, frozen=True, kw_only=True):
     acted: int
     unreadable_lines: int
     findings: list[LoopFinding]
+    # These are the loop doing as it was told, so they are not findings.
+    dropped: list[Dropped] = field(default_factory=list)
+    open: list[OpenWork] = field(default_factory=list)
 
 
 def examine(name: str, ledger: Ledger, since: int, enough: int) -> Report:
@@ -68,6 +79,12 @@ def examine(name: str, ledger: Ledger, since: int, enough: int) -> Report:
         or sum(act.time >= since for act in ledger.store.acts()),
         unreadable_lines=parsed.count(None),
         findings=findings,
+        dropped=[
+            Dropped(entity, counter.count, format_time(counter.dropped))
+            for entity, counter in ledger.dropped().items()
+            if counter.dropped and counter.dropped >= since
+        ],
+        open=open_work_of(ledger),
     )
 
 

@@ -69,6 +69,8 @@ class Run:
         """Whether it has acted before, and its state is gone."""
         self.checked = 0
         self.acted = 0
+        self.opened = 0
+        """How many of the items that were acted on were left open."""
         self.failed = 0
         self.skipped: Counter[str] = Counter()
         """How many new items were not acted on, by reason."""
@@ -77,9 +79,15 @@ class Run:
         self.interrupted: list[Any] = []
         """The listed items whose own action was left in flight."""
         self.blocked: list[Any] = []
-        """The items that wait for another action on their entity to be settled."""
+        """The items that wait for another action on their entity to be settled or closed."""
+        self.held: list[Any] = []
+        """Those of `blocked` that wait only for open work."""
+        self.dropped: list[Any] = []
+        """The items whose entity has had `max_attempts` attempts."""
         self.in_flight: list[str] = []
         """Once the run has ended: the stored keys of actions that nobody has settled."""
+        self.open_work: list[str] = []
+        """Once the run has ended: the stored keys of the work that is open, from any run."""
         self.line = ""
 
     @property
@@ -103,19 +111,29 @@ class Run:
         time: Field = "time",
         entity: Field = "entity",
         limit: int | None = None,
+        stay_open: bool = False,
     ) -> Due[T]:
-        """Each item to act on. It counts as acted on when the next is asked for."""
+        """Each item to act on. It counts as acted on when the next is asked for.
+
+        With `stay_open`, it is then left open.
+        """
         if self._asked:
             raise LockgrooveError(
                 "a run takes only one list of items; combine them, for example with itertools.chain"
             )
         self._asked = True
-        return Due(self._offer(items, Fields(id, time, entity), limit))
+        return Due(self._offer(items, Fields(id, time, entity), limit, stay_open=stay_open))
 
     def done(self) -> None:
         """The current item was acted on. Asking for the next says so too; a `break` does not."""
         self._ledger.finish(self._take_claim())
         self.acted += not self._plan.dry_run
+
+    def open(self) -> None:
+        """The current item was acted on, and its work goes on: its entity waits for `close`."""
+        self._ledger.finish(self._take_claim(), stay_open=True)
+        self.acted += not self._plan.dry_run
+        self.opened += not self._plan.dry_run
 
     def fail(self) -> None:
         """The current item's action failed. It counts as an attempt, and is due on the next run."""
@@ -175,11 +193,14 @@ class Run:
         if not plan.dry_run:
             self._set_head(self._store, last_run=plan.started)
         self.in_flight = [claim.flight.item for claim in ledger.left_in_flight()]
+        self.open_work = [one.item for _, one in self._store.items(Part.IN_FLIGHT) if one.is_open]
         self.line = str(LogLine(plan.started, self.checked, self.acted, self._note(error)))
         self._store.log(self.line)
         self._store.write([StateChange(Part.RUNS, self._id, None)])
 
-    def _offer(self, items: Iterable[T], fields: Fields, limit: int | None) -> Iterator[T]:
+    def _offer(
+        self, items: Iterable[T], fields: Fields, limit: int | None, *, stay_open: bool
+    ) -> Iterator[T]:
         plan, ledger, tried = self._plan, self._ledger, set[str]()
         for item, work, is_new in self._sift(items, fields):
             if self.first and not plan.backfill:
@@ -201,7 +222,7 @@ class Run:
             else:
                 yield item
             if self._claim:
-                self.done()
+                self.open() if stay_open else self.done()
         self._exhausted = True
 
     def _sift(self, items: Iterable[T], fields: Fields) -> Iterator[tuple[T, Work, bool]]:
@@ -233,13 +254,19 @@ class Run:
             self._ledger.hold_back(work)
         else:
             self._ledger.let_go(work)
+        reason = str(obstacle)
         if obstacle is Obstacle.IN_FLIGHT:
-            own = any(
-                one.flight.item in self._ledger.item_keys(work.id) for one in self._ledger.claims()
-            )
+            in_the_way = list(self._ledger.conflicts(work))
+            unsettled = [one for one in in_the_way if not one.is_open]
+            own = any(one.item in self._ledger.item_keys(work.id) for one in unsettled)
             (self.interrupted if own else self.blocked).append(item)
+            if in_the_way and not unsettled:
+                self.held.append(item)
+                reason = "held"
+        if obstacle is Obstacle.MAX_ATTEMPTS:
+            self.dropped.append(item)
         if obstacle is not Obstacle.HANDLED:
-            self.skipped[str(obstacle)] += 1
+            self.skipped[reason] += 1
 
     def _take_claim(self) -> Claim:
         claim, self._claim = self._claim, None
@@ -276,8 +303,9 @@ class Run:
             Ending.BACKFILL: plan.backfill,
             Ending.FIRST_RUN: self.first,
         }
-        counts = {"due": len(self.would_act), "failed": self.failed, **self.skipped}
-        counts["left-in-flight"] = len(self.in_flight)
+        counts = {"due": len(self.would_act), "opened": self.opened, "failed": self.failed}
+        counts |= self.skipped
+        counts |= {"left-in-flight": len(self.in_flight), "left-open": len(self.open_work)}
         facts = [f"{name}={count:,}" for name, count in counts.items() if count]
         # An error's message may quote an item, so only its class is told.
         facts += [type(error).__name__] if error else []
