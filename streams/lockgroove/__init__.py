@@ -6,18 +6,21 @@ from typing import TYPE_CHECKING, Any
 from lockgroove import _compat
 
 if TYPE_CHECKING:
-    from lockgroove.core.model.errors import LockgrooveError
+    from lockgroove.core.model.errors import BudgetExhausted, LockgrooveError
     from lockgroove.jobs import Files, Kafka, Loop, LoopBusyError, Run
     from lockgroove.runtime.app import App
     from lockgroove.runtime.call import Budget, Call
     from lockgroove.runtime.event import Event
+    from lockgroove.runtime.exhaustion import Exhaustion
     from lockgroove.runtime.source import Source
 
 __all__ = [
     "App",
     "Budget",
+    "BudgetExhausted",
     "Call",
     "Event",
+    "Exhaustion",
     "Files",
     "Kafka",
     "LockgrooveError",
@@ -30,8 +33,10 @@ __all__ = [
 _MODULES = {
     "App": "runtime.app",
     "Budget": "runtime.call",
+    "BudgetExhausted": "core.model.errors",
     "Call": "runtime.call",
     "Event": "runtime.event",
+    "Exhaustion": "runtime.exhaustion",
     "LockgrooveError": "core.model.errors",
     "Source": "runtime.source",
     **dict.fromkeys(("Files", "Kafka", "Loop", "LoopBusyError", "Run"), "jobs"),

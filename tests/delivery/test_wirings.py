@@ -224,7 +224,7 @@ def test_a_wiring_may_read_only_the_topics_that_have_its_types():
     def topics(role, operation):
         return {one.name for one in found if one.role == role and operation in one.operations}
 
-    shared = {"test.control", "test.recovery"}
+    shared = {"test.control", "test.recovery", "test.permits", "test.halts"}
     assert topics("wiring-a", "Read") == {"orders", "test.handler.a", *shared}
     assert topics("wiring-b", "Read") == {"invoices", "test.handler.b", *shared}
     assert [one.role for one in found if one.name == "orders" and "Write" in one.operations] == [

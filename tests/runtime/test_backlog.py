@@ -20,7 +20,7 @@ def order_of(jobs, withdrawn=()):
     lanes.pause(paused=True)
     for job in jobs:
         lanes.submit(*job)
-    assert lanes.withdraw(lambda name: name in withdrawn, 1) == list(withdrawn)
+    assert lanes.withdraw(lambda name: name in withdrawn) == list(withdrawn)
     lanes.pause(paused=False)
     order = [done.get(timeout=10) for _ in range(len(jobs) - len(withdrawn))]
     lanes.close()

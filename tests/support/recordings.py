@@ -1,7 +1,7 @@
 """A deployment in memory, as something to audit."""
 
 from lockgroove.audit.exports import export
-from lockgroove.audit.recording import FAMILIES, Extent, Place, Snapshot, Stored
+from lockgroove.audit.recording import ANSWERS, FAMILIES, Extent, Place, Snapshot, Stored
 from lockgroove.core.model.journal import Control
 from lockgroove.wire.envelopes import (
     encode_notice,
@@ -34,6 +34,9 @@ class MemoryRecording:
         for notice, token, record in deployment.notices:
             value = encode_notice(notice, token, encode_record(record) if record else b"")
             self._append("recovery", notice.time, None, [], value)
+        for topic, codec in ANSWERS.items():
+            for answer in getattr(deployment, topic):
+                self._append(topic, answer.time, None, [], codec.encode(answer))
 
     def add(self, judged):
         verdict, token, record = judged

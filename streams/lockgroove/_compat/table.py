@@ -112,6 +112,8 @@ NAMES = {
     "recovery.reconciliation.Finding": "recovery.reconciliation.Reconciled",
     "runtime.call.Tab": "runtime.call.CallEffects",
     "runtime.call.Outside": "runtime.call.LineageCarrier",
+    "runtime.handler.Finish": "runtime.timeouts.Finish",
+    "runtime.handler.Invocation": "runtime.invocation.Invocation",
     "runtime.loops.records.Change": "jobs.records.StateChange",
     "runtime.loops.report.Finding": "jobs.report.LoopFinding",
     "runtime.loops.runlog.Line": "jobs.runlog.LogLine",

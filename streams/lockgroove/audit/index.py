@@ -27,14 +27,20 @@ from lockgroove.audit.recording import (
 from lockgroove.core.model.durations import DAY
 from lockgroove.core.model.enums import RULING_FOR
 from lockgroove.core.model.errors import LockgrooveError
-from lockgroove.core.model.verdict import Spent
+from lockgroove.core.model.verdict import Halt, Spent
 from lockgroove.wire.avro import FormatError
-from lockgroove.wire.envelopes import CLAIMED_HEADER, LINKS_HEADER, VERDICTS, decode_notice
+from lockgroove.wire.envelopes import (
+    CLAIMED_HEADER,
+    HALT_RECORDS,
+    LINKS_HEADER,
+    VERDICTS,
+    decode_notice,
+)
 
 ATTEMPT = "attempt"
 """Stands for the verdict of a recovery attempt, which has none."""
 
-_VERSION = 2
+_VERSION = 3
 _SCHEMA = """
 PRAGMA journal_mode=WAL; PRAGMA synchronous=NORMAL; PRAGMA cache_size=-65536;
 CREATE TABLE IF NOT EXISTS events (
@@ -47,6 +53,8 @@ CREATE INDEX IF NOT EXISTS by_root ON events (home, root);
 CREATE INDEX IF NOT EXISTS by_id ON events (id) WHERE id IS NOT NULL;
 CREATE INDEX IF NOT EXISTS by_subject ON events (subject) WHERE subject IS NOT NULL;
 CREATE INDEX IF NOT EXISTS refusals ON events (time) WHERE reason IS NOT NULL;
+CREATE TABLE IF NOT EXISTS halts (root, place UNIQUE, time, value);
+CREATE INDEX IF NOT EXISTS halts_by_root ON halts (root);
 CREATE TABLE IF NOT EXISTS positions (topic, partition, next, PRIMARY KEY (topic, partition));
 CREATE TABLE IF NOT EXISTS facts (name PRIMARY KEY, value);
 """
@@ -112,7 +120,8 @@ class Index:
         self._db.close()
 
     def catch_up(self, recording: Recording, progress: Progress | None = None) -> None:
-        unread = {topic: self._unread(recording, topic) for topic in (*VERDICT_TOPICS, "recovery")}
+        topics = (*VERDICT_TOPICS, "recovery", "halts")
+        unread = {topic: self._unread(recording, topic) for topic in topics}
         meter = ProgressMeter(unread.values(), progress)
         for topic, extent in unread.items():
             if not extent.size:
@@ -131,7 +140,8 @@ class Index:
         """Drop what the topics have long deleted. It takes a scan, so it is done once a day."""
         if before - (self._fact("forgot", before) or 0) > DAY:
             with self._db:
-                self._db.execute("DELETE FROM events WHERE time < ?", (before,))
+                for table in ("events", "halts"):
+                    self._db.execute(f"DELETE FROM {table} WHERE time < ?", (before,))
                 self._db.execute("UPDATE facts SET value = ? WHERE name = 'forgot'", (before,))
 
     def get(self, home: int, offset: int) -> Row | None:
@@ -148,6 +158,10 @@ class Index:
 
     def lineage(self, home: int, root: int) -> list[Row]:
         return sorted(self._select("home = ? AND root = ?", home, root), key=lambda row: row.offset)
+
+    def halts(self, root: str) -> list[Halt]:
+        found = self._db.execute("SELECT value FROM halts WHERE root = ? ORDER BY place", (root,))
+        return [HALT_RECORDS.decode(value) for (value,) in found]
 
     def named(self, column: str, text: str, limit: int) -> list[Row]:
         """The latest events with this `id` or `subject`."""
@@ -217,8 +231,12 @@ class Index:
 
     def _store(self, topic: str, rows: list[tuple[Any, ...]], reached: dict[int, int]) -> None:
         with self._db:
-            marks = ", ".join("?" * (len(Row._fields) + 2))
-            self._db.executemany(f"INSERT OR IGNORE INTO events VALUES ({marks})", rows)
+            if rows:
+                table, marks = (
+                    "halts" if topic == "halts" else "events",
+                    ",".join("?" * len(rows[0])),
+                )
+                self._db.executemany(f"INSERT OR IGNORE INTO {table} VALUES ({marks})", rows)
             self._db.executemany(
                 "INSERT INTO positions VALUES (?, ?, ?) "
                 "ON CONFLICT (topic, partition) DO UPDATE SET next = max(next, excluded.next)",
@@ -233,6 +251,10 @@ class Index:
         with suppress(FormatError, ValueError):  # `replay` reports a record that is not ours.
             if record.place.topic == "recovery":
                 yield from self._attempt_rows(record)
+                return
+            if record.place.topic == "halts":
+                halt = HALT_RECORDS.decode(record.value)
+                yield halt.root, record.place.offset, halt.time, record.value
                 return
             said, _ = VERDICTS.read(record.value, split=True)
             _, partition, offset = said["event"].split("-")

@@ -7,7 +7,7 @@ from pathlib import Path
 from confluent_kafka import Message
 
 from lockgroove.audit.destinations import DestinationCheck, Finding
-from lockgroove.audit.recording import FAMILIES, RECEIPTS, Extent, Place, Snapshot, Stored
+from lockgroove.audit.recording import FAMILIES, Extent, Place, Snapshot, Stored
 from lockgroove.core.model.journal import Control
 from lockgroove.core.model.names import Names
 from lockgroove.core.model.verdict import Verdict
@@ -51,8 +51,7 @@ class LiveRecording:
         names, cluster = self._names, self._cluster
         committed = cluster.committed(names.judge, cluster.partitions(names.journal))
         extents = {topic: self.extent(topic) for topic in FAMILIES}
-        if not extents[RECEIPTS].starts:
-            del extents[RECEIPTS]
+        extents = {topic: extent for topic, extent in extents.items() if extent.starts}
         horizons = {
             topic: max(self._first_time(topic, extent, at) for at in cut)
             for topic, extent in extents.items()

@@ -1,20 +1,28 @@
 """What an audit reads. Topics go by their suffix, and values are in single-object encoding."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from msgspec import Struct
 
 from lockgroove.core.model.enums import Ruling
 from lockgroove.core.model.journal import Control
+from lockgroove.wire.avro import Codec
 from lockgroove.wire.entries import JOURNAL
-from lockgroove.wire.envelopes import NOTICES, VERDICTS
+from lockgroove.wire.envelopes import HALT_RECORDS, NOTICES, PERMITS, VERDICTS
 from lockgroove.wire.records import Headers
 
 RECEIPTS = "receipts"
 """Holds the verdicts of what went to `deliver_to` topics. Not every recording has it."""
 VERDICT_TOPICS = (*map(str, Ruling), RECEIPTS)
-FAMILIES = {**dict.fromkeys(VERDICT_TOPICS, VERDICTS), "recovery": NOTICES, "journal": JOURNAL}
+ANSWERS: dict[str, Codec[Any]] = {"permits": PERMITS, "halts": HALT_RECORDS}
+"""What the judge tells runtimes. Not every recording has them."""
+FAMILIES = {
+    **dict.fromkeys(VERDICT_TOPICS, VERDICTS),
+    **{topic: codec.family for topic, codec in ANSWERS.items()},
+    "recovery": NOTICES,
+    "journal": JOURNAL,
+}
 """The journal comes last, so that it reaches at least as far as the others."""
 
 Progress = Callable[[int, int], None]

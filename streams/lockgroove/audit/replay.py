@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from msgspec import Struct, field
 
+from lockgroove.audit import answers
 from lockgroove.audit.destinations import GONE, MATCHED, PENDING
 from lockgroove.audit.live import LiveRecording
 from lockgroove.audit.recorded import Recorded, VerdictDigest, digest, our_headers
@@ -76,6 +77,8 @@ class Replayed(Struct):
     """Events that no worker has judged yet."""
     deliveries: dict[str, int] = field(default_factory=dict)
     """The events for `deliver_to` topics that are `matched` there, `pending`, or `gone` from it."""
+    answers: int = 0
+    """The permits and halts that match."""
     findings: list[Mismatch] = field(default_factory=list)
 
 
@@ -96,6 +99,7 @@ class _Partition:
         self.state: State | None = None
         self.unsure_since: dict[str, int] = {}
         """For each wiring, when it last had an event that its subject windows know nothing of."""
+        self.accounts_unsure_since = 0
         self.began = 0
         self._copies = copies
         self.upcoming = next(copies, None)
@@ -104,6 +108,16 @@ class _Partition:
         while self.upcoming and self.upcoming[0].offset < offset:
             copies, self.upcoming = self.upcoming, next(self._copies, None)
             yield copies
+
+    def doubts_accounts(self, time: int) -> bool:
+        """Whether an account's window may hold use that has been deleted."""
+        limit = self.state.policy.topology.account_budget if self.start and self.state else None
+        return limit is not None and time < self.accounts_unsure_since + limit.per
+
+    def give_up_on(self, root: int, time: int) -> None:
+        assert self.state, "only a lineage that was judged is given up"
+        self.state.store.put(b"?" + u64(root), b"\x01")
+        self.accounts_unsure_since = time
 
     def is_unknown(self, root: int) -> bool:
         """Whether the lineage's state rests on something that has been deleted."""
@@ -126,6 +140,7 @@ class _Replay:
         self._suspects: list[_Suspect] = []
         self._notices: Counter[Notice] = Counter()
         self._pending_notices: Counter[Notice] = Counter()
+        self._answers = answers.RecordedAnswers(recording, self._snapshot)
         self._result = Replayed()
 
     def run(self, progress: Progress | None) -> Replayed:
@@ -154,6 +169,7 @@ class _Replay:
                 )
         self._examine_suspects()
         self._compare_notices()
+        self._report_other_answers()
         if isinstance(recording, LiveRecording):
             self._compare_destinations(recording)
         return self._result
@@ -175,20 +191,22 @@ class _Replay:
         if partition.start and stamp and _rests_on_the_unknown(partition, entry, copies):
             time = (isinstance(entry, Release) and release_time(entry, state)) or stamp.time
             state.advance(time)
-            partition.unsure_since[stamp.wiring] = time
+            partition.unsure_since[stamp.wiring] = partition.accounts_unsure_since = time
             root = copies[0].root if copies else stamp.cause.root if stamp.cause else None
             self._result.incomplete += self._within.holds(time, root)
             return
         outcome = judge(entry, offset, state)
         for notice in outcome.notices:
             (self._notices if offset < partition.judged else self._pending_notices)[notice] += 1
+        for answer in outcome.permits + outcome.halts:
+            self._compare_answer(partition, stored, answer)
         if outcome.verdict:
             self._compare(partition, state, stored, outcome, record, copies)
         else:
             self._account_for(partition, copies)
 
     def _begin(self, partition: _Partition, first: Stored) -> State:
-        partition.began = first.time
+        partition.began = partition.accounts_unsure_since = first.time
         known = in_force_at(self._controls, first.time) if partition.start else []
         state = partition.state = self._scratch.state(partition.number, known)
         if (
@@ -215,13 +233,12 @@ class _Replay:
         agrees = bool(copies) and copies[0].digest == expected
 
         limit = state.policy.wiring(verdict.wiring).subject_limit if partition.start else None
-        unsure = (
-            limit
-            and verdict.time
-            < partition.unsure_since.get(verdict.wiring, partition.began) + limit.per
+        since = partition.unsure_since.get(verdict.wiring, partition.began)
+        unsure = (limit and verdict.time < since + limit.per) or (
+            verdict.account and partition.doubts_accounts(verdict.time)
         )
         if unsure and not agrees:
-            state.store.put(b"?" + u64(root), b"\x01")
+            partition.give_up_on(root, verdict.time)
             partition.unsure_since[verdict.wiring] = verdict.time
         if not self._within.holds(verdict.time, root):
             return
@@ -252,6 +269,39 @@ class _Replay:
             self._suspects.append(_Suspect(verdict, value, stored.key, copies[0]))
             if len(self._suspects) >= 200:
                 self._examine_suspects()
+
+    def _compare_answer(
+        self, partition: _Partition, stored: Stored, answer: answers.Answer
+    ) -> None:
+        root, topic = EventId.parse(answer.root).offset, answers.topic_of(answer)
+        is_on_record = self._answers.tick_off(answer)
+        if not is_on_record and stored.place.offset >= partition.judged:
+            return
+        if not is_on_record and partition.doubts_accounts(answer.time):
+            partition.give_up_on(root, answer.time)
+        if not self._within.holds(answer.time, root):
+            return
+        if is_on_record:
+            self._result.answers += 1
+        elif partition.is_unknown(root) or stored.time <= self._snapshot.horizons.get(topic, -1):
+            self._result.incomplete += 1
+        else:
+            self._report("missing", answer.event, f"{answers.describe(answer)} is not in {topic}")
+
+    def _report_other_answers(self) -> None:
+        for place, answer in self._answers.left_over():
+            if answer is None:
+                self._report("extra", None, f"{_where(place)} cannot be read")
+                continue
+            _, home, root = EventId.parse(answer.root)
+            partition = self._partitions.get(home)
+            if partition is None or not self._within.holds(answer.time, root):
+                continue
+            if partition.is_unknown(root) or partition.doubts_accounts(answer.time):
+                self._result.incomplete += 1
+            else:
+                said = f"{_where(place)} is {answers.describe(answer)}, which the journal lacks"
+                self._report("extra", answer.event, said)
 
     def _pass_over(self, partition: _Partition, offset: float) -> None:
         for copies in partition.copies_before(offset):

@@ -9,10 +9,11 @@ from lockgroove.core.alarms.convergence import changes_between, compare, paths_t
 from lockgroove.core.model.alarm import Convergence
 from lockgroove.core.model.enums import Reason
 from lockgroove.core.model.journal import EventId
-from lockgroove.core.model.verdict import Verdict
+from lockgroove.core.model.verdict import Halt, HaltKind, Verdict
 from lockgroove.core.policy.compiled import Policy
 from lockgroove.wire.faults import if_possible
 from lockgroove.wire.laps import as_laps
+from lockgroove.wire.reports import with_times
 
 LAPS = 12
 
@@ -38,6 +39,8 @@ class Story(NamedTuple):
     laps: list[LapChange]
     convergence: Convergence | None
     read: dict[Row, RecordedEvent]
+    stop: Halt | None = None
+    """What has become of its lineage, if that has met a limit or been cancelled."""
 
     @property
     def event(self) -> Row:
@@ -72,6 +75,7 @@ def tell(history: History, row: Row, laps: int = LAPS) -> Story:
         lap_changes,
         convergence,
         read,
+        _stop(history.index.halts(history.id(row.home, row.root) or "")),
     )
 
 
@@ -90,6 +94,8 @@ def story_json(history: History, story: Story) -> dict[str, object]:
         "limit": evidence and evidence.limit,
         "used": evidence and evidence.used,
         "spending": evidence.spending if evidence else (),
+        "account": verdict and verdict.account,
+        "stop": story.stop and with_times(story.stop, "time", "until"),
         "complete": story.path[0].cause is None,
         "path": list(map(history.describe, story.path)),
         "loop": repeat
@@ -113,6 +119,16 @@ def story_json(history: History, story: Story) -> dict[str, object]:
         ],
         "convergence": story.convergence,
     }
+
+
+def _stop(halts: list[Halt]) -> Halt | None:
+    """A cancellation outranks all else, and only a stop has evidence."""
+    real = [one for one in halts if one.kind in (HaltKind.NO_CALLS, HaltKind.STOPPED)]
+    return max(
+        (one for one in real if not (one.account or one.allowance)),
+        key=lambda one: (one.reason is Reason.CANCELLED, one.kind is HaltKind.STOPPED),
+        default=None,
+    )
 
 
 def _recurring(path: list[Row]) -> list[Row]:

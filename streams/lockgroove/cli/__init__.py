@@ -10,6 +10,7 @@ from typing import Annotated
 import typer
 
 from lockgroove.cli import (
+    cancel,
     deploy,
     inputs,
     loop,
@@ -43,6 +44,7 @@ def _add(panel: str, *commands: Callable[..., None]) -> None:
 _add("Design", topology.init, topology.check, simulate.simulate)
 _add("Run", run.worker, run.gateway, run.notify, run.broker)
 _add("Operate", deploy.apply, operate.doctor, operate.acls, operate.topics, operate.backfill)
+_add("Operate", cancel.cancel)
 _add("Look", tail.tail, why.why, why.lineage, why.find, replay.replay, replay.suggest, run.console)
 app.add_typer(replay.journal, name="journal", rich_help_panel="Look")
 app.add_typer(loop.app, name="loop", rich_help_panel="Run")

@@ -14,7 +14,7 @@ def ruling(verdict: Verdict) -> list[Part]:
     notes = []
     if verdict.reason:
         found = verdict.evidence
-        figures = f" {found.used} of {found.limit}" if found and found.limit else ""
+        figures = f" {messages.figures(found)}" if found and found.limit else ""
         waived = f"{verdict.waived_by} waived " if verdict.waived_by else ""
         notes.append(f"{waived}{verdict.reason}{figures}")
     if verdict.detail:

@@ -4,7 +4,7 @@ import getpass
 import os
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
 import typer
 
@@ -14,23 +14,53 @@ from lockgroove.cli.options import (
     Json,
     TopologyFile,
     open_recovery,
+    read_topology,
 )
-from lockgroove.cli.output import say, write_json
+from lockgroove.cli.output import counted, say, write_json
 from lockgroove.core.model.durations import format_time
+from lockgroove.core.model.enums import BUDGETS, Reason
 from lockgroove.core.model.errors import LockgrooveError
 from lockgroove.core.model.names import DEFAULT_BOOTSTRAP
+from lockgroove.core.model.phases import Phase
+from lockgroove.core.policy.topology import Topology
 from lockgroove.text.files import read_bytes, read_text, write_new
+
+if TYPE_CHECKING:
+    from lockgroove.recovery import Grant, JointGrant, Refusal
+
+_ALLOWANCE = "Defaults to what the lineage has left, or to its limit again if that ran short."
+_UNDER_WAY_OR_DONE = (Phase.ADMITTED, Phase.CLAIMED, Phase.ACCEPTED)
+
+
+class _Found(NamedTuple):
+    refusals: list["Refusal"]
+    topology: Topology | None
+    """The policy in force, or offline the topology file if there is one."""
+    is_online: bool
+    doubts: list[str]
 
 
 def grant(
-    event: Annotated[
-        str, typer.Argument(metavar="EVENT", help="The refused event's id, or an exported refusal.")
+    events: Annotated[
+        list[str],
+        typer.Argument(
+            metavar="EVENT...",
+            help="The refused event's id, or an exported refusal; or several, of one lineage.",
+        ),
     ],
     key: Annotated[Path, typer.Option(metavar="FILE", help="Your OpenSSH Ed25519 private key.")],
     reason: Annotated[
         str, typer.Option(metavar="TEXT", help="Why you approve this. Kept in the audit trail.")
     ],
     out: Annotated[Path, typer.Option(metavar="GRANT", help="The file to write.")],
+    whole_lineage: Annotated[
+        bool,
+        typer.Option(
+            "--whole-lineage",
+            help="Also every other event or call of its lineage that a budget refused, or that "
+            "failed, unless it has an attempt that is open or accepted.",
+        ),
+    ] = False,
     artifact: Annotated[
         Path | None, typer.Option(metavar="FILE", help="The corrected payload, if it is to change.")
     ] = None,
@@ -49,10 +79,11 @@ def grant(
         ),
     ] = None,
     allow_events: Annotated[
-        int, typer.Option(min=0, help="How many events the --then wirings may emit.")
-    ] = 10,
-    allow_tokens: Annotated[str | None, typer.Option(metavar="N")] = None,
-    allow_cost: Annotated[str | None, typer.Option(metavar="N")] = None,
+        int | None,
+        typer.Option(min=0, help="How many events may follow. The default is 10 for each EVENT."),
+    ] = None,
+    allow_tokens: Annotated[str | None, typer.Option(metavar="N", help=_ALLOWANCE)] = None,
+    allow_cost: Annotated[str | None, typer.Option(metavar="N", help=_ALLOWANCE)] = None,
     release: Annotated[
         bool, typer.Option("--release", help="Deliver a wrongly suppressed or rejected event.")
     ] = False,
@@ -74,18 +105,18 @@ def grant(
 ) -> None:
     """Sign a grant, and show how the payload changed. From an exported refusal it works offline.
 
+    --to, --accept and --then default to the wiring's `recovery` table. A call that failed, or was
+    not made, goes back to its own handler.
+
     A key's passphrase is asked for, or taken from LOCKGROOVE_KEY_PASSPHRASE.
     """
-    from lockgroove.recovery import Allowance, Refusal, artifacts, load_key, sign
-    from lockgroove.recovery.signing import doubts_about
+    from lockgroove.recovery import Allowance, artifacts, load_key, sign, sign_joint
 
-    if Path(event).is_file():
-        refusal, policy, earlier = Refusal.from_json(read_text(Path(event)), event), None, []
-    else:
-        with open_recovery(topology, bootstrap) as recovery:
-            refusal, policy = recovery.refusal(event), recovery.topology
-            earlier = [one.grant for one in recovery.status(event) if one.phase == "accepted"]
+    found = _find(events, topology, bootstrap, whole_lineage=whole_lineage)
+    refusal, count = found.refusals[0], len(found.refusals)
     corrected = refusal.payload
+    if artifact and count > 1:
+        raise LockgrooveError("--artifact corrects one event; sign a grant of its own for that")
     if artifact:
         corrected = artifacts.as_saved(
             read_bytes(artifact), content_type or refusal.content_type, str(artifact)
@@ -95,30 +126,31 @@ def grant(
         for line in difference or ["The payload is unchanged."]:
             say((line, {"+": "green", "-": "red"}.get(line[:1], "dim")))
     try:
-        allowance = Allowance(allow_events, allow_tokens, allow_cost)
+        most_events = Allowance().events * count if allow_events is None else allow_events
+        allowance = Allowance(most_events, allow_tokens, allow_cost)
     except ValueError as error:
         raise LockgrooveError(str(error)) from None
-    signed = sign(
-        refusal,
-        load_key(key, _passphrase),
-        reason=reason,
-        artifact=corrected,
-        to=to,
-        accept=accept or (),
-        then=then or (),
-        allowance=allowance,
-        release=release,
-        type=type,
-        content_type=content_type,
-        expires=expires,
-        deadline=deadline,
+    terms: dict[str, Any] = {
+        "reason": reason,
+        "to": to,
+        "accept": accept or (),
+        "then": then,
+        "allowance": allowance,
+        "release": release,
+        "type": type,
+        "content_type": content_type,
+        "expires": expires,
+        "deadline": deadline,
+        "topology": found.topology,
+    }
+    private_key = load_key(key, _passphrase)
+    signed = (
+        sign(refusal, private_key, artifact=corrected, **terms)
+        if count == 1
+        else sign_joint(found.refusals, private_key, **terms)
     )
     write_new(out, signed.to_json().encode())
-    terms, doubts = signed.terms, list(doubts_about(signed.terms, policy))
-    doubts += [
-        f"grant {one} for this event was already accepted, so another would repeat its work"
-        for one in earlier
-    ]
+    doubts = _doubts(signed, found)
     if as_json:
         write_json(
             {"grant": signed.id, "file": str(out), "difference": difference, "warnings": doubts}
@@ -126,8 +158,57 @@ def grant(
         return
     for doubt in doubts:
         say(("warning: ", "bold yellow"), doubt)
-    say(f"Wrote grant {signed.id}, valid until {format_time(terms.expires)}.")
+    first = signed.parts[0].terms
+    if first.to:
+        limits = zip(
+            ("tokens", "cost"), (first.allowance.tokens, first.allowance.cost), strict=True
+        )
+        stated = "".join(f", {name} {limit}" for name, limit in limits if limit is not None)
+        say(f"It allows {counted(count, 'attempt')}: events {first.allowance.events}{stated}.")
+    say(f"Wrote grant {signed.id}, valid until {format_time(first.expires)}.")
     say("Next: ", (f"lockgroove recover submit {out}", "bold"))
+
+
+def _find(events: list[str], topology: Path, bootstrap: str, *, whole_lineage: bool) -> _Found:
+    from lockgroove.recovery import Refusal
+
+    exported = {
+        one: Refusal.from_json(read_text(Path(one)), one) for one in events if Path(one).is_file()
+    }
+    if exported.keys() == set(events) and not whole_lineage:
+        known = read_topology(topology) if topology.is_file() else None
+        return _Found(list(exported.values()), known, False, [])
+    with open_recovery(topology, bootstrap) as recovery:
+        first = exported.get(events[0]) or recovery.refusal(events[0])
+        is_one = len(events) == 1 and not whole_lineage
+        kin = {} if is_one else {one.event: one for one in recovery.refusals(root=first.root)}
+        named = (exported.get(one) or kin.get(one) or recovery.refusal(one) for one in events[1:])
+        refusals = {one.event: one for one in (first, *named)}
+        attempts = [one for one in recovery.status() if one.phase]
+        if whole_lineage:
+            taken = {one.event for one in attempts if one.phase in _UNDER_WAY_OR_DONE}
+            refusals |= {id: one for id, one in kin.items() if _is_due(one) and id not in taken}
+        doubts = [
+            f"grant {one.grant} for {one.event} was already accepted, so another would repeat its "
+            "work"
+            for one in attempts
+            if one.event in refusals and one.phase is Phase.ACCEPTED
+        ]
+        return _Found(list(refusals.values()), recovery.topology, True, doubts)
+
+
+def _is_due(refusal: "Refusal") -> bool:
+    reason = refusal.evidence.reason
+    return reason in BUDGETS or reason is Reason.HANDLER_FAILED
+
+
+def _doubts(signed: "Grant | JointGrant", found: _Found) -> list[str]:
+    from lockgroove.recovery.signing import doubts_about, doubts_about_allowance
+
+    policy = found.topology if found.is_online else None
+    each = (doubt for part in signed.parts for doubt in doubts_about(part.terms, policy))
+    whole = doubts_about_allowance(signed, found.topology) if found.topology else ()
+    return [*dict.fromkeys(each), *whole, *found.doubts]
 
 
 def _passphrase() -> str:

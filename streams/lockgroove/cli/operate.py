@@ -41,6 +41,13 @@ def acls(
             help="Let the roles create topics. Without it, see `lockgroove topics`.",
         ),
     ] = True,
+    on_exhausted: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="WIRING",
+            help="A wiring that has an `on_exhausted` hook. It may then read the whole journal.",
+        ),
+    ] = None,
 ) -> None:
     """Print, as a shell script, the ACLs that let each wiring write only its own raw topic.
 
@@ -49,13 +56,16 @@ def acls(
     import shlex
 
     from lockgroove.operations.acls import acls as needed
+    from lockgroove.runtime.source import require_wiring
 
     if "{role}" not in principal:
         raise LockgrooveError(
             "--principal must contain {role}; otherwise every wiring could write as any other"
         )
     read = read_topology(topology)
-    rules = sorted(needed(read), key=lambda acl: acl.role)
+    for wiring in on_exhausted or ():
+        require_wiring(read, wiring, None)
+    rules = sorted(needed(read, on_exhausted or ()), key=lambda acl: acl.role)
     if not create:
         rules = [
             acl._replace(operations=tuple(one for one in acl.operations if one != "Create"))

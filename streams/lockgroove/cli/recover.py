@@ -25,7 +25,7 @@ from lockgroove.core.model.names import DEFAULT_BOOTSTRAP
 from lockgroove.text.files import read_text, write_new
 
 if TYPE_CHECKING:
-    from lockgroove.recovery import Answer, Status
+    from lockgroove.recovery import Answer, Grant, JointGrant, Status
 
 app = typer.Typer(no_args_is_help=True, help="Admit one corrected attempt at a refused event.")
 
@@ -52,6 +52,7 @@ def list_refusals(
             {
                 "time": format_time(one.time),
                 "event": one.event,
+                "root": one.root,
                 "verdict": one.verdict,
                 "reason": one.evidence.reason,
                 "type": one.evidence.type,
@@ -59,7 +60,7 @@ def list_refusals(
                 "owner": one.owner,
                 "recovery": phases.get(one.event),
             }
-            for one in recovery.refusals(since=moment(since) if since else None)
+            for one in recovery.refusals(since=moment(since) if since else None, with_events=False)
             if wiring in (None, one.evidence.wiring)
         ]
     rows.sort(key=lambda row: str(row["time"]))
@@ -107,12 +108,14 @@ def show(
         write_json(msgspec.Raw(msgspec.json.format(refusal.to_json(), indent=-1).encode()))
         return
     found = refusal.evidence
-    figures = f" ({found.used} of {found.limit})" if found.limit else ""
+    figures = f" ({messages.figures(found)})" if found.limit else ""
     say((event, "bold"), f" {found.type} from {found.wiring} (owner: {refusal.owner})")
     say(
         (refusal.verdict, STYLES[refusal.verdict]),
         f": {found.reason}{figures}, at {format_time(refusal.time)}",
     )
+    if refusal.is_a_call:
+        say(f"It stands for a call of {found.wiring} with the {refusal.type} that ends this path.")
     if found.spending:
         say(messages.describe_spending(found.spending))
     for depth, hop in enumerate(found.path, found.depth - len(found.path)):
@@ -135,12 +138,13 @@ def submit(
     as_json: Json = False,
 ) -> None:
     """Submit a grant to the judge. Exits 0 only if this submission was admitted."""
-    from lockgroove.recovery import Grant
-
-    signed = Grant.from_json(read_text(file), str(file))
+    signed = _read_grant(file)
     with open_recovery(topology, bootstrap) as recovery:
-        answer = recovery.submit(signed, by=by, timeout=timeout)
-    notice = answer.notice
+        answers = recovery.submit_parts(signed, by=by, timeout=timeout)
+    if len(answers) > 1:
+        _report_parts(signed.id, answers, as_json=as_json)
+        return
+    answer, notice = answers[0], answers[0].notice
     done = f"{notice.to} gets one attempt" if notice.to else f"the event is now {notice.output}"
     _report(answer, "admitted", f"Admitted: {done}.", as_json=as_json)
 
@@ -158,9 +162,7 @@ def revoke(
     as_json: Json = False,
 ) -> None:
     """Revoke a grant permanently, or close its open attempt. A started call is not undone."""
-    from lockgroove.recovery import Grant
-
-    target = Grant.from_json(read_text(Path(which)), which) if Path(which).is_file() else which
+    target = _read_grant(Path(which)) if Path(which).is_file() else which
     with open_recovery(topology, bootstrap) as recovery:
         answer = recovery.revoke(target, reason=why, by=by, timeout=timeout)
     _report(answer, "revoked", "Revoked.", as_json=as_json)
@@ -223,12 +225,16 @@ def reconcile(
         fail("an attempt is waiting for a worker; start one, and it will finish by itself")
 
 
-def _identify(which: str | None) -> str | None:
-    from lockgroove.recovery import Grant
+def _read_grant(file: Path) -> "Grant | JointGrant":
+    from lockgroove.wire.grants import read_grant
 
+    return read_grant(read_text(file), str(file))
+
+
+def _identify(which: str | None) -> str | None:
     if which is None or (re.fullmatch(r"[a-z0-9-]+", which) and not Path(which).is_file()):
         return which
-    return Grant.from_json(read_text(Path(which)), which).id
+    return _read_grant(Path(which)).id
 
 
 def _report(answer: "Answer", outcome: str, success: str, *, as_json: bool) -> None:
@@ -240,6 +246,24 @@ def _report(answer: "Answer", outcome: str, success: str, *, as_json: bool) -> N
         fail(f"refused: {answer.why_not}")
     if not as_json:
         say(success, f" Follow it with: lockgroove recover status {notice.grant}")
+
+
+def _report_parts(grant: str, answers: list["Answer"], *, as_json: bool) -> None:
+    refused = [one for one in answers if not one.ok]
+    if as_json:
+        parts = [
+            {"event": notice.event, "attempt": notice.attempt, "reason": notice.denial}
+            for (notice,) in answers
+        ]
+        reason = refused[0].notice.denial if refused else None
+        write_json({"admitted": not refused, "reason": reason, "grant": grant, "parts": parts})
+    else:
+        for answer in refused:
+            say(f"{answer.notice.event}: {answer.why_not}")
+        admitted = f"Admitted {len(answers) - len(refused):,} of {len(answers):,} attempts."
+        say(f"{admitted} Follow them with: lockgroove recover status {grant}")
+    if refused:
+        fail(f"refused: {refused[0].why_not}")
 
 
 def _show_status(found: "Status") -> None:

@@ -170,6 +170,8 @@ def _show_replay(result: "Replayed") -> None:
         f", {result.incomplete:,} incomplete",
         f", {result.pending:,} not judged yet" if result.pending else "",
     )
+    if result.answers:
+        say(f"Permits and halts: {result.answers:,} matched")
     if result.deliveries:
         found = result.deliveries.get
         say(

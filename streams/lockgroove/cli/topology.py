@@ -113,4 +113,7 @@ def _bounds(policy: Policy, cycle: graph.Cycle) -> list[str]:
         if (repeats := policy.for_type(edge.type).rules.repeats) is not None:
             bounds.append(f"{counted(repeats, 'repeat')} of {edge.type}")
     budget = policy.topology.budget.model_dump(exclude_none=True, exclude={"rate"})
-    return bounds + [f"{name} {limit}" for name, limit in budget.items()]
+    bounds += [f"{name} {limit}" for name, limit in budget.items()]
+    own = [name for name, wiring in policy.topology.wirings.items() if wiring.budget]
+    bounds += [f"or the budget of {name}" for name in own]
+    return bounds + ["its account"] * bool(policy.topology.account_budget)

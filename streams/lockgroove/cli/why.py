@@ -14,8 +14,9 @@ from lockgroove.cli.trees import TreeRow as Drawn
 from lockgroove.cli.trees import draw_tree
 from lockgroove.core.alarms import messages
 from lockgroove.core.model.durations import format_time
-from lockgroove.core.model.enums import Ruling
+from lockgroove.core.model.enums import ABOUT_A_CALL, SKIPPED_CALL, Reason, Ruling
 from lockgroove.core.model.names import DEFAULT_BOOTSTRAP
+from lockgroove.core.model.verdict import Halt
 
 if TYPE_CHECKING:
     from lockgroove.audit.history import History
@@ -192,6 +193,9 @@ def _tell(history: "History", story: "Story", *, unfolded: bool) -> None:
     say(f"{event.type}{f' for {subject}' if subject else ''} at {format_time(event.time)}")
     if verdict:
         say(*ruling(verdict))
+    if event.type in ABOUT_A_CALL and event.cause is not None:
+        ended = "was not made" if event.type == SKIPPED_CALL else "did not finish"
+        say(f"The call of {event.wiring} for {history.id(event.home, event.cause)} {ended}.")
     if verdict and verdict.cycle:
         say(f"Cycle: {messages.ring(verdict.cycle)}.")
     if repeat and repeat.ignored:
@@ -202,6 +206,8 @@ def _tell(history: "History", story: "Story", *, unfolded: bool) -> None:
         say(messages.describe_spending(verdict.evidence.spending))
     elif event.total_tokens != "0" or event.total_cost != "0":
         say(f"The lineage had spent {event.total_tokens} tokens, and cost {event.total_cost}.")
+    if story.stop and not (verdict and verdict.reason is story.stop.reason):
+        _tell_of_stop(story.stop)
     if story.convergence:
         say_indented(messages.describe_convergence(story.convergence), "")
     for row, changes in story.laps:
@@ -213,3 +219,16 @@ def _tell(history: "History", story: "Story", *, unfolded: bool) -> None:
             "To get a suggested fix, tested against the recorded traffic: ",
             ("lockgroove suggest --out FILE", "bold"),
         )
+
+
+def _tell_of_stop(stop: Halt) -> None:
+    found, when = stop.evidence, format_time(stop.time)
+    if stop.reason is Reason.CANCELLED:
+        say((f"The lineage was cancelled by {stop.by}: {stop.why}", "bold yellow"))
+    else:
+        figures = f" ({messages.figures(found)})" if found and found.limit else ""
+        say((f"The lineage met its {stop.reason} budget{figures}, by {when}.", "bold yellow"))
+    if found and found.spending:
+        say(messages.describe_spending(found.spending))
+    if stop.refused:
+        say(f"Refused: {listed(list(stop.refused))}.")

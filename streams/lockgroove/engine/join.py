@@ -23,7 +23,10 @@ class JoinStage:
         self._cached: dict[RecordAddress, RawRecord] = {}
 
     def process(self, records: Sequence[RawRecord]) -> list[Output]:
-        joiners = {one: Joiner(self._stores(one)) for one in {raw.partition for raw in records}}
+        policy = self._controls.policy
+        lifetime = policy.topology.token_lifetime if policy.version.remembers_slow_steps else 0
+        partitions = {raw.partition for raw in records}
+        joiners = {one: Joiner(self._stores(one), lifetime) for one in partitions}
         settled: dict[RecordAddress, Joined] = {}
         for raw in records:
             entry, _ = decode_join(raw.value)

@@ -14,6 +14,7 @@ from confluent_kafka import (
     TopicPartition,
 )
 
+from lockgroove.core.model.durations import DAY
 from lockgroove.core.model.errors import LockgrooveError
 from lockgroove.kafka.cluster import TIMEOUT, Cluster
 from lockgroove.kafka.messages import offset_of, partition_of
@@ -48,17 +49,21 @@ class Inbox:
         *,
         on_fault: Callable[[Fault], None] | None = None,
         fetch_bytes: int = _FETCH_BYTES,
+        lets_go_slowly: bool = False,
     ) -> None:
         """`on_revoke` is called from within `pull` and `close`, before the partitions move on.
 
         `on_fault` is called from within `pull`, and must `hold` or `start` the partition. Without
-        it, trouble with one partition is an error.
+        it, trouble with one partition is an error. With `lets_go_slowly`, the group waits up to a
+        day for `on_revoke`, as long as this process lives.
         """
         self.group = group
         self._cluster = cluster
         self._let_go = on_revoke
         self._on_fault = on_fault
-        self._fetch_bytes = fetch_bytes
+        self._settings = fetching(fetch_bytes)
+        if lets_go_slowly:
+            self._settings["max_poll_interval_ms"] = DAY
         self.consumer = self._new_consumer()
         self.joined = False
         self._assigned: set[Partition] = set()
@@ -155,7 +160,7 @@ class Inbox:
             enable_partition_eof=True,
             auto_offset_reset="error",
             topic_metadata_refresh_interval_ms=2000,
-            **fetching(self._fetch_bytes),
+            **self._settings,
         )
 
     def _fetch(self, timeout: float) -> None:

@@ -5,7 +5,7 @@ from typing import Self
 
 from confluent_kafka import Message
 
-from lockgroove.core.model.journal import EventId
+from lockgroove.core.model.journal import Entry, EventId
 from lockgroove.core.model.names import Names
 from lockgroove.kafka.cluster import Cluster
 from lockgroove.kafka.messages import journal_value
@@ -31,6 +31,10 @@ class Journal:
     def messages(self, events: Iterable[EventId]) -> Iterator[Message]:
         """The events' journal records in journal order, less those that have been deleted."""
         return self._reader.pick(((self._topic, one.partition), one.offset) for one in events)
+
+    def entry(self, event: EventId) -> tuple[Entry, Record | None] | tuple[None, None]:
+        found = [decode_entry(journal_value(message)) for message in self.messages([event])]
+        return found[0] if found else (None, None)
 
     def records(self, events: list[EventId]) -> list[Record]:
         found = (decode_entry(journal_value(message))[1] for message in self.messages(events))

@@ -1,5 +1,6 @@
 """Writes records, and waits until Kafka has them."""
 
+import time
 from collections.abc import Iterable
 
 import structlog
@@ -41,6 +42,21 @@ class Sender:
             if not all(map(self._limits[topic].admits, events)):
                 raise OutputTooLargeError(topic)
         self.write([Output(topic, one.value, one.key, headers=one.headers) for one in events])
+
+    def post(self, topic: str, event: Outgoing, patience: float) -> None:
+        """`send` that waits only so many seconds. After that, a failure goes unheard."""
+        results: list[KafkaError | None] = []
+        output = Output(topic, event.value, event.key, headers=event.headers)
+        produce(self._producer, output, lambda error, _: results.append(error))
+        deadline = time.monotonic() + patience
+        self._producer.poll(0)
+        while not results and time.monotonic() < deadline:
+            self._producer.poll(0.005)
+        for error in filter(None, results):
+            raise LockgrooveError(f"cannot write to {topic}: {error.str()}")
+
+    def flush(self, timeout: float) -> None:
+        self._producer.flush(timeout)
 
     def write(self, outputs: list[Output]) -> None:
         """They are all for one topic."""

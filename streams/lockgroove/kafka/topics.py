@@ -84,6 +84,8 @@ def plan(topology: Topology) -> list[TopicPlan]:
         TopicPlan(names.inputs, 1, compacted),
         TopicPlan(names.alarms, 1, kept),
         TopicPlan(names.recovery, 1, kept),
+        TopicPlan(names.permits, count, kept),
+        TopicPlan(names.halts, 1, kept),
         TopicPlan(names.grants, 1, roomy | raw),
         *(
             TopicPlan(topology.backfill_topic(name), 1, roomy | raw)
@@ -194,7 +196,7 @@ def untimed_inputs(topology: Topology, settings: Mapping[str, Mapping[str, str]]
     return [
         topic
         for topic, wirings in topology.writers().items()
-        if (topology.budget.rate or any(topology.wirings[one].subject_limit for one in wirings))
+        if (topology.has_rate or any(topology.wirings[one].subject_limit for one in wirings))
         and settings.get(topic, {}).get("message.timestamp.type") not in (None, "LogAppendTime")
     ]
 
@@ -400,6 +402,7 @@ def _wrong_cleanup(
 def _largest_record(names: Names, settings: Mapping[str, Mapping[str, str]]) -> int:
     carriers = [names.journal, names.joins, names.recovery, *map(names.of, Ruling)]
     others = [names.signals, names.alarms, *map(names.changelog, ("join", "judge", "watch"))]
+    others += (name for name in (names.permits, names.halts) if name in settings)
     carriers += (name for name in (names.outbox, names.receipts) if name in settings)
     limits = {
         name: int(settings.get(name, {}).get("max.message.bytes", _ASSUMED_LIMIT))

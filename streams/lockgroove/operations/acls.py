@@ -1,7 +1,7 @@
 """The least that each role needs. The topic is what names a wiring, so these are its guard."""
 
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from lockgroove.core.model.enums import Ruling
@@ -27,11 +27,14 @@ class Acl(NamedTuple):
         return shlex.join(words + ["--resource-pattern-type", "prefixed"] * self.prefixed)
 
 
-def acls(topology: Topology) -> list[Acl]:
+def acls(topology: Topology, with_hooks: Iterable[str] = ()) -> list[Acl]:
+    """`with_hooks` are the wirings that have an `on_exhausted` hook, which only their code says."""
     names = Names(topology.name)
     found = [*_worker(topology, names), *_operator(topology, names)]
     for name, wiring in topology.wirings.items():
         found += _wiring(topology, names, name, wiring)
+    for name in with_hooks:
+        found += [one for one in _hook(names, name) if one not in found]
     found += [
         *(Acl("notifier", ("Read",), "topic", one) for one in (names.alarms, names.control)),
         Acl("notifier", ("Read",), "group", names.of("notify."), prefixed=True),
@@ -84,13 +87,22 @@ def _wiring(topology: Topology, names: Names, name: str, wiring: Wiring) -> Iter
         return
     # The runtime checks a call's outputs against the topic's limit, so that they go all or none.
     yield Acl(role, ("DescribeConfigs",), "topic", topology.raw_topic(name))
-    for topic in (*_consumed(topology, names, wiring), names.control, names.recovery):
+    from_the_judge = names.recovery, names.permits, names.halts
+    for topic in (*_consumed(topology, names, wiring), names.control, *from_the_judge):
         yield Acl(role, ("Read",), "topic", topic)
     yield Acl(role, ("Read",), "group", names.handler_group(name))
     yield Acl(role, ("Describe",), "group", names.readers)
     if wiring.cooldown or wiring.max_attempts:
         for topic in (names.loop(name), names.loop_keys, names.loop_log):
             yield Acl(role, ("Read", "Write", "Create"), "topic", topic)
+
+
+def _hook(names: Names, name: str) -> Iterator[Acl]:
+    role = wiring_role(name)
+    for topic in (names.control, names.halts, names.journal):
+        yield Acl(role, ("Read",), "topic", topic)
+    yield Acl(role, ("Read",), "group", names.hook_group(name))
+    yield Acl(role, ("Describe",), "group", names.readers)
 
 
 def _consumed(topology: Topology, names: Names, wiring: Wiring) -> list[str]:

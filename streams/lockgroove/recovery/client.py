@@ -2,30 +2,40 @@
 
 import secrets
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from os import PathLike
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, TypeVar
 
-from lockgroove.core.grants.terms import read_terms
+from lockgroove.core.grants.terms import allowance_id, read_terms
 from lockgroove.core.model.enums import Ruling
 from lockgroove.core.model.errors import LockgrooveError
 from lockgroove.core.model.journal import EventId
 from lockgroove.core.model.names import Names
 from lockgroove.core.model.phases import MEANINGS
-from lockgroove.core.model.verdict import Notice
+from lockgroove.core.model.verdict import Halt, Notice
 from lockgroove.core.policy.topology import Topology
 from lockgroove.kafka.cluster import Cluster
 from lockgroove.kafka.control import Controls, current_user
+from lockgroove.kafka.journal import Journal
 from lockgroove.kafka.messages import headers_of, verdict_of
 from lockgroove.kafka.reader import Reader
 from lockgroove.kafka.sender import Sender
+from lockgroove.recovery.cancellations import require_cancelled, require_cancelling, root_of
 from lockgroove.recovery.reconciliation import Reconciled, examine
 from lockgroove.recovery.refusals import Refusal
 from lockgroove.recovery.status import Status, fold
 from lockgroove.topology import find_topology
-from lockgroove.wire.envelopes import decode_notice
-from lockgroove.wire.grants import Grant, revocation_record, submission_record
+from lockgroove.wire.envelopes import HALT_RECORDS, decode_notice
+from lockgroove.wire.grants import (
+    Grant,
+    JointGrant,
+    cancellation_record,
+    revocation_record,
+    submission_record,
+)
 from lockgroove.wire.outgoing import Outgoing
+
+T = TypeVar("T", Notice, Halt)
 
 _REFUSING = [ruling for ruling in Ruling if ruling is not Ruling.DELIVERED]
 
@@ -70,59 +80,101 @@ class Recovery:
         """The policy in force."""
         return self._controls.policy.topology
 
-    def refusals(self, *, since: int | None = None, event: str | None = None) -> Iterator[Refusal]:
-        """Every refusal that has evidence. `since` is in milliseconds since the epoch."""
+    def refusals(
+        self,
+        *,
+        since: int | None = None,
+        event: str | None = None,
+        root: str | None = None,
+        with_events: bool = True,
+    ) -> Iterator[Refusal]:
+        """Every refusal that has evidence. `since` is in milliseconds since the epoch.
+
+        Without `with_events`, the event that a call was for is not looked up, which is quicker.
+        """
         cluster = self._cluster
+        named = {"ce_lineageevent": event, "ce_lineageroot": root}
+        wanted = {(name, one.encode()) for name, one in named.items() if one}
         partitions = cluster.partitions(*map(self._names.of, _REFUSING))
         starts = (
             cluster.offsets_since(partitions, since) if since else cluster.start_offsets(partitions)
         )
-        with Reader(cluster, self._names.readers) as reader:
+        with (
+            Reader(cluster, self._names.readers) as reader,
+            Journal(cluster, self._names) as journal,
+        ):
+            record_of = (lambda one: journal.entry(one)[1]) if with_events else None
             for message in reader.read(starts):
-                if event and ("ce_lineageevent", event.encode()) not in headers_of(message):
+                if wanted and not wanted.issubset(headers_of(message)):
                     continue
                 judged = verdict_of(message)
                 if event or judged.verdict.evidence:
-                    yield Refusal.of(judged)
+                    yield Refusal.of(judged, record_of)
 
     def refusal(self, event: str) -> Refusal:
-        try:
-            EventId.parse(event)
-        except ValueError as error:
-            raise LockgrooveError(str(error)) from None
+        _event_id(event)
         for refusal in self.refusals(event=event):
             return refusal
         raise LockgrooveError(f"no refusal of {event} is on record; see `lockgroove recover list`")
 
-    def submit(self, grant: Grant, *, by: str | None = None, timeout: float = 60) -> Answer:
-        request = secrets.token_hex(16)
-        return self._ask(request, submission_record(grant, request, by or current_user()), timeout)
+    def submit(
+        self, grant: Grant | JointGrant, *, by: str | None = None, timeout: float = 60
+    ) -> Answer:
+        """For a joint grant, the answer is that of the first part that was refused, if any was."""
+        return _first_refused(self.submit_parts(grant, by=by, timeout=timeout))
+
+    def submit_parts(
+        self, grant: Grant | JointGrant, *, by: str | None = None, timeout: float = 60
+    ) -> list[Answer]:
+        self._require_terms(grant)
+        parts, who = {secrets.token_hex(16): one for one in grant.parts}, by or current_user()
+        records = {request: submission_record(one, request, who) for request, one in parts.items()}
+        return self._ask_about_grants(records, timeout)
 
     def revoke(
-        self, grant: Grant | str, *, reason: str = "", by: str | None = None, timeout: float = 60
+        self,
+        grant: Grant | JointGrant | str,
+        *,
+        reason: str = "",
+        by: str | None = None,
+        timeout: float = 60,
     ) -> Answer:
-        """Bar a grant, or close its open attempt. One that was admitted may be named by its id."""
+        """Bar a grant, or close its open attempts. One that was admitted may be named by its id."""
         if isinstance(grant, str):
-            approval = next(
-                (one.approval for one in self.status(grant) if one.grant == grant), None
-            )
-            terms = read_terms(approval.terms) if approval else None
-            if terms is None:
+            approvals = (one.approval for one in self.status(grant) if one.event != grant)
+            parts = list(filter(None, (read_terms(one.terms) for one in approvals if one)))
+            if not parts:
                 raise LockgrooveError(
                     f"grant {grant} has not been admitted; to revoke it, pass its file instead of "
                     "its id"
                 )
         else:
-            terms = grant.terms
-        request = secrets.token_hex(16)
-        record = revocation_record(terms, request, by or current_user(), reason)
-        return self._ask(request, record, timeout)
+            parts = [one.terms for one in grant.parts]
+        requests, who = {secrets.token_hex(16): one for one in parts}, by or current_user()
+        records = {key: revocation_record(one, key, who, reason) for key, one in requests.items()}
+        answers = self._ask_about_grants(records, timeout)
+        return next((one for one in answers if one.ok), answers[0])  # Some may have finished.
+
+    def cancel(
+        self, event: str, *, reason: str, by: str | None = None, timeout: float = 60
+    ) -> Halt:
+        """End the lineage of an event for good. The answer says who did, if someone had already."""
+        require_cancelling(self._controls.policy.version, reason)
+        found, entry = _event_id(event), None
+        is_ours = found.deployment == self._controls.latest.deployment
+        if is_ours and found.partition < self.topology.partitions:
+            with Journal(self._cluster, self._names) as journal:
+                entry, _ = journal.entry(found)
+        request, who = secrets.token_hex(16), by or current_user()
+        record = cancellation_record(root_of(found, entry), request, who, reason.strip())
+        answers = self._ask(self._names.halts, HALT_RECORDS.decode, {request: record}, timeout)
+        return require_cancelled(answers[0])
 
     def status(self, of: str | None = None) -> list[Status]:
         """Every grant, oldest first, or those with this grant id or refused event."""
         with Reader(self._cluster, self._names.readers) as reader:
             posted = (decode_notice(one.value()) for one in reader.read_topic(self._names.recovery))
-            return [one for one in fold(posted) if of in (None, one.grant, one.event)]
+            return [one for one in fold(posted) if _is_about(one, of)]
 
     def reconcile(self, of: str | None = None, *, timeout: float = 30) -> list[Reconciled]:
         """Each grant's row of the crash-state table, once the workers have done what it asks.
@@ -139,17 +191,57 @@ class Recovery:
                 return findings
             time.sleep(0.5)
 
-    def _ask(self, request: str, record: Outgoing, timeout: float) -> Answer:
+    def _require_terms(self, grant: Grant | JointGrant) -> None:
+        if grant.parts[0].terms.version > self._controls.policy.version.newest_terms:
+            raise LockgrooveError(
+                "a grant for several events, or with `*` for --accept or --then, needs deployment "
+                "version 2; sign one for each event, and name its --accept and --then"
+            )
+
+    def _ask_about_grants(self, records: Mapping[str, Outgoing], timeout: float) -> list[Answer]:
+        def decode(value: bytes | None) -> Notice:
+            return decode_notice(value).notice
+
+        return list(map(Answer, self._ask(self._names.recovery, decode, records, timeout)))
+
+    def _ask(
+        self,
+        topic: str,
+        decode: Callable[[bytes | None], T],
+        records: Mapping[str, Outgoing],
+        timeout: float,
+    ) -> list[T]:
+        """Send each request, and find its answer in `topic` by its nonce."""
         cluster, deadline = self._cluster, time.monotonic() + timeout
+        answers: dict[str, T] = {}
         with Reader(cluster, self._names.readers) as reader:
-            reader.add(cluster.end_offsets(cluster.partitions(self._names.recovery)))
-            Sender(cluster).send(self._names.grants, [record])
+            reader.add(cluster.end_offsets(cluster.partitions(topic)))
+            sender = Sender(cluster)
+            for record in records.values():
+                sender.send(self._names.grants, [record])
             while time.monotonic() < deadline:
-                for message in reader.poll(0.1):
-                    notice = decode_notice(message.value()).notice
-                    if notice.request == request:
-                        return Answer(notice)
+                for answer in (decode(message.value()) for message in reader.poll(0.1)):
+                    if answer.request and answer.request in records:
+                        answers.setdefault(answer.request, answer)
+                if len(answers) == len(records):
+                    return [answers[request] for request in records]
+        follow = "; see `lockgroove recover status`" * (topic == self._names.recovery)
         raise LockgrooveError(
             f"no worker answered within {timeout:g} seconds. The request is in Kafka and will "
-            "still be judged; see `lockgroove recover status`"
+            f"still be judged{follow}"
         )
+
+
+def _event_id(event: str) -> EventId:
+    try:
+        return EventId.parse(event)
+    except ValueError as error:
+        raise LockgrooveError(str(error)) from None
+
+
+def _is_about(status: Status, name: str | None) -> bool:
+    return name in (None, status.grant, status.event, allowance_id(status.grant))
+
+
+def _first_refused(answers: list[Answer]) -> Answer:
+    return next((one for one in answers if not one.ok), answers[0])

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from lockgroove.core.grants.crash_states import CrashState, OutputProgress, crash_state
-from lockgroove.core.model.enums import CLAIM
+from lockgroove.core.model.enums import CLAIM, TRY_NOTES
 from lockgroove.core.model.journal import EventId, Stamp
 from lockgroove.core.model.phases import Phase
 from lockgroove.kafka.control import Controls
@@ -11,6 +11,8 @@ from lockgroove.kafka.messages import journal_value, raw_headers_of, wall_clock
 from lockgroove.kafka.reader import Reader
 from lockgroove.recovery.status import Status
 from lockgroove.wire.entries import split_entry
+
+_NO_OUTPUT = (CLAIM, *TRY_NOTES)
 
 
 class Reconciled(NamedTuple):
@@ -40,11 +42,14 @@ def _output_of(controls: Controls, status: Status) -> OutputProgress:
         # Raw first: a record that is stamped meanwhile is then found in the journal.
         for message in reader.read_unconsumed(names.stamp, raw):
             content = repr(raw_headers_of(message)).encode() + (message.value() or b"")
-            if (token or "").encode() in content and CLAIM.encode() not in content:
+            is_output = not any(type.encode() in content for type in _NO_OUTPUT)
+            if (token or "").encode() in content and is_output:
                 return OutputProgress.RAW
         for message in reader.read_unconsumed(names.judge, [(names.journal, attempt.partition)]):
             entry, _ = split_entry(journal_value(message))
-            cause = entry.cause if isinstance(entry, Stamp) and entry.type != CLAIM else None
+            cause = (
+                entry.cause if isinstance(entry, Stamp) and entry.type not in _NO_OUTPUT else None
+            )
             if cause and cause.event == attempt.offset:
                 return OutputProgress.JOURNALLED
     return OutputProgress.NONE

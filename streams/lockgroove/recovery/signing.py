@@ -1,27 +1,33 @@
 """Signs a grant. It needs the refusal and a private key, and no broker."""
 
 import secrets
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import UTC, datetime
+from decimal import Decimal
+from functools import reduce
 from hashlib import sha256
+from typing import Any
 
 import msgspec
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from lockgroove.core.fingerprint.patterns import any_matches
-from lockgroove.core.grants.terms import Allowance, Terms
+from lockgroove.core.grants.terms import ANY, Allowance, Terms
 from lockgroove.core.judge.admission import is_releasable
+from lockgroove.core.model.amounts import NO_AMOUNTS, Amounts, format_amount
 from lockgroove.core.model.durations import from_datetime, parse_duration
-from lockgroove.core.model.enums import NOTES
+from lockgroove.core.model.enums import ABOUT_A_CALL, NOTES, Reason
 from lockgroove.core.model.errors import LockgrooveError, UnreadableError
-from lockgroove.core.policy.topology import Topology
+from lockgroove.core.policy.topology import RecoveryDefaults, Topology
 from lockgroove.recovery.keys import load_key, public_key
 from lockgroove.recovery.refusals import Refusal
 from lockgroove.text.display import suggestion
-from lockgroove.wire.grants import LARGEST_ARTIFACT, Grant
+from lockgroove.wire.grants import LARGEST_ARTIFACT, Grant, JointGrant
 from lockgroove.wire.payloads import read_payload
 
-__all__ = ["doubts_about", "load_key", "public_key", "sign"]
+__all__ = ["doubts_about", "doubts_about_allowance", "load_key", "public_key", "sign", "sign_joint"]
+
+MOST_PARTS = 1000
 
 
 def sign(
@@ -32,7 +38,7 @@ def sign(
     artifact: bytes | None = None,
     to: str | None = None,
     accept: Iterable[str] = (),
-    then: Iterable[str] = (),
+    then: Iterable[str] | None = None,
     allowance: Allowance | None = None,
     release: bool = False,
     type: str | None = None,
@@ -40,12 +46,25 @@ def sign(
     expires: str = "24h",
     deadline: str = "15m",
     now: datetime | None = None,
+    topology: Topology | None = None,
+    joint: str | None = None,
 ) -> Grant:
     """Grant wiring `to` one attempt at `artifact`, or with `release` let the event itself through.
 
     The artifact defaults to the refused payload, and its types to the refused event's.
+    `to`, `accept` and `then` default to the wiring's `recovery` table in `topology`.
     """
-    accept, then, evidence = _names(accept), _names(then), refusal.evidence
+    evidence, accept = refusal.evidence, _names(accept)
+    if not release:
+        defaults = _defaults(refusal, topology, to)
+        to, accept = to or defaults.to, accept or defaults.accept
+        then = defaults.then if then is None else then
+    then = _names(then or ())
+    if release and refusal.is_a_call:
+        raise LockgrooveError(
+            f"{refusal.event} is a call, and its event was delivered already; leave out --release "
+            "to give the handler one more attempt"
+        )
     if release and (to or accept or then):
         raise LockgrooveError(
             "a released event goes to every consumer; leave out --to, --accept and --then"
@@ -55,7 +74,12 @@ def sign(
             "specify the wiring that gets the attempt (--to) and the output type that means "
             "success (--accept)"
         )
-    if evidence.type in NOTES and not type:
+    if evidence.type in ABOUT_A_CALL and not (refusal.is_a_call or type):
+        raise LockgrooveError(
+            f"the event that {refusal.event} was a call for is no longer in the journal; give it "
+            "with --type and --artifact"
+        )
+    if refusal.type in NOTES and not type:
         raise LockgrooveError(
             f"{refusal.event} is a status record from a handler's runtime, not an event that can "
             "be recovered"
@@ -69,7 +93,7 @@ def sign(
         raise LockgrooveError("the artifact is empty, and the refused payload was not")
     if not reason.strip():
         raise LockgrooveError("a grant needs a --reason")
-    if not (type or evidence.type):
+    if not (type or refusal.type):
         raise LockgrooveError("the refused record had no type; give it one with --type")
     artifact = refusal.payload if artifact is None else artifact
     content_type = content_type or refusal.content_type
@@ -77,13 +101,13 @@ def sign(
     issued = from_datetime(now or datetime.now(UTC))
     try:
         fields = {
-            "version": 1,
+            "version": 2 if joint or ANY in (*accept, *then) else 1,
             "event": refusal.event,
             "root": refusal.root,
             "evidence": evidence.computed_digest(),
             "artifact": sha256(artifact or b"").hexdigest(),
             "wiring": evidence.wiring,
-            "type": type or evidence.type,
+            "type": type or refusal.type,
             "id": refusal.id,
             "source": refusal.source,
             "subject": refusal.subject,
@@ -92,7 +116,7 @@ def sign(
             "to": to,
             "accept": accept,
             "then": then,
-            "allowance": msgspec.to_builtins(allowance or Allowance()),
+            "allowance": msgspec.to_builtins(_bounded(allowance or Allowance(), [refusal])),
             "deadline": parse_duration(deadline),
             "approver": public_key(key),
             "reason": reason,
@@ -100,10 +124,62 @@ def sign(
             "expires": issued + parse_duration(expires),
             "nonce": secrets.token_hex(8),
         }
-        terms = msgspec.convert(fields, Terms)
+        terms = msgspec.convert(fields | ({"joint": joint} if joint else {}), Terms)
     except (ValueError, msgspec.ValidationError) as error:
         raise LockgrooveError(f"cannot make that grant: {error}") from None
     return Grant(terms, key.sign(terms.signed_bytes()), artifact or b"")
+
+
+def sign_joint(
+    refusals: Sequence[Refusal],
+    key: Ed25519PrivateKey,
+    *,
+    artifacts: Mapping[str, bytes] | None = None,
+    allowance: Allowance | None = None,
+    **terms: Any,
+) -> JointGrant:
+    """One grant for several refusals of a lineage. `artifacts` are corrections, by event id.
+
+    The other arguments are those of `sign`. All the attempts share `allowance`.
+    """
+    refusals, artifacts = list({one.event: one for one in refusals}.values()), artifacts or {}
+    if not 0 < len(refusals) <= MOST_PARTS:
+        raise LockgrooveError(f"one grant covers from 1 to {MOST_PARTS:,} refusals")
+    if len({one.root for one in refusals}) > 1:
+        raise LockgrooveError("the refusals are of several lineages; sign one grant for each")
+    if unknown := artifacts.keys() - {one.event for one in refusals}:
+        raise LockgrooveError(f"{min(unknown)} has an artifact, but is not among the refusals")
+    events = Allowance().events * len(refusals)
+    terms |= {"allowance": _bounded(allowance or Allowance(events), refusals)}
+    terms |= {name: _names(terms[name]) for name in ("accept", "then") if terms.get(name)}
+    joint = secrets.token_hex(10)
+    parts = (
+        sign(one, key, artifact=artifacts.get(one.event), joint=joint, **terms) for one in refusals
+    )
+    return JointGrant(tuple(parts))
+
+
+def _defaults(refusal: Refusal, topology: Topology | None, to: str | None) -> RecoveryDefaults:
+    """A call goes back to its own handler, and whatever comes of it may go on."""
+    name = refusal.evidence.wiring
+    wiring = topology.wirings.get(name) if topology else None
+    table = (wiring and wiring.recovery) or RecoveryDefaults()
+    if not refusal.is_a_call or to not in (None, name):
+        return table
+    own = table if table.to in (None, name) else RecoveryDefaults()
+    return RecoveryDefaults(to=name, accept=own.accept or (ANY,), then=own.then or (ANY,))
+
+
+def _bounded(allowance: Allowance, refusals: Sequence[Refusal]) -> Allowance:
+    """The signed terms show the limit, and a deployment of version 1 would supply none."""
+    limits = {
+        str(one.evidence.reason): one.evidence.limit
+        for one in refusals
+        if one.evidence.reason in (Reason.TOKENS, Reason.COST)
+    }
+    tokens = limits.get("tokens") if allowance.tokens is None else allowance.tokens
+    cost = limits.get("cost") if allowance.cost is None else allowance.cost
+    return Allowance(allowance.events, tokens, cost)
 
 
 def doubts_about(terms: Terms, policy: Topology | None) -> Iterator[str]:
@@ -121,12 +197,24 @@ def doubts_about(terms: Terms, policy: Topology | None) -> Iterator[str]:
             "`lockgroove apply`"
         )
     for wiring in filter(None, (terms.to, *terms.then)):
-        if wiring not in policy.wirings:
+        if wiring not in (*policy.wirings, ANY):
             yield f"the policy has no wiring {wiring}; {suggestion(wiring, policy.wirings)}"
     emits = policy.wirings[terms.to].emits if terms.to in policy.wirings else ()
     for type in terms.accept if emits else ():
-        if not any_matches(emits, type):
+        if type != ANY and not any_matches(emits, type):
             yield f"{terms.to} does not declare that it emits {type}"
+
+
+def doubts_about_allowance(grant: Grant | JointGrant, policy: Topology) -> Iterator[str]:
+    wirings = (policy.wirings.get(part.terms.to or "") for part in grant.parts)
+    reserved = [one.reserve.amounts for one in wirings if one and one.reserve]
+    needed, allowance = reduce(Amounts.plus, reserved, NO_AMOUNTS), grant.parts[0].terms.allowance
+    for name, amount in needed._asdict().items():
+        if (limit := getattr(allowance, name)) is not None and amount > Decimal(limit):
+            yield (
+                f"its calls reserve {format_amount(amount)} {name} in all and the allowance is "
+                f"{limit}, so some may not be made; raise it with --allow-{name}"
+            )
 
 
 def _names(names: Iterable[str]) -> tuple[str, ...]:

@@ -1,13 +1,17 @@
-"""What a handler can do in one call: emit, report what it spent, and see what is left."""
+"""What a handler can do in one call: emit, reserve, report what it spent, and see what is left."""
 
+import asyncio
+import inspect
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Coroutine, Iterable, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any, NamedTuple
 
-from lockgroove.core.model.amounts import ZERO, add, parse_amount, subtract
+from lockgroove.core.model.amounts import ZERO, Amounts, parse_amount, subtract
 from lockgroove.core.model.verdict import BudgetLeft
+from lockgroove.runtime.reporter import Reporter
 from lockgroove.wire import embedded_tokens
 from lockgroove.wire.causes import MOST_CAUSES
 from lockgroove.wire.outgoing import encode_data
@@ -20,7 +24,7 @@ _TOKEN = re.compile(r"[\w-]{64,127}", re.ASCII)
 
 @dataclass(frozen=True)
 class Budget:
-    """What the lineage had left when the event was delivered, less what this call has spent.
+    """What the lineage had left at the event's delivery or permit, less what this call has spent.
 
     Other branches spend too, so it is an upper bound. None means that there is no limit.
     """
@@ -51,6 +55,7 @@ def draft(
     key: str | bytes | None,
     content_type: str | None,
     headers: Mapping[str, str | bytes] | None,
+    cause: str | Iterable[str] | None = None,
 ) -> Draft:
     if not isinstance(type, str) or not type or type.startswith("lockgroove."):
         raise ValueError("an event's type must be a string that does not start with 'lockgroove.'")
@@ -63,8 +68,9 @@ def draft(
         own.append((_as_bytes(name).decode(), _as_bytes(value)))
     subject = None if subject is None else _as_bytes(subject).decode()
     key = None if key is None else _as_bytes(key)
+    causes = () if cause is None else _other_causes(cause, "")
     content_type = content_type and _as_bytes(content_type).decode()
-    return Draft(type, *encode_data(data, content_type), subject, key, own)
+    return Draft(type, *encode_data(data, content_type), subject, key, own, causes)
 
 
 def _as_bytes(value: object) -> bytes:
@@ -73,13 +79,21 @@ def _as_bytes(value: object) -> bytes:
 
 
 class CallEffects:
-    """What the tries of one call have emitted and spent."""
+    """What one try has emitted, spent and asked for."""
 
-    def __init__(self) -> None:
+    def __init__(self, reporter: Reporter, *, needs_permits: bool) -> None:
         self.drafts: list[Draft] = []
-        self.tokens = ZERO
-        self.cost = ZERO
-        self.has_bad_report = False
+        self.reporter = reporter
+        self.needs_permits = needs_permits
+        self.requests: list[Coroutine[Any, Any, None]] = []
+
+    def has_unawaited_request(self) -> bool:
+        unawaited = [
+            one for one in self.requests if inspect.getcoroutinestate(one) == inspect.CORO_CREATED
+        ]
+        for request in unawaited:
+            request.close()
+        return bool(unawaited)
 
 
 class LineageCarrier(NamedTuple):
@@ -121,11 +135,30 @@ class Call:
         self._effects.drafts.append(event._replace(causes=others))
 
     def spend(self, *, tokens: Amount = 0, cost: Amount = 0) -> None:
-        """Charge the lineage. It counts even if the call then fails or emits nothing."""
-        effects, reports = self._effects, (parse_amount(str(tokens)), parse_amount(str(cost)))
-        effects.has_bad_report |= None in reports
-        effects.tokens = add(effects.tokens, reports[0] or ZERO)
-        effects.cost = add(effects.cost, reports[1] or ZERO)
+        """Charge the lineage, at once. It counts even if the call then fails or crashes."""
+        reporter = self._effects.reporter
+        reports = parse_amount(str(tokens)), parse_amount(str(cost))
+        reporter.has_bad_report |= None in reports
+        reporter.spend(Amounts(reports[0] or ZERO, reports[1] or ZERO))
+
+    def reserve(self, *, tokens: Amount = 0, cost: Amount = 0) -> Any:
+        """Get a permit to spend this much more, or raise `BudgetExhausted`.
+
+        It waits if only other calls' reservations stand in the way. In async code, await it.
+        """
+        more_tokens, more_cost = parse_amount(str(tokens)), parse_amount(str(cost))
+        if more_tokens is None or more_cost is None:
+            raise ValueError("`tokens` and `cost` must be finite numbers that are not negative")
+
+        def ask() -> None:
+            if self._effects.needs_permits:
+                self._effects.reporter.reserve(Amounts(more_tokens, more_cost))
+
+        if not is_on_a_loop():
+            ask()
+            return None
+        self._effects.requests.append(request := _on_its_own_thread(ask))
+        return request
 
     def expect(self, wiring: str, id: str | int) -> None:
         """Record an id that a service returned, so that the source's webhook which names it joins.
@@ -156,15 +189,38 @@ class Call:
         return Budget(
             depth=left.depth,
             events=max(left.events - len(effects.drafts), 0),
-            tokens=_less(left.tokens, effects.tokens),
-            cost=_less(left.cost, effects.cost),
+            tokens=_less(left.tokens, effects.reporter.spent.tokens),
+            cost=_less(left.cost, effects.reporter.spent.cost),
         )
+
+
+def is_on_a_loop() -> bool:
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        return False
+    return True
+
+
+async def _on_its_own_thread(work: Callable[[], None]) -> None:
+    """In a shared pool, requests that wait could keep out the calls that they wait for."""
+    thread = ThreadPoolExecutor(1)
+    try:
+        await asyncio.get_running_loop().run_in_executor(thread, work)
+    finally:
+        thread.shutdown(wait=False)
+
+
+def left_after(left: BudgetLeft, spent: Amounts) -> BudgetLeft:
+    tokens, cost = _less(left.tokens, spent.tokens), _less(left.cost, spent.cost)
+    texts = (None if one is None else str(one) for one in (tokens, cost))
+    return BudgetLeft(left.depth, left.events, *texts)
 
 
 def _other_causes(tokens: Iterable[str], own: str) -> tuple[str, ...]:
     named = [tokens] if isinstance(tokens, str) else list(tokens)
     if not all(isinstance(one, str) and _TOKEN.fullmatch(one) for one in named):
-        raise ValueError("`causes` takes lineage tokens; keep `call.token` of each event")
+        raise ValueError("causes must be lineage tokens; keep `call.token` of each event")
     others = tuple(one for one in dict.fromkeys(named) if one != own)
     if len(others) >= MOST_CAUSES:
         raise ValueError(f"an event may have {MOST_CAUSES} causes, the one in hand included")

@@ -1,6 +1,7 @@
 """Takes one event through one handler, a try at a time, and sends what comes of it.
 
-It never waits: it says how long to wait, and a `Scheduler` brings the event back.
+It waits only briefly, for a permit. Otherwise it says how long to wait, and a `Scheduler` brings
+the event back.
 """
 
 from collections.abc import Callable, Hashable, Iterable
@@ -13,12 +14,15 @@ from lockgroove.core.policy.compiled import Policy
 from lockgroove.kafka.sizes import OutputTooLargeError
 from lockgroove.process.logs import where_raised
 from lockgroove.runtime.cooldowns import ASK_AGAIN_AFTER, Admission, Cooldowns
-from lockgroove.runtime.handler import Finish, Handler, Invocation
+from lockgroove.runtime.handler import Handler
+from lockgroove.runtime.invocation import Invocation
+from lockgroove.runtime.reporter import JudgeLine
+from lockgroove.runtime.timeouts import Finish
 from lockgroove.wire.envelopes import NoticeRecord
 from lockgroove.wire.outgoing import Outgoing
 
 GRACE = 30.0
-"""Seconds that a stop or a rebalance waits for work that has begun."""
+"""Seconds that a stop waits for work that has begun, by default."""
 
 log = structlog.get_logger()
 
@@ -35,9 +39,11 @@ class Caller:
         finish: Finish,
         cooldowns: Cooldowns,
         context: Callable[[], Context] = copy_context,
+        line: JudgeLine | None = None,
     ) -> None:
         """`context` gives each call the context variables that it starts with."""
         self.sender = sender
+        self.line = line
         self._finish = finish
         self._cooldowns = cooldowns
         self._context = context
@@ -46,11 +52,7 @@ class Caller:
     def step(self, job: Hashable, begin: Callable[[], Invocation]) -> int | None:
         """Returns how long to wait before the job's next step, or None if it is done."""
         invocation = self._unfinished.pop(job, None) or begin()
-        admission = Admission.CALL if invocation.tries else self._cooldowns.admit(invocation)
-        wait = ASK_AGAIN_AFTER if admission is Admission.WAIT else None
-        if admission is Admission.CALL:
-            with invocation.handler.slots:
-                wait = self._try(invocation)
+        wait = self._advance(invocation)
         if wait is None:
             self._send(invocation)
             self._cooldowns.settle(invocation)
@@ -61,12 +63,16 @@ class Caller:
     def abandon(self, job: Hashable) -> None:
         """The job will get no further step here. It is still to do, for whoever reads it next."""
         if invocation := self._unfinished.pop(job, None):
+            invocation.abandon()
             self._cooldowns.settle(invocation, attempted=False)
 
     def attempt(self, handler: Handler, attempt: NoticeRecord, policy: Policy) -> None:
         """The one call of a recovery attempt. The caller holds a slot, and has won the claim."""
-        invocation = Invocation.of_attempt(handler, attempt, policy)
-        self._try(invocation)
+        invocation = Invocation.of_attempt(handler, attempt, policy, self.line)
+        while (wait := invocation.ask_to_start()) and self.line:
+            self.line.pause(wait)
+        if not invocation.is_decided:
+            self._try(invocation)
         self._send(invocation)
 
     def on_error(self, invocation: Invocation, error: BaseException, *, is_final: bool) -> None:
@@ -78,11 +84,24 @@ class Caller:
             at=where_raised(error),
         )
 
+    def _advance(self, invocation: Invocation) -> int | None:
+        invocation.heed_halts()
+        if invocation.is_decided:
+            return None
+        if not invocation.is_admitted:
+            admission = self._cooldowns.admit(invocation)
+            if admission is not Admission.CALL:
+                return ASK_AGAIN_AFTER if admission is Admission.WAIT else None
+            invocation.is_admitted = True
+        with invocation.handler.slots:
+            wait = invocation.ask_to_start()
+            return wait if wait or invocation.is_decided else self._try(invocation)
+
     def _try(self, invocation: Invocation) -> int | None:
         wait = self._context().run(
             invocation.call, self._finish, lambda note: self.sender.send(invocation.topic, [note])
         )
-        if invocation.error is not None:
+        if invocation.error is not None and not invocation.exhausted:
             self.on_error(invocation, invocation.error, is_final=wait is None)
         return wait
 
@@ -96,3 +115,5 @@ class Caller:
                 self._send(invocation)
             else:
                 self.sender.send(invocation.topic, invocation.bare_outputs())
+        finally:
+            invocation.finish()

@@ -24,8 +24,15 @@ log = structlog.get_logger()
 
 class Claimant:
     def __init__(
-        self, handler: Handler, cluster: Cluster, names: Names, caller: Caller, stopping: Flag
+        self,
+        handler: Handler,
+        cluster: Cluster,
+        names: Names,
+        caller: Caller,
+        stopping: Flag,
+        grace: float = GRACE,
     ) -> None:
+        self._grace = grace
         self._handler, self._caller, self._stopping = handler, caller, stopping
         self._controls = Controls.of_deployment(cluster, names)
         self._reader = Reader(cluster, names.readers)
@@ -65,8 +72,8 @@ class Claimant:
 
     def _await_answer(self, grant: str) -> None:
         """It gives up only once the runtime has been stopping for the period of grace."""
-        deadline = time.monotonic() + GRACE
+        deadline = time.monotonic() + self._grace
         while not self._claims.is_answered(grant) and time.monotonic() < deadline:
             self._listen()
             if not self._stopping.is_set():
-                deadline = time.monotonic() + GRACE
+                deadline = time.monotonic() + self._grace

@@ -9,7 +9,7 @@ from lockgroove.core.model.enums import Reason
 from lockgroove.jobs.ledger import Claim, Clock, Ledger, Obstacle, Work
 from lockgroove.jobs.records import Rules
 from lockgroove.jobs.stores import LoopStore
-from lockgroove.runtime.handler import Invocation
+from lockgroove.runtime.invocation import Invocation
 
 PATIENCE = 30 * SECOND
 """How long an event waits for another call about its subject."""
@@ -65,7 +65,9 @@ class Cooldowns:
         """Call it once the outputs are in Kafka: a crash before that leaves the call in flight."""
         if held := self._claims.pop(invocation, None):
             ledger, claim = held
-            if invocation.error is None:
+            if invocation.is_decided and not invocation.tries:
+                ledger.put_back(claim, attempted=False)
+            elif invocation.error is None:
                 ledger.finish(claim)
             else:
                 ledger.put_back(claim, attempted=attempted)

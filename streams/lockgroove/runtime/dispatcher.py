@@ -2,7 +2,10 @@
 
 import time
 from collections import deque
+from collections.abc import Iterable, Mapping
+from contextlib import ExitStack
 from functools import cache
+from math import inf
 from threading import Event as Flag
 
 import structlog
@@ -14,11 +17,14 @@ from lockgroove.kafka.cluster import Cluster
 from lockgroove.kafka.control import Controls
 from lockgroove.kafka.inbox import Inbox
 from lockgroove.kafka.messages import offset_of, partition_of, raw_headers_of, verdict_of
+from lockgroove.kafka.reader import Reader
 from lockgroove.kafka.registry import RETRY_AFTER, Registry
 from lockgroove.runtime.backlog import Backlog, Job
 from lockgroove.runtime.caller import GRACE, Caller
-from lockgroove.runtime.handler import Handler, Invocation
+from lockgroove.runtime.handler import Handler
+from lockgroove.runtime.invocation import Invocation
 from lockgroove.runtime.lanes import Lanes
+from lockgroove.runtime.listener import Listener
 from lockgroove.runtime.progress import Progress
 from lockgroove.runtime.rereader import Rereader
 from lockgroove.runtime.subscription import Subscription
@@ -29,18 +35,29 @@ from lockgroove.wire.records import Partition
 from lockgroove.wire.registry_payloads import RegistryDownError
 
 _COMMIT_EVERY = 0.25
+_LONG_HANDOVER = 1.0
 
 log = structlog.get_logger()
 
 
 class Dispatcher:
     def __init__(
-        self, handler: Handler, cluster: Cluster, names: Names, caller: Caller, stopping: Flag
+        self,
+        handler: Handler,
+        cluster: Cluster,
+        names: Names,
+        caller: Caller,
+        stopping: Flag,
+        grace: float = GRACE,
+        *,
+        listener: Listener,
     ) -> None:
         self._handler, self._cluster, self._caller = handler, cluster, caller
-        self._stopping = stopping
+        self._stopping, self._grace, self._listener = stopping, grace, listener
         self._controls = Controls.of_deployment(cluster, names)
-        self._inbox = Inbox(cluster, names.handler_group(handler.wiring), self._hand_over)
+        self._inbox = Inbox(
+            cluster, names.handler_group(handler.wiring), self._hand_over, lets_go_slowly=True
+        )
         self._delivered = names.of(Ruling.DELIVERED)
         self._subscription = Subscription(handler, self._controls)
         self._with_unjudged: set[str] = set()
@@ -55,47 +72,55 @@ class Dispatcher:
         """How far beyond its waiting events a full partition has been searched for pages."""
         self._done: deque[Job] = deque()
         self._paused = False
+        self._next_commit = 0.0
 
     @property
     def ready(self) -> bool:
         return self._inbox.joined and not self._inbox.waiting
 
     def run(self) -> None:
-        inbox, last_commit = self._inbox, time.monotonic()
+        inbox = self._inbox
         try:
             self._obey()
             while not self._stopping.is_set():
-                if self._lanes.failure:
-                    raise self._lanes.failure
+                if failure := self._lanes.failure or self._listener.failure:
+                    raise failure
                 if self._subscription.follow():
                     inbox.subscribe(self._subscription.topics)
                 batch = inbox.pull(500, 0.05)
-                if self._controls.poll():
-                    self._obey()
-                for message in batch.messages:
-                    self._admit(message)
-                for at, position in batch.positions.items():
-                    inbox.positions[at] = position
-                    if self._progress[at].reads_ahead:
-                        self._searched_to[at] = position
-                    else:
-                        self._progress[at].next = position
+                self._take(batch.messages, batch.positions)
                 self._start(set(inbox.waiting))
-                self._collect()
                 self._apply_back_pressure()
-                if time.monotonic() - last_commit >= _COMMIT_EVERY:
-                    self._commit()
-                    last_commit = time.monotonic()
         finally:
+            self._stopping.set()
             self._hand_over(set(self._progress))
             self._lanes.close()
             self._rereader.close()
             inbox.close()
             self._controls.close()
 
+    def _take(self, messages: Iterable[Message], positions: Mapping[Partition, int]) -> None:
+        if self._controls.poll():
+            self._obey()
+        for message in messages:
+            self._admit(message)
+        for at, position in positions.items():
+            self._inbox.positions[at] = position
+            if self._progress[at].reads_ahead:
+                self._searched_to[at] = position
+            else:
+                self._progress[at].next = position
+        self._collect()
+        if time.monotonic() >= self._next_commit:
+            self._commit()
+            self._next_commit = time.monotonic() + _COMMIT_EVERY
+
     def _obey(self) -> None:
         handler, controls = self._handler, self._controls
         self._policy = controls.handler_policy(handler.wiring)
+        if self._policy.version.stops_calls:
+            reserves = self._policy.wiring(handler.wiring).reserve is not None
+            self._listener.open(with_permits=reserves)
         paused = handler.is_paused(controls)
         if paused != self._paused:
             log.warning("paused" if paused else "resumed", wiring=handler.wiring)
@@ -145,7 +170,7 @@ class Dispatcher:
     def _work(self, job: Job) -> int | None:
         def begin() -> Invocation:
             judged = job.judged or self._rereader.event_of(job)
-            return Invocation(self._handler, self._decoded(judged), self._policy)
+            return Invocation(self._handler, self._decoded(judged), self._policy, self._listener)
 
         try:
             wait = self._caller.step((job.at, job.offset), begin)
@@ -199,11 +224,7 @@ class Dispatcher:
         return True
 
     def _hand_over(self, partitions: set[Partition]) -> None:
-        leaving = {self._progress[at] for at in partitions if at in self._progress}
-        withdrawn = self._lanes.withdraw(
-            lambda job: job.progress in leaving, GRACE, self._stopping.is_set
-        )
-        for job in withdrawn:
+        for job in self._wait_for_calls(partitions):
             self._caller.abandon((job.at, job.offset))
             self._backlog.give_up(job)
         self._collect()
@@ -217,3 +238,50 @@ class Dispatcher:
             self._progress.pop(at, None)
             self._committed.pop(at, None)
             self._searched_to.pop(at, None)
+
+    def _wait_for_calls(self, partitions: set[Partition]) -> list[Job]:
+        """Returns the jobs that are left for the next owner.
+
+        A call that is running would run there too, so only a stop limits the wait for it.
+        """
+        lanes, began, deadline = self._lanes, time.monotonic(), inf
+        leaving = {self._progress[at] for at in partitions if at in self._progress}
+
+        def is_leaving(job: Job) -> bool:
+            return job.progress in leaving
+
+        withdrawn, reader = lanes.withdraw(is_leaving), None
+        with ExitStack() as stack:
+            while lanes.has_started(is_leaving) and (now := time.monotonic()) < deadline:
+                if self._stopping.is_set() or lanes.failure:
+                    deadline = min(deadline, now + self._grace)
+                if deadline < inf or now - began >= GRACE:
+                    withdrawn += lanes.withdraw(is_leaving, deferred=True)
+                if deadline < inf or now - began < _LONG_HANDOVER:
+                    time.sleep(0.02)
+                    continue
+                reader = reader or stack.enter_context(self._reader_for_handover(partitions))
+                self._read_during_handover(reader)
+        return withdrawn + lanes.withdraw(is_leaving) + lanes.withdraw(is_leaving, deferred=True)
+
+    def _reader_for_handover(self, leaving: set[Partition]) -> Reader:
+        """The group's client cannot be polled meanwhile. What is leaving is read only for pages."""
+        log.info("waiting for calls to end before a rebalance", wiring=self._handler.wiring)
+        starts = dict(self._inbox.positions)
+        for at in leaving & starts.keys():
+            self._progress[at].reads_ahead = True
+            if not self._handler.takes_pages(self._policy):
+                del starts[at]
+        reader = Reader(self._cluster, self._controls.names.readers)
+        reader.add(starts)
+        return reader
+
+    def _read_during_handover(self, reader: Reader) -> None:
+        self._take(reader.poll(0.05, 500), reader.positions)
+        reader.remove(at for at in reader.positions if not self._has_room(self._progress[at]))
+
+    def _has_room(self, progress: Progress) -> bool:
+        backlog = self._backlog
+        return (
+            backlog.may_read_ahead(progress) if progress.reads_ahead else backlog.load(progress) < 1
+        )

@@ -1,6 +1,5 @@
 """The threads that call one handler, in the order that its `Scheduler` gives, by the wall clock."""
 
-import time
 from collections.abc import Callable, Hashable
 from threading import Condition, Thread
 from typing import Generic
@@ -32,27 +31,17 @@ class Lanes(Generic[Job]):
             self._scheduler.paused = paused
             self._changed.notify_all()
 
-    def withdraw(
-        self,
-        unwanted: Callable[[Job], bool],
-        timeout: float,
-        in_a_hurry: Callable[[], bool] = lambda: False,
-    ) -> list[Job]:
-        """Take such jobs out and return them. Those that have started get `timeout` to finish.
-
-        Once `in_a_hurry`, a job that is between two tries is withdrawn too.
-        """
-        scheduler, deadline = self._scheduler, time.monotonic() + timeout
+    def withdraw(self, unwanted: Callable[[Job], bool], *, deferred: bool = False) -> list[Job]:
+        """Take out such jobs as have not started, and with `deferred` those between two tries."""
         with self._changed:
-            withdrawn = scheduler.withdraw(unwanted)
-            while True:
-                is_late = time.monotonic() >= deadline
-                if is_late or self._closed or in_a_hurry():
-                    withdrawn += scheduler.withdraw_deferred(unwanted)
-                self._changed.notify_all()
-                if is_late or not scheduler.has_started(unwanted):
-                    return withdrawn
-                self._changed.wait(0.05)
+            scheduler = self._scheduler
+            withdrawn = (scheduler.withdraw_deferred if deferred else scheduler.withdraw)(unwanted)
+            self._changed.notify_all()
+            return withdrawn
+
+    def has_started(self, wanted: Callable[[Job], bool]) -> bool:
+        with self._changed:
+            return self._scheduler.has_started(wanted)
 
     def close(self) -> None:
         with self._changed:

@@ -15,6 +15,7 @@ from lockgroove.core.model.enums import AlarmKind, Ruling
 from lockgroove.core.model.journal import Entry, EventId, SwitchChange
 from lockgroove.core.model.names import Names
 from lockgroove.core.model.tokens import HASH_KEY_SIZE, Keyring, SigningKey
+from lockgroove.core.model.verdict import Halt, Permit
 from lockgroove.core.policy.compiled import Policy
 from lockgroove.core.policy.topology import Topology
 from lockgroove.core.policy.versions import NEWEST, Version
@@ -29,7 +30,16 @@ from lockgroove.storage.memory import MemoryStore
 from lockgroove.wire.controls import ControlLog
 from lockgroove.wire.destinations import Destinations
 from lockgroove.wire.entries import decode_entry, encode_entry
-from lockgroove.wire.envelopes import ALARMS, Judged, NoticeRecord, decode_notice, producer_headers
+from lockgroove.wire.envelopes import (
+    ALARMS,
+    HALT_RECORDS,
+    PERMITS,
+    Judged,
+    NoticeRecord,
+    decode_notice,
+    producer_headers,
+)
+from lockgroove.wire.grants import cancellation_record
 from lockgroove.wire.outgoing import Outgoing
 from lockgroove.wire.records import Output, RawRecord, Record
 from lockgroove.wire.registry_payloads import RegistryDownError, Schemas
@@ -61,6 +71,8 @@ class Deployment:
         self.deliveries: list[tuple[str, Judged]] = []
         """What consumers get, and whether from the delivered topic or a `deliver_to` topic."""
         self.notices: list[NoticeRecord] = []
+        self.permits: list[Permit] = []
+        self.halts: list[Halt] = []
         self.alarms: list[Alarm] = []
         # Nothing here is stored, so the hash key need not be secret, and runs can repeat exactly.
         self.keyring = Keyring([SigningKey(token_hex(), _DEPLOYMENT)], bytes(HASH_KEY_SIZE))
@@ -135,6 +147,11 @@ class Deployment:
         self._run(
             controls.change_switch(wiring, stopped=stopped, time=self.now, by="test", why=why)
         )
+
+    def cancel(self, root: str, *, by: str, why: str) -> Halt:
+        request, before = token_hex(8), len(self.halts)
+        self.post_to(self.names.grants, [cancellation_record(root, request, by, why)])
+        return next(one for one in self.halts[before:] if one.request == request)
 
     def release(self, wiring: str) -> None:
         outputs, oldest_kept = [], self.now - self.policy.topology.journal_retention
@@ -222,6 +239,10 @@ class Deployment:
 
     def verdict_of(self, raw: RawRecord | Record) -> Judged | None:
         return self._by_raw_record.get((raw.topic, raw.offset))
+
+    def record_of(self, event: EventId) -> Record | None:
+        (raw,) = self.topics.fetch([((self.names.journal, event.partition), event.offset)])
+        return decode_entry(raw.value)[1]
 
     def lineage_of(self, root: str) -> Lineage | None:
         """None once it has expired."""
@@ -316,6 +337,10 @@ class Deployment:
                 self.controls.take(raw.value)
             elif raw.topic == self.names.recovery:
                 self.notices.append(decode_notice(raw.value))
+            elif raw.topic == self.names.permits:
+                self.permits.append(PERMITS.decode(raw.value))
+            elif raw.topic == self.names.halts:
+                self.halts.append(HALT_RECORDS.decode(raw.value))
             elif raw.topic == self.names.alarms:
                 self.alarms.append(ALARMS.decode(raw.value))
             elif output.timestamp:  # A producer's own record, on its `deliver_to` topic.

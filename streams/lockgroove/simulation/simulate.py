@@ -1,4 +1,6 @@
-"""Judges a trace, playing the runtime's part: it carries the tokens, and waits when paced."""
+"""Judges a trace, playing the runtime's part: it carries the tokens, asks for permits,
+and waits when paced.
+"""
 
 import re
 from collections import defaultdict
@@ -9,9 +11,10 @@ from typing import NamedTuple
 from xxhash import xxh32_hexdigest
 
 from lockgroove.core.model.alarm import Alarm
-from lockgroove.core.model.enums import EXPECTATION, SILENT_CALL
+from lockgroove.core.model.enums import EXPECTATION, SILENT_CALL, TRY_NOTES
 from lockgroove.core.model.verdict import Verdict
 from lockgroove.core.policy.topology import Topology, Wiring
+from lockgroove.simulation.calls import Calls
 from lockgroove.simulation.deployment import Deployment
 from lockgroove.simulation.trace import TraceLine
 from lockgroove.text.display import suggestion
@@ -51,6 +54,7 @@ def simulate(lines: list[TraceLine], topology: Topology | None, name: str = "tra
     by_id: dict[str, list[Result]] = defaultdict(list)
     results: list[Result] = []
     sent: dict[Result, RawRecord] = {}
+    calls = Calls(deployment)
 
     def settled(result: Result) -> Result:
         if raw := sent.pop(result, None):
@@ -69,13 +73,16 @@ def simulate(lines: list[TraceLine], topology: Topology | None, name: str = "tra
         # A batch still happens if any of its causes was delivered.
         reached = [one for one in causes if one.token]
         cause = max(reached or causes, key=lambda one: one.depth, default=None)
+        cause_type = cause.line.type if cause else ""
         event = as_event(line, ",".join(one.token or "" for one in reached) or None)
         if cause and not cause.token:
             stamp = deployment.stamper.stamp(deployment.raw(wiring, event), wiring).stamp
             result = Result(line, stamp.fingerprint.hex(), parent=cause, depth=cause.depth + 1)
         else:
-            result = Result(line, "")
-            (sent[result],) = deployment.post(wiring, [event], _time_of(line, cause, clock))
+            result, time = Result(line, ""), _time_of(line, cause, clock)
+            sent[result] = calls.post(
+                wiring, event, cause.token if cause else None, cause_type, time
+            )
             if line.time is None:  # Only its place says when it came: after all the lines above.
                 settled(result)
         by_id[line.id].append(result)
@@ -101,7 +108,7 @@ def _check(line: TraceLine, earlier: Container[str], name: str) -> None:
     for cause in (one for one in line.causes if one not in earlier):
         said = f"`cause` is {cause!r}, but no earlier line has that id"
         raise LineError(name, line.number, f"{said}; put causes before their effects")
-    if line.type in (SILENT_CALL, EXPECTATION):
+    if line.type in (SILENT_CALL, EXPECTATION, *TRY_NOTES):
         said = f"{line.type} is not an event; leave it out, and give its effects a `cause`"
         raise LineError(name, line.number, said)
 

@@ -17,16 +17,18 @@ from lockgroove.core.model.amounts import ZERO, add, format_amount
 from lockgroove.core.model.durations import as_datetime, from_datetime, parse_duration
 from lockgroove.core.model.enums import Ruling
 from lockgroove.core.model.errors import LockgrooveError
-from lockgroove.core.model.phases import MEANINGS
+from lockgroove.core.model.phases import MEANINGS, Phase
 from lockgroove.core.policy.topology import Topology
 from lockgroove.core.policy.versions import NEWEST, version_numbered
 from lockgroove.kafka.sizes import BROKER_DEFAULT_LIMIT
-from lockgroove.recovery import Allowance, Refusal, sign
+from lockgroove.recovery import Allowance, Refusal, sign, sign_joint
+from lockgroove.recovery.cancellations import require_cancelled, require_cancelling
 from lockgroove.recovery.signing import public_key
 from lockgroove.recovery.status import fold
 from lockgroove.runtime.app import App
 from lockgroove.runtime.call import Draft, draft
 from lockgroove.runtime.event import Event
+from lockgroove.runtime.exhaustion import HOOKS_NEED_VERSION_2
 from lockgroove.runtime.source import require_wiring, root_event
 from lockgroove.simulation.deployment import Deployment
 from lockgroove.testing.event_loops import awaitable
@@ -34,11 +36,12 @@ from lockgroove.testing.handlers import MemoryHandlers
 from lockgroove.testing.sender import MemorySender
 from lockgroove.text.display import suggestion
 from lockgroove.topology import find_topology
-from lockgroove.wire.grants import submission_record
+from lockgroove.wire.grants import Grant, JointGrant, submission_record
 from lockgroove.wire.outgoing import encode_data
 from lockgroove.wire.records import RawRecord
 
 _START = datetime(2030, 1, 1, tzinfo=UTC)
+_UNCHANGED: Any = object()
 
 
 @dataclass(frozen=True)
@@ -69,10 +72,17 @@ class Driver:
             raise LockgrooveError(f"start must be a datetime, not {type(start).__name__}")
         app = app if isinstance(app, App) else App(app)
         self._deployment = Deployment(app.topology, from_datetime(start), version_numbered(version))
+        if app.hooks and not self._deployment.policy.version.stops_calls:
+            raise LockgrooveError(HOOKS_NEED_VERSION_2)
         self._lock = RLock()
         self._sender = MemorySender(self._deployment, self._lock, max_message_bytes)
         self._handlers = MemoryHandlers(
-            app.handlers, self._deployment, self._sender, self._lock, raise_errors=raise_errors
+            app.handlers,
+            app.hooks,
+            self._deployment,
+            self._sender,
+            self._lock,
+            raise_errors=raise_errors,
         )
         self._sent = count()
 
@@ -91,12 +101,13 @@ class Driver:
         key: str | bytes | None = None,
         content_type: str | None = None,
         headers: Mapping[str, str | bytes] | None = None,
+        cause: str | Iterable[str] | None = None,
     ) -> Event:
         """Send an event as a source, run all that follows from it, and return it with its verdict.
 
         If it waits to be joined, the wait is skipped, unless a call falls due during it.
         """
-        raw = self._post(wiring, id, draft(type, data, subject, key, content_type, headers))
+        raw = self._post(wiring, id, draft(type, data, subject, key, content_type, headers, cause))
         while not (judged := self._deployment.verdict_of(raw)):
             self._handlers.run_out_a_wait()
         return Event.of(judged)
@@ -112,9 +123,10 @@ class Driver:
         key: str | bytes | None = None,
         content_type: str | None = None,
         headers: Mapping[str, str | bytes] | None = None,
+        cause: str | Iterable[str] | None = None,
     ) -> None:
         """`send` without waiting for the verdict, as a webhook's sender does."""
-        self._post(wiring, id, draft(type, data, subject, key, content_type, headers))
+        self._post(wiring, id, draft(type, data, subject, key, content_type, headers, cause))
 
     def advance(self, duration: str | timedelta) -> None:
         """Turn the clock. Paced events, retries, waits and expiry each happen at their moment."""
@@ -142,46 +154,57 @@ class Driver:
                 self._deployment.release(wiring)
         self._handlers.run(self._deployment.now)
 
+    def cancel(self, event: Event, reason: str = "a test", *, by: str = "driver") -> None:
+        """End the event's lineage for good."""
+        require_cancelling(self._deployment.policy.version, reason)
+        with self._lock:
+            require_cancelled(self._deployment.cancel(event.root, by=by, why=reason))
+        self._handlers.run(self._deployment.now)
+
     def recover(
         self,
-        refused: Event,
-        data: Any,
+        refused: Event | Iterable[Event],
+        data: Any = _UNCHANGED,
         *,
-        to: str,
-        accept: Iterable[str],
-        then: Iterable[str] = (),
+        to: str | None = None,
+        accept: Iterable[str] = (),
+        then: Iterable[str] | None = None,
         allowance: Allowance | None = None,
     ) -> str:
-        """Grant `to` one attempt at corrected `data`, as an approver. Returns where it ends up."""
+        """Grant one attempt at each refusal, as an approver. Returns where the attempts end up.
+
+        That is `accepted` only if all are. `data` corrects the payload of a single refusal.
+        """
         deployment, key = self._deployment, Ed25519PrivateKey.generate()
         approvers = self._topology.approvers | {"driver": public_key(key)}
         self.apply(self._topology.model_copy(update={"approvers": approvers}))
-        judged = next(one for one in deployment.verdicts if one.verdict.event == refused.event_id)
-        artifact, content_type = encode_data(data)
-        grant = sign(
-            Refusal.of(judged),
-            key,
-            reason="a test",
-            artifact=artifact,
-            content_type=content_type,
-            to=to,
-            accept=accept,
-            then=then,
-            allowance=allowance,
-            now=self.now,
-        )
-        with self._lock:
-            admitted = deployment.request(submission_record(grant, grant.id, "driver"))
-        if denial := admitted.notice.denial:
-            raise LockgrooveError(f"refused: {denial}: {MEANINGS[denial]}")
+        refusals = list(map(self._refusal, [refused] if isinstance(refused, Event) else refused))
+        terms: dict[str, Any] = {"to": to, "accept": accept, "then": then, "allowance": allowance}
+        terms |= {"reason": "a test", "now": self.now, "topology": self._topology}
+        grant: Grant | JointGrant
+        if len(refusals) == 1:
+            artifact, content_type = encode_data(None if data is _UNCHANGED else data)
+            grant = sign(refusals[0], key, artifact=artifact, content_type=content_type, **terms)
+        elif data is _UNCHANGED:
+            grant = sign_joint(refusals, key, **terms)
+        else:
+            raise LockgrooveError("`data` corrects one refusal; leave it out for several")
+        for part in grant.parts:
+            with self._lock:
+                admitted = deployment.request(submission_record(part, part.id, "driver"))
+            if denial := admitted.notice.denial:
+                raise LockgrooveError(f"refused: {denial}: {MEANINGS[denial]}")
         self._handlers.run(deployment.now)
-        return next(str(one.phase) for one in fold(deployment.notices) if one.grant == grant.id)
+        ids = {part.id for part in grant.parts}
+        phases = (one.phase for one in fold(deployment.notices) if one.grant in ids)
+        return str(next((one for one in phases if one is not Phase.ACCEPTED), Phase.ACCEPTED))
 
     # For an async test. Async handlers then run on the test's own event loop.
     send_async = awaitable(send)
     post_async = awaitable(post)
     advance_async = awaitable(advance)
     resume_async = awaitable(resume)
+    cancel_async = awaitable(cancel)
     recover_async = awaitable(recover)
 
     def is_stopped(self, wiring: str) -> bool:
@@ -258,13 +281,18 @@ class Driver:
         self._handlers.run(self._deployment.now)
         return raw
 
+    def _refusal(self, refused: Event) -> Refusal:
+        deployment = self._deployment
+        judged = next(one for one in deployment.verdicts if one.verdict.event == refused.event_id)
+        return Refusal.of(judged, deployment.record_of)
+
     def _set_switch(self, wiring: str, *, stopped: bool) -> None:
         with self._lock:
             if self.is_stopped(wiring) != stopped:
                 self._deployment.set_switch(wiring, stopped=stopped)
 
     def _require(self, wiring: str) -> None:
-        require_wiring(self._topology, wiring, self._deployment.policy.wiring(wiring).kind)
+        require_wiring(self._topology, wiring, None)
 
     def _ruled(self, ruling: Ruling) -> list[Event]:
         return [Event.of(one) for one in self._deployment.verdicts if one.verdict.verdict is ruling]

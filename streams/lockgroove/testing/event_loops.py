@@ -14,6 +14,7 @@ from functools import cache, partial, wraps
 from threading import Thread
 from typing import Any, ParamSpec, TypeVar
 
+from lockgroove.runtime.call import is_on_a_loop
 from lockgroove.runtime.handler import finish_on
 
 P = ParamSpec("P")
@@ -81,7 +82,7 @@ def awaitable(method: Callable[P, T]) -> Callable[P, Coroutine[Any, Any, T]]:
 
 def off_the_loop(work: Callable[[], None]) -> None:
     """Do it on this thread, unless this thread runs an event loop."""
-    if not _is_on_a_loop():
+    if not is_on_a_loop():
         work()
         return
     context = copy_context()
@@ -92,14 +93,6 @@ def off_the_loop(work: Callable[[], None]) -> None:
     except RuntimeError as error:
         error.add_note("To run handlers on this test's event loop, await the `_async` methods.")
         raise
-
-
-def _is_on_a_loop() -> bool:
-    try:
-        asyncio.get_running_loop()
-    except RuntimeError:
-        return False
-    return True
 
 
 @cache

@@ -9,16 +9,20 @@ from threading import RLock
 import structlog
 
 from lockgroove.core.model.enums import Ruling
+from lockgroove.core.model.verdict import Halt
 from lockgroove.jobs.stores import MemoryLoopStore
 from lockgroove.runtime.backlog import Backlog, Job
 from lockgroove.runtime.caller import Caller, Outlet
 from lockgroove.runtime.claims import Claims
 from lockgroove.runtime.cooldowns import Cooldowns
-from lockgroove.runtime.handler import Handler, Invocation, claim_record
+from lockgroove.runtime.exhaustion import Exhaustion, Hook
+from lockgroove.runtime.handler import Handler, claim_record
+from lockgroove.runtime.invocation import Invocation
 from lockgroove.runtime.progress import Progress
 from lockgroove.runtime.scheduler import Scheduler, Turn
 from lockgroove.simulation.deployment import Deployment
 from lockgroove.testing.event_loops import finish, off_the_loop
+from lockgroove.testing.line import MemoryLine
 from lockgroove.wire.envelopes import NoticeRecord
 
 log = structlog.get_logger()
@@ -47,6 +51,7 @@ class MemoryHandlers:
     def __init__(
         self,
         handlers: Mapping[str, Handler],
+        hooks: Mapping[str, Hook],
         deployment: Deployment,
         sender: Outlet,
         lock: RLock,
@@ -55,21 +60,24 @@ class MemoryHandlers:
     ) -> None:
         """`lock` guards the deployment. It is free during a call, which may itself send events."""
         self._handlers, self._deployment, self._lock = handlers, deployment, lock
+        self._hooks, self._raises_errors = hooks, raise_errors
+        self._line = MemoryLine(deployment, lock)
         cooldowns = Cooldowns(_shared_store, lambda: deployment.now)
         self._new_caller = partial(
-            _RaisingCaller if raise_errors else Caller, sender, finish, cooldowns
+            _RaisingCaller if raise_errors else Caller, sender, finish, cooldowns, line=self._line
         )
         self._feeds: dict[str, _Feed] = {}
         self._woken: deque[_Feed] = deque()
         """A feed for each event given out, so that handlers take turns in the order delivered."""
-        self._deliveries_read = self._notices_read = 0
+        self._hook_calls: deque[_Work] = deque()
+        self._deliveries_read = self._notices_read = self._halts_read = 0
         self._is_running = False
 
     def run(self, until: int) -> None:
         """Make every call that falls due by then, one at a time, and leave the clock there."""
         with self._lock:
             if self._is_running:  # The run that is under way will make the calls.
-                self._deployment.advance(until)
+                self._line.advance(until)
                 return
             self._is_running = True
         off_the_loop(partial(self._work_until, until))
@@ -121,7 +129,8 @@ class MemoryHandlers:
         while self._woken:
             if work := self._take(self._woken.popleft()):
                 return work
-        return next(filter(None, map(self._take, self._feeds.values())), None)
+        work = next(filter(None, map(self._take, self._feeds.values())), None)
+        return work or (self._hook_calls.popleft() if self._hook_calls else None)
 
     def _take(self, feed: _Feed) -> _Work | None:
         controls = self._deployment.controls
@@ -140,6 +149,11 @@ class MemoryHandlers:
         for notice in deployment.notices[self._notices_read :]:
             for feed in self._feeds.values():
                 feed.claims.note(notice)
+        for halt in deployment.halts[self._halts_read :]:
+            self._line.halts.note(halt)
+            hooks = (one for one in self._hooks.values() if one.takes(halt))
+            self._hook_calls += (partial(self._tell, hook, halt) for hook in hooks)
+        self._halts_read = len(deployment.halts)
         self._deliveries_read = len(deployment.deliveries)
         self._notices_read = len(deployment.notices)
 
@@ -164,7 +178,7 @@ class MemoryHandlers:
         _, judged = deployment.deliveries[job.offset]
         try:
             wait = feed.caller.step(
-                job.offset, lambda: Invocation(feed.handler, judged, deployment.policy)
+                job.offset, lambda: Invocation(feed.handler, judged, deployment.policy, self._line)
             )
         finally:
             if wait is None:
@@ -172,6 +186,19 @@ class MemoryHandlers:
                 feed.backlog.finish(job)
             else:
                 feed.scheduler.defer(turn, deployment.now + wait)
+
+    def _tell(self, hook: Hook, halt: Halt) -> None:
+        """Its retries follow at once."""
+        exhaustion = Exhaustion.of(halt, self._deployment.names, self._deployment.topics.fetch)
+        for _ in range(hook.retries + 1):
+            try:
+                hook.call(exhaustion, finish)
+            except Exception as error:
+                if self._raises_errors:
+                    raise
+                log.warning("on_exhausted failed", wiring=hook.wiring, error=type(error).__name__)
+            else:
+                return
 
     def _attempt(self, feed: _Feed, attempt: NoticeRecord) -> None:
         policy, nonce = self._deployment.policy, secrets.token_hex(16)

@@ -4,10 +4,11 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from lockgroove.core.fingerprint.patterns import may_overlap
+from lockgroove.core.grants.terms import ANY
 from lockgroove.core.model.names import Names
 from lockgroove.core.policy import graph
 from lockgroove.core.policy.compiled import Policy
-from lockgroove.core.policy.topology import Topology, When
+from lockgroove.core.policy.topology import RecoveryDefaults, Topology, When
 from lockgroove.text.display import suggestion
 
 _KAFKAS_OWN = ("__consumer_offsets", "__transaction_state", "__share_group_state")
@@ -58,6 +59,8 @@ def errors(topology: Topology) -> Iterator[Problem]:
                 f"wirings.{name}.deliver_to",
                 f"Kafka cannot have both {to} and {twin}, as it takes `_` for `.`; name another",
             )
+        if wiring.recovery:
+            yield from _recovery_errors(topology, name, wiring.recovery)
     may_be_page = Policy(topology).may_be_must_deliver
     emitted_pages = [
         edge
@@ -84,6 +87,7 @@ def warnings(topology: Topology) -> Iterator[Problem]:
             "early",
         )
     yield from _delivery_warnings(topology)
+    yield from _spending_warnings(topology)
     # A cycle that `emits` declares is an error. `type` is only a fallback, which may go unused.
     yield from map(_unstoppable, graph.cycles(topology, Policy(topology).may_be_must_deliver))
     declared = all(map(graph.declared_types, wirings.values()))
@@ -92,7 +96,7 @@ def warnings(topology: Topology) -> Iterator[Problem]:
         for pattern in wiring.consumes if declared else ():
             if not any(may_overlap(pattern, type) for type in emitted):
                 yield Problem(f"wirings.{name}.consumes", f"no wiring emits {pattern}")
-        if wiring.topic and (wiring.subject_limit or rate):
+        if wiring.topic and (wiring.subject_limit or topology.has_rate):
             yield Problem(
                 f"wirings.{name}.topic",
                 f"unless {wiring.topic} has message.timestamp.type=LogAppendTime, rate and "
@@ -131,7 +135,7 @@ def _delivery_warnings(topology: Topology) -> Iterator[Problem]:
                 f"it has no `deliver_to`, so consumers that move from {topic} to {guarded} will "
                 "no longer get its records",
             )
-    if topology.budget.rate and destinations:
+    if topology.has_rate and destinations:
         yield Problem(
             "budget.rate",
             "a consumer of a `deliver_to` topic is paced only if it obeys ce_lineagenotbefore; "
@@ -143,6 +147,52 @@ def _delivery_warnings(topology: Topology) -> Iterator[Problem]:
                 f"wirings.{name}",
                 "it has no `consumes`, so `lockgroove acls` lets it read no `deliver_to` topic",
             )
+
+
+def _recovery_errors(topology: Topology, name: str, table: RecoveryDefaults) -> Iterator[Problem]:
+    wirings = topology.wirings
+    handlers = [one for one, wiring in wirings.items() if wiring.kind == "handler"]
+    if table.to and table.to not in handlers:
+        fix = suggestion(table.to, handlers)
+        yield Problem(f"wirings.{name}.recovery.to", f"there is no handler {table.to}; {fix}")
+    for other in (one for one in table.then if one not in (*wirings, ANY)):
+        fix = suggestion(other, wirings)
+        yield Problem(f"wirings.{name}.recovery.then", f"there is no wiring {other}; {fix}")
+
+
+def _spending_warnings(topology: Topology) -> Iterator[Problem]:
+    wirings, cap = topology.wirings, topology.account_budget
+    starters = [name for name, wiring in wirings.items() if wiring.may_start_lineages]
+    with_accounts = [one for one in starters if wirings[one].account or wirings[one].account_from]
+    if cap and not with_accounts:
+        said = "it applies to nothing; set `account_from` or `account` on a source"
+        yield Problem("account_budget", said)
+    for name in with_accounts:
+        key = f"wirings.{name}.account{'_from' * bool(wirings[name].account_from)}"
+        if not cap:
+            yield Problem(key, "nothing caps the account; add an `[account_budget]` table")
+        if wirings[name].subject_limit:
+            said = "`subject_limit` counts apart the accounts that share a subject"
+            yield Problem(key, f"its lineages are placed by account, so {said}")
+    for name, wiring in wirings.items():
+        if wiring.reserve is None:
+            continue
+        key, needed = f"wirings.{name}.reserve", wiring.reserve.amounts.plus(wiring.charge.amounts)
+        for unit, amount in needed._asdict().items():
+            limits = [getattr(topology.budget_of(one), unit) for one in starters]
+            caps = [getattr(cap, unit, None)] if with_accounts == starters else []
+            for some in (limits, caps):
+                if some and all(limit is not None and amount > limit for limit in some):
+                    said = f"it is more than the whole {unit} budget, so no call will be permitted"
+                    yield Problem(key, said)
+            is_limited = any(one is not None for one in (*limits, getattr(cap, unit, None)))
+            if is_limited and not amount and any(needed):
+                yield Problem(key, f"it has no `{unit}`, so calls can overspend that budget")
+        if wiring.topic:
+            said = (
+                f"requests for permits are written to {wiring.topic}, where its consumers see them"
+            )
+            yield Problem(key, said)
 
 
 def _in_lower_case(when: When | None) -> When | None:

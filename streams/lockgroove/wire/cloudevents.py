@@ -27,7 +27,7 @@ MAX_ATTRIBUTE_LENGTH = 2048
 _REQUIRED = {"specversion", "type", "id", "source"}
 _IDENTIFYING = ("type", "id", "source", "subject")
 # These have their own outcome when they are wrong, and never make a record unreadable.
-_LENIENT = ("lineagetoken", "spenttokens", "spentcost", "badreport")
+_LENIENT = ("lineagetoken", "spenttokens", "spentcost", "badreport", "tryid", "tryrecords")
 _BY_HEADER = {f"ce_{name}": name for name in (*_IDENTIFYING, *_LENIENT)} | dict.fromkeys(
     ("content-type", "Content-Type", "Content-type"), "content-type"
 )

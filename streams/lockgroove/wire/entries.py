@@ -9,6 +9,7 @@ from fastavro import parse_schema, schemaless_reader
 from lockgroove.core.correlation.joins import Arrival, JoinEntry
 from lockgroove.core.model.journal import (
     Barrier,
+    Cancellation,
     Control,
     Entry,
     Expectation,
@@ -37,12 +38,15 @@ _AVRO_NAMES: dict[type, str] = {
     Revocation: "lockgroove.Revocation",
     Tick: "lockgroove.Tick",
     Barrier: "lockgroove.Barrier",
+    Cancellation: "lockgroove.Cancellation",
     PolicyChange: "lockgroove.PolicyChange",
     SwitchChange: "lockgroove.SwitchChange",
     Arrival: "lockgroove.Arrival",
     Expectation: "lockgroove.Expectation",
 }
 _CLASSES = {name: kind for kind, name in _AVRO_NAMES.items()}
+# Each is one zero byte when it is empty.
+_ADDED_TO_STAMP = ["links", "size", "account", "report", "lacks_account"]
 _NAMING_BRANCHES: dict[str, Any] = {"return_record_name": True, "return_record_name_override": True}
 
 
@@ -135,5 +139,5 @@ def _layout(schema: Schema) -> _Layout:
         return _Layout(splices, None)
     first, now = entry["type"][0]["fields"], fields[0]["type"][0]["fields"]
     added = [one["name"] for one in now[len(first) :]]
-    is_known = now[: len(first)] == first and added in ([], ["links"])
+    is_known = now[: len(first)] == first and added in ([], _ADDED_TO_STAMP)
     return _Layout(splices, b"\x00" * len(added) if is_known else None)

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from lockgroove.core.model.alarm import Alarm
 from lockgroove.core.model.durations import format_time
-from lockgroove.core.model.verdict import Notice, Signal, Verdict
+from lockgroove.core.model.verdict import Halt, Notice, Permit, Signal, Verdict
 from lockgroove.wire import handwritten_avro
 from lockgroove.wire.avro import Codec, Family, plain, typed
 from lockgroove.wire.records import TOKEN_HEADER, TRACE_HEADERS, Headers, Record
@@ -16,6 +16,7 @@ from lockgroove.wire.records import TOKEN_HEADER, TRACE_HEADERS, Headers, Record
 ATTRIBUTE_HEADERS = ("ce_id", "ce_source", "ce_type", "ce_subject")
 
 LINKS_HEADER, CLAIMED_HEADER = "ce_lineagelinks", "ce_lineageclaimed"
+ACCOUNT_HEADER = "ce_lineageaccount"
 
 _TRACE_HEADER_LIMIT = 8192
 _TRACE_LISTS = ("baggage", "tracestate", "ce_tracestate")
@@ -55,6 +56,8 @@ VERDICTS = Family("verdict")
 NOTICES = Family("recovery")
 ALARMS = Codec("alarm", Alarm)
 SIGNALS = Codec("signal", Signal)
+PERMITS = Codec("permit", Permit)
+HALT_RECORDS = Codec("halt", Halt)
 KEYS = Codec("key", KeyRecord)
 POSITIONS = Codec("position", Position)
 
@@ -143,13 +146,16 @@ def lineage_headers(verdict: Verdict, token: str | None) -> Headers:
         headers.append((LINKS_HEADER, ",".join(verdict.links).encode()))
     if verdict.claimed:
         headers.append((CLAIMED_HEADER, b"true"))
+    if verdict.account:
+        headers.append((ACCOUNT_HEADER, verdict.account.encode()))
     return headers
 
 
 def with_header_facts(verdict: Verdict, headers: Mapping[str, bytes | None]) -> Verdict:
     """A decoded verdict, with the facts that its schema has no field for."""
     links, claimed = headers.get(LINKS_HEADER), CLAIMED_HEADER in headers
-    if not (links or claimed):
+    account = (headers.get(ACCOUNT_HEADER) or b"").decode(errors="replace")
+    if not (links or claimed or account):
         return verdict
     named = tuple(links.decode(errors="replace").split(",")) if links else ()
-    return replace(verdict, links=named, claimed=claimed)
+    return replace(verdict, links=named, claimed=claimed, account=account or None)

@@ -21,7 +21,7 @@ LIST_HEADER = "ce_lineageattributes"
 """Such as `type+0a1b2c3d,id=4e5f6a7b`: `+` if we added the header, `=` if the producer set it."""
 
 _OURS = frozenset({VERDICT_HEADER, BRIEF_VERDICT_HEADER, LIST_HEADER})
-_ATTRIBUTES = "specversion type id source subject spenttokens spentcost badreport"
+_ATTRIBUTES = "specversion type id source subject spenttokens spentcost badreport tryid tryrecords"
 _LISTED = {f"ce_{name}": name for name in _ATTRIBUTES.split()} | dict.fromkeys(
     ("content-type", "Content-Type", "Content-type"), "content-type"
 )

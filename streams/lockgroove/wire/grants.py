@@ -1,18 +1,19 @@
-"""A grant as a file, and as a record of the grants topic on its way to the journal."""
+"""A grant as a file, and the records of the grants topic on their way to the journal."""
 
 from base64 import b64decode, b64encode
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from hashlib import sha256
-from typing import NamedTuple, Self
+from typing import Annotated, NamedTuple, Self
 
 import msgspec
-from msgspec import Struct
+from msgspec import Meta, Struct
 from msgspec.structs import replace
 
-from lockgroove.core.grants.terms import Terms, read_terms
+from lockgroove.core.grants.terms import Terms, allowance_id, read_terms
 from lockgroove.core.model.enums import SILENT_CALL
 from lockgroove.core.model.errors import LockgrooveError
-from lockgroove.core.model.journal import EventId, Revocation, Stamp, Submission
+from lockgroove.core.model.journal import Cancellation, EventId, Revocation, Stamp, Submission
 from lockgroove.wire.outgoing import Outgoing, binary_event
 from lockgroove.wire.records import RawRecord, Record
 from lockgroove.wire.stamp import Stamper
@@ -21,7 +22,8 @@ LARGEST_ARTIFACT = 3 << 20
 _LARGEST_TERMS = 96 << 10
 _ROOM_FOR_TERMS = 64 << 10  # of the room that a verdict would take
 _NO_WIRING = "(grants)"  # No wiring can have this name.
-_SUBMIT, _REVOKE = "lockgroove.grant", "lockgroove.revocation"
+_SUBMIT, _REVOKE, _CANCEL = "lockgroove.grant", "lockgroove.revocation", "lockgroove.cancellation"
+LONGEST_REASON = 2048
 
 
 class _File(Struct, forbid_unknown_fields=True):
@@ -39,20 +41,41 @@ class Grant(NamedTuple):
     def id(self) -> str:
         return self.terms.grant_id
 
+    @property
+    def parts(self) -> tuple[Self]:
+        return (self,)
+
     def to_json(self) -> str:
-        file = _File(
-            self.terms, b64encode(self.signature).decode(), b64encode(self.artifact).decode()
-        )
-        return msgspec.json.format(msgspec.json.encode(file)).decode() + "\n"
+        return _as_json(_as_file(self))
 
     @classmethod
     def from_json(cls, text: str, name: str = "the grant") -> Self:
         """Only parses it. The judge decides whether it is valid."""
-        try:
-            file = msgspec.json.decode(text, type=_File)
-            return cls(file.terms, _strict_base64(file.signature), _strict_base64(file.artifact))
-        except (msgspec.DecodeError, ValueError, RecursionError) as error:
-            raise LockgrooveError(f"{name}: bad-grant: {error}; sign it again") from None
+        with _reading(name):
+            return cls(*_from_file(msgspec.json.decode(text, type=_File)))
+
+
+class JointGrant(NamedTuple):
+    """One grant for several refusals of a lineage: an attempt at each, on one allowance."""
+
+    parts: tuple[Grant, ...]
+
+    @property
+    def id(self) -> str:
+        return allowance_id(self.parts[0].id)
+
+    def to_json(self) -> str:
+        return _as_json(list(map(_as_file, self.parts)))
+
+    @classmethod
+    def from_json(cls, text: str, name: str = "the grant") -> Self:
+        with _reading(name):
+            files = msgspec.json.decode(text, type=Annotated[list[_File], Meta(min_length=1)])
+            return cls(tuple(map(_from_file, files)))
+
+
+def read_grant(text: str, name: str) -> Grant | JointGrant:
+    return (JointGrant if text.lstrip().startswith("[") else Grant).from_json(text, name)
 
 
 def submission_record(grant: Grant, request: str, by: str) -> Outgoing:
@@ -66,20 +89,32 @@ def revocation_record(terms: Terms, request: str, by: str, why: str) -> Outgoing
     return _request(_REVOKE, terms, request, by, why.encode(errors="replace"))
 
 
+def cancellation_record(root: str, request: str, by: str, why: str) -> Outgoing:
+    attributes = {"id": request, "source": "cancel", "type": _CANCEL}
+    record = binary_event(attributes, why.encode(errors="replace"), None)
+    record.headers.extend([("root", root.encode()), ("by", by.encode(errors="replace"))])
+    return record
+
+
 def stamp_request(
     stamper: Stamper, raw: RawRecord
-) -> tuple[int, Submission | Revocation, Record | None]:
+) -> tuple[int, Submission | Revocation | Cancellation, Record | None]:
     """A request's partition, its journal entry, and the event that its artifact would become."""
     headers = {name: value or b"" for name, value in raw.headers or ()}
     request, by = _asker(raw)
+    version, value = stamper.policy.version, raw.value or b""
+    why = value[:LONGEST_REASON].decode(errors="replace")
+    if headers.get("ce_type") == _CANCEL.encode() and version.stops_calls:
+        root = EventId.parse(headers.get("root", b"")[:100].decode(errors="replace"))
+        cancellation = Cancellation(request=request, by=by, time=raw.time, root=str(root), why=why)
+        return root.partition % stamper.policy.topology.partitions, cancellation, None
     document = headers.get("terms", b"")
-    terms = read_terms(document) if len(document) <= _LARGEST_TERMS else None
+    terms = read_terms(document, version.newest_terms) if len(document) <= _LARGEST_TERMS else None
     partition = (
         EventId.parse(terms.event).partition % stamper.policy.topology.partitions if terms else 0
     )
-    canonical, value = terms.canonical().decode() if terms else "", raw.value or b""
+    canonical = terms.canonical().decode() if terms else ""
     if headers.get("ce_type") == _REVOKE.encode():
-        why = value[:2048].decode(errors="replace")
         return (
             partition,
             Revocation(request=request, by=by, time=raw.time, terms=canonical, why=why),
@@ -135,6 +170,26 @@ def _request(type: str, terms: Terms, request: str, by: str, value: bytes) -> Ou
     record = binary_event({"id": request, "source": "recover", "type": type}, value, None)
     record.headers.extend([("terms", terms.canonical()), ("by", by.encode(errors="replace"))])
     return record
+
+
+def _as_file(grant: Grant) -> _File:
+    return _File(grant.terms, *(b64encode(one).decode() for one in grant[1:]))
+
+
+def _from_file(file: _File) -> Grant:
+    return Grant(file.terms, _strict_base64(file.signature), _strict_base64(file.artifact))
+
+
+def _as_json(value: object) -> str:
+    return msgspec.json.format(msgspec.json.encode(value)).decode() + "\n"
+
+
+@contextmanager
+def _reading(name: str) -> Iterator[None]:
+    try:
+        yield
+    except (msgspec.DecodeError, ValueError, RecursionError) as error:
+        raise LockgrooveError(f"{name}: bad-grant: {error}; sign it again") from None
 
 
 def _strict_base64(text: str) -> bytes:

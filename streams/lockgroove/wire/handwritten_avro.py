@@ -131,7 +131,8 @@ def _read_optional(value: bytes, at: int) -> tuple[bytes | None, int]:
 def write_stamp(stamp: Stamp) -> bytes | None:
     """With its branch of the journal's union."""
     unusual = stamp.fault or stamp.token_fault or stamp.via or stamp.through or stamp.expects
-    if unusual or stamp.detail or stamp.bad_report or stamp.links:
+    newer = stamp.links or stamp.size or stamp.account or stamp.report
+    if unusual or newer or stamp.detail or stamp.bad_report:
         return None
     cause = stamp.cause
     ticket = _NULL

@@ -1,15 +1,24 @@
 """Writes an event as a CloudEvent in Kafka's binary mode."""
 
+import dataclasses
 import json
 from collections.abc import Mapping
 from decimal import Decimal
 from typing import Any, NamedTuple
 
 import msgspec
+from pydantic import BaseModel
 
 from lockgroove.wire.records import Headers
 
-_encode_json = msgspec.json.Encoder(decimal_format="number").encode
+
+def _dump_model(value: object) -> Any:
+    if not isinstance(value, BaseModel):
+        raise TypeError(f"{type(value).__name__} cannot be sent as JSON")
+    return value.model_dump(mode="json")
+
+
+_encode_json = msgspec.json.Encoder(enc_hook=_dump_model, decimal_format="number").encode
 
 
 class Outgoing(NamedTuple):
@@ -29,7 +38,7 @@ def encode_data(data: Any, content_type: str | None = None) -> tuple[bytes | Non
     try:
         encoded = _encode_json(data)
     except UnicodeEncodeError:  # Half of a surrogate pair can only be written as an escape.
-        encoded = json.dumps(data).encode()
+        encoded = json.dumps(msgspec.to_builtins(data, enc_hook=_dump_model)).encode()
     if (b"null" in encoded or b"NaN" in encoded or b"Infinity" in encoded) and _is_unspeakable(
         data
     ):
@@ -40,6 +49,10 @@ def encode_data(data: Any, content_type: str | None = None) -> tuple[bytes | Non
 def _is_unspeakable(value: Any) -> bool:
     if isinstance(value, float | Decimal):
         return not Decimal(value).is_finite()
+    if isinstance(value, BaseModel):
+        value = value.model_dump()
+    elif dataclasses.is_dataclass(value):
+        value = [getattr(value, field.name, None) for field in dataclasses.fields(value)]
     children = value.values() if isinstance(value, dict) else value
     return isinstance(value, dict | list | tuple) and any(map(_is_unspeakable, children))
 

@@ -14,6 +14,8 @@ from lockgroove.wire.destinations import Destinations
 from lockgroove.wire.embedded_tokens import has_baggage_token, with_baggage_token
 from lockgroove.wire.entries import encode_join
 from lockgroove.wire.envelopes import (
+    HALT_RECORDS,
+    PERMITS,
     Judged,
     decode_verdict,
     encode_notice,
@@ -64,6 +66,12 @@ class Router:
             partition = partition_for(expectation.expect.wiring, policy.topology.partitions)
             value = encode_join(expectation, version=policy.version)
             outputs.append(Output(names.joins, value, None, partition))
+        for permit in outcome.permits:
+            partition = partition_for(permit.wiring, policy.topology.partitions)
+            value = PERMITS.encode(permit)
+            outputs.append(Output(names.permits, value, permit.request.encode(), partition))
+        for halt in outcome.halts:
+            outputs.append(Output(names.halts, HALT_RECORDS.encode(halt), halt.kind.encode(), 0))
         verdict, serial = outcome.verdict, origin.serial if origin else None
         if verdict:
             topic, partitions = self._topics[verdict.verdict]

@@ -1,28 +1,22 @@
 """Stamping: from a raw record to what the journal holds of it. It reads no clock."""
 
-import re
 from hashlib import sha256
 from typing import Any, NamedTuple
 
 from xxhash import xxh3_64_intdigest, xxh3_128_digest
 
 from lockgroove.core.correlation.joins import Arrival, Link
+from lockgroove.core.fingerprint.jsonpath import compile_paths
+from lockgroove.core.fingerprint.jsonvalue import compose, scalar_text
 from lockgroove.core.model.amounts import format_amount, parse_amount
-from lockgroove.core.model.enums import (
-    CLAIM,
-    EXPECTATION,
-    FAILED_CALL,
-    NOTES,
-    SKIPPED_CALL,
-    SKIPS,
-    Reason,
-    Via,
-)
+from lockgroove.core.model.enums import EXPECTATION, TRY_NOTES, Reason, Via
+from lockgroove.core.model.errors import UnreadableError
 from lockgroove.core.model.journal import Expect, Stamp
+from lockgroove.core.model.permits import TryReport
 from lockgroove.core.model.tokens import Keyring
 from lockgroove.core.policy.compiled import Policy
 from lockgroove.core.policy.topology import Topology, Wiring
-from lockgroove.wire import forwarding, ways_back
+from lockgroove.wire import forwarding, notes, ways_back
 from lockgroove.wire.causes import IN_PAYLOAD, MOST_CAUSES, CauseReader, Causes
 from lockgroove.wire.cloudevents import ParsedRecord
 from lockgroove.wire.destinations import Destinations
@@ -43,11 +37,8 @@ SMALLEST_LIMIT = 2 * ENVELOPE_ROOM
 # The longest attributes, twice; 32 ancestors with the longest types; and the fields of a verdict.
 _FIXED_ROOM = 100 * 1024
 _KEY_KEPT = 16 * 1024  # of a record that is too large
-_NONCE = re.compile(r"[\w-]{16,64}", re.ASCII)
-_NONCE_RULE = "its id must be a nonce of 16 to 64 letters, digits, - and _"
 _EXPECT_RULE = "it needs an `id`, and the `wiring` of a source that has `join_id_from`"
 _CAUSES_RULE = f"it carries more than {MOST_CAUSES} lineage tokens"
-_ERROR_NAME = re.compile(r"[A-Za-z_][\w.]{0,79}", re.ASCII)
 
 
 class Stamped(NamedTuple):
@@ -74,6 +65,8 @@ class _Findings(NamedTuple):
     detail: str
     expects: tuple[Expect, ...] = ()
     probes: tuple[bytes, ...] = ()
+    report: TryReport | None = None
+    account: str | None = None
 
 
 class Stamper:
@@ -94,6 +87,13 @@ class Stamper:
         self._destinations = destinations or Destinations()
         self._causes = CauseReader(policy, keyring)
         self._several = policy.version.has_several_causes
+        self._notes = policy.version.notes
+        self._try_notes = self._notes & TRY_NOTES
+        self._account_paths = {
+            name: compile_paths([wiring.account_from])
+            for name, wiring in policy.topology.wirings.items()
+            if wiring.account_from
+        }
         self._meeting = ways_back.JoinKeys(policy.topology, keyring)
 
     def stamp(self, raw: RawRecord, wiring: str) -> Stamped:
@@ -127,6 +127,13 @@ class Stamper:
         if causes.are_too_many and not fault:
             fault, detail = Reason.BAD_ATTRIBUTE, _CAUSES_RULE
         probes = self._meeting.probes(wiring, type, record.subject, payload) if joins else ()
+        report, account = None, self._account_in(wiring, payload)
+        if self._try_notes and ("tryid" in attributes or type in self._try_notes):
+            try:
+                report = notes.read_report(attributes, payload)
+            except UnreadableError as error:
+                fault, detail = (fault, detail) if fault else (error.reason, error.detail)
+                report = notes.unreadable_request(attributes)
         found = _Findings(
             xxh3_128_digest(raw.value or b"") if record.digest else normaliser.fingerprint(payload),
             normaliser.mask_subject(record.subject).encode() if record.subject else b"",
@@ -138,6 +145,8 @@ class Stamper:
             detail,
             expects,
             probes,
+            report,
+            account,
         )
         return self._assemble(raw, wiring, record, found, "badreport" in attributes)
 
@@ -150,7 +159,7 @@ class Stamper:
         settings = self.policy.wiring(wiring)
         reading, record = self._read(raw, wiring, settings)
         attributes, causes = reading.attributes, Causes()
-        tokens = cost = None
+        tokens = cost = report = account = None
         subject = (record.subject or "").encode()
         _, token, via = ways_back.salvage_token(
             settings, raw, reading.payload, attributes.get("lineagetoken"), several=self._several
@@ -164,6 +173,10 @@ class Stamper:
             tokens = _report(attributes.get("spenttokens"))
         with if_possible():
             cost = _report(attributes.get("spentcost"))
+        with if_possible():
+            report = notes.read_report(attributes, None) if self._try_notes else None
+        with if_possible():
+            account = self._account_in(wiring, reading.payload)
         found = _Findings(
             xxh3_128_digest(raw.value or b""),
             subject,
@@ -173,8 +186,14 @@ class Stamper:
             cost,
             self.policy.version.unexpected_fault,
             class_of(error),
+            report=report,
+            account=account,
         )
         return self._assemble(raw, wiring, record, found, "badreport" in attributes)
+
+    def _account_in(self, wiring: str, payload: Any) -> str | None:
+        path = self._account_paths.get(wiring)
+        return compose(scalar_text(path.first(payload)) or "") if path else None
 
     def _read(
         self, raw: RawRecord, wiring: str, settings: Wiring, reserved: int = 0
@@ -218,6 +237,13 @@ class Stamper:
         origin = [(record.source or "").encode(), (record.id or "").encode()]
         if settings.deliver_to:  # Its consumers keep state by key, so a copy for another is news.
             origin.append(raw.key or b"")
+        account = None
+        if name := settings.account or found.account:
+            account = keyed(b"account", name.encode(errors="surrogatepass"))
+        elif settings.account_from:  # Leaving the account out must not be a way past its cap.
+            account = keyed(b"no account", wiring.encode())
+        # A try's notes state totals, so they need no memory of resends.
+        has_identity = record.id and type not in self._try_notes
         stamp = Stamp(
             wiring=wiring,
             type=type,
@@ -226,7 +252,7 @@ class Stamper:
             fingerprint=fingerprint,
             key=key,
             subject=keyed(wiring.encode(), subject) if record.subject else b"",
-            identity=keyed(wiring.encode(), *origin, key, signed) if record.id else b"",
+            identity=keyed(wiring.encode(), *origin, key, signed) if has_identity else b"",
             cause=cause,
             fault=found.fault,
             detail=found.detail,
@@ -237,11 +263,17 @@ class Stamper:
             via=via if cause and settings.kind == "source" else None,
             expects=found.expects,
             links=links,
+            size=len(raw.value or b"") if policy.counts_bytes else 0,
+            account=account,
+            report=found.report,
+            lacks_account=bool(account) and not name,
         )
         if cause and not joins:
             return Stamped(cause.home, stamp, record)
         by_subject = settings.subject_limit is not None and record.subject is not None
-        if by_subject:
+        if account:
+            spread = int.from_bytes(account)
+        elif by_subject:
             spread = xxh3_64_intdigest(subject)
         elif settings.keeps_order and (raw.key or not record.id):
             # One home keeps their order for nothing. A resend has the same key, so it meets them.
@@ -278,8 +310,8 @@ class Stamper:
         if type == EXPECTATION:
             expect = meeting.expected_id(payload)
             return (None, "", (expect,)) if expect else (Reason.BAD_ATTRIBUTE, _EXPECT_RULE, ())
-        if type in NOTES:
-            return *_read_note(record, payload), ()
+        if type in self._notes:
+            return *notes.read_note(record, payload, self.policy.version), ()
         echoes = meeting.expected_echoes(type, record.subject, payload) if meeting.echoes else ()
         return None, "", echoes
 
@@ -341,21 +373,3 @@ def _report(text: str | None) -> str | None:
         return "0"
     amount = parse_amount(text)
     return None if amount is None else format_amount(amount)
-
-
-def _read_note(record: Record, payload: Any) -> tuple[Reason | None, str]:
-    said = payload if isinstance(payload, dict) else {}
-    if record.type == FAILED_CALL:
-        # Only the error's class goes further, as its message may quote the payload.
-        name = said.get("error")
-        return Reason.HANDLER_FAILED, name if type(name) is str and _ERROR_NAME.fullmatch(
-            name
-        ) else ""
-    if record.type == SKIPPED_CALL:
-        if said.get("reason") in SKIPS:
-            return Reason(said["reason"]), ""
-        return Reason.BAD_ATTRIBUTE, f"its `reason` must be one of {', '.join(SKIPS)}"
-    if record.type == CLAIM:
-        nonce = record.id or ""
-        return (None, nonce) if _NONCE.fullmatch(nonce) else (Reason.BAD_CLAIM, _NONCE_RULE)
-    return None, ""

@@ -81,7 +81,7 @@ class Views:
         history = self._history
         row = history.find(query.get("id", ""))[0]
         story, rows = tell(history, row), history.index.lineage(row.home, row.root)
-        budget = history.policy(row.time).topology.budget
+        budget = history.policy(row.time).topology.budget_of(story.path[0].wiring)
         shown = query.get("payloads") == "1" and self._payloads
         return story_json(history, story._replace(path=[story.path[0], row])) | {
             "events": len(rows),

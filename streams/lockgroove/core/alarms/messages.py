@@ -4,8 +4,16 @@ from collections.abc import Sequence
 
 from lockgroove.core.alarms import deliveries, inputs
 from lockgroove.core.model.alarm import Alarm, Convergence
-from lockgroove.core.model.enums import SKIPS, AlarmKind, Reason, Severity, Waiver
-from lockgroove.core.model.verdict import Signal, Spending
+from lockgroove.core.model.enums import (
+    NO_ACCOUNT,
+    RESERVATION,
+    SKIPS,
+    AlarmKind,
+    Reason,
+    Severity,
+    Waiver,
+)
+from lockgroove.core.model.verdict import Evidence, Signal, Spending
 
 _WAIVED = {
     None: "",
@@ -25,7 +33,8 @@ _ADVICE = {
         'declare `repeats` on the type, or set rule = "stall" or "relay" on the wiring.'
     ),
     AlarmKind.EXHAUSTION: (
-        "The refused event is stored in full. To correct and retry it, see `lockgroove recover`."
+        "What was refused is in budget-exhausted. To correct and retry it, see "
+        "`lockgroove recover`."
     ),
     AlarmKind.NEAR_BUDGET: (
         "If this work is legitimate, raise the limit now. Raising it after the budget is "
@@ -40,7 +49,7 @@ _ADVICE = {
     AlarmKind.TRIP: "The wiring's output is being parked. Fix the loop, then resume the wiring.",
 }
 _TOPIC_FIXES = inputs.FIXES | deliveries.FIXES
-_ROUTINE = (Reason.DUPLICATE, Reason.COOLDOWN, Reason.MAX_ATTEMPTS)
+_ROUTINE = (Reason.CANCELLED, Reason.DUPLICATE, Reason.COOLDOWN, Reason.MAX_ATTEMPTS)
 _COPY_THE_TOKEN = (
     "Copy the `ce_lineagetoken` header, unchanged, from the consumed event to each event it "
     'causes, or set token_header = "baggage" on a wiring that runs under OpenTelemetry.'
@@ -56,7 +65,19 @@ _ADVICE_BY_REASON: dict[str, str] = {
         "Duplicate sends are harmless, and are normal after a restart. If these are new events, "
         "their ids are not unique: an id must name the event, and not the thing that it is about."
     ),
-    Reason.HANDLER_FAILED: "The error is in the rejected topic, with the id of the failed event.",
+    Reason.HANDLER_FAILED: (
+        "The error is in the rejected topic. Once it is fixed, `lockgroove recover grant` gives "
+        "the handler one more attempt at the event."
+    ),
+    Reason.LATE_CAUSE: (
+        "The event started a new lineage, with a fresh budget. If such answers take that long, "
+        "raise the source's `join_within`, or send them with `source.send(cause=token)`."
+    ),
+    NO_ACCOUNT: (
+        "Nothing is at the wiring's `account_from`. All such lineages of this wiring share one "
+        "account. Fix the path or the producer."
+    ),
+    Reason.CANCELLED: "Nothing more happens in it but pages, and no grant can reopen it.",
     Reason.COOLDOWN: (
         "The event's subject is still in its cooldown. The skip is recorded in the rejected topic."
     ),
@@ -96,10 +117,14 @@ def summary(signal: Signal, count: int) -> str:
             said = f"{who}: {signal.detail}."
         case AlarmKind.LOOP:
             said = f"{who} closed a loop: {signal.type} came back through {ring(signal.cycle)}."
+        case AlarmKind.EXHAUSTION if signal.reason == Reason.CANCELLED:
+            said = f"{who} started a lineage that {signal.detail} has cancelled."
         case AlarmKind.EXHAUSTION:
             found = signal.evidence
-            figures = f" ({found.used} of {found.limit})" if found else ""
-            said = f"{who} exceeded the {signal.reason} budget{figures}."
+            is_request = found and found.type == RESERVATION and signal.reason != Reason.AGE
+            did = "asked to reserve more than is left of" if is_request else "exceeded"
+            usage = f" ({figures(found)})" if found and found.limit else ""
+            said = f"{who} {did} the {signal.reason} budget{usage}."
         case AlarmKind.NEAR_BUDGET:
             said = f"{who} took a lineage past 80% of the {signal.reason} budget{detail}."
         case AlarmKind.PACING:
@@ -110,6 +135,10 @@ def summary(signal: Signal, count: int) -> str:
             said = f"{who} had a handler call that failed{detail}."
         case AlarmKind.REJECTION:
             said = f"{who} sent a record that cannot be accepted: {signal.reason}{detail}."
+        case AlarmKind.IGNORED if signal.reason == NO_ACCOUNT:
+            said = f"{who} sent an event that names no account."
+        case AlarmKind.IGNORED if signal.reason == Reason.LATE_CAUSE:
+            said = f"{who} sent a token back after `join_within`, so it was ignored."
         case AlarmKind.IGNORED:
             what = "spending that counts as 0" if signal.reason == "bad-report" else "a token"
             said = f"{who} sent {what}, which was ignored: {signal.reason}."
@@ -148,6 +177,10 @@ def command(signal: Signal) -> str:
     if signal.kind is AlarmKind.RECOVERY:
         return f"lockgroove recover status {signal.detail}"
     return f"lockgroove why {signal.event}"
+
+
+def figures(found: Evidence) -> str:
+    return f"{found.used} of {found.limit}{' seconds' * (found.reason is Reason.AGE)}"
 
 
 def ring(cycle: Sequence[str]) -> str:

@@ -64,10 +64,11 @@ class LoopCount(Struct, array_like=True):
 
 
 def group_of(signal: Signal) -> bytes:
-    # Each trip and each grant is news of its own, however soon it follows the last.
+    # Each trip, grant and cancellation is news of its own, however soon it follows the last.
     trip = signal.switch if signal.kind is AlarmKind.TRIP else 0
-    grant = signal.detail if signal.kind is AlarmKind.RECOVERY else ""
-    cause = [signal.reason, sorted(signal.cycle), signal.waived_by, trip, grant]
+    about = signal.detail if signal.kind is AlarmKind.RECOVERY else ""
+    about = signal.root if signal.reason == Reason.CANCELLED else about
+    cause = [signal.reason, sorted(signal.cycle), signal.waived_by, trip, about]
     return xxh3_128_digest(msgpack.encode([signal.kind, signal.wiring, signal.owner, cause]))
 
 

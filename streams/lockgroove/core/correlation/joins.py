@@ -19,7 +19,7 @@ from msgspec.structs import replace
 from xxhash import xxh3_64_intdigest
 
 from lockgroove.core.model.durations import MINUTE
-from lockgroove.core.model.enums import Via
+from lockgroove.core.model.enums import Reason, Via
 from lockgroove.core.model.journal import Expectation, Stamp, Tick, Ticket
 from lockgroove.core.model.store import Store, u64
 from lockgroove.core.policy.versions import require_readable
@@ -67,9 +67,13 @@ class Joined(NamedTuple):
     home: int
     """The journal partition."""
     link: Link
+    is_late: bool = False
+    """Whether it starts a lineage only because its token came back after `join_within`."""
 
     def applied_to(self, stamp: Stamp) -> Stamp:
         link = self.link
+        if self.is_late:
+            stamp = replace(stamp, token_fault=Reason.LATE_CAUSE)
         return replace(stamp, cause=link.cause, via=link.via, through=link.through)
 
 
@@ -97,8 +101,10 @@ def partition_for(wiring: str, partitions: int) -> int:
 
 
 class Joiner:
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: Store, token_lifetime: int = 0) -> None:
+        """With `token_lifetime` it remembers a used token that long, and so knows a late one."""
         self._store = store
+        self._token_lifetime = token_lifetime
         self._timers = Timers(store)
         stored = store.get(b"h")
         self._clock = msgpack.decode(stored, type=_Clock) if stored else _Clock()
@@ -160,16 +166,21 @@ class Joiner:
 
     def _settle(self, waiting: _Waiting) -> Joined:
         arrival = waiting.arrival
-        link = self._earlier(arrival)
+        link, is_late = self._earlier(arrival), False
         if link is None:
             # It uses up all that it meets, or what was left would capture a person's next edit.
             met = [self._by_token(arrival), *(self._use(key, arrival) for key in arrival.probes)]
             link = next(filter(None, met), Link())
-            if met[0] and met[0].cause and arrival.single_use:
-                self._keep(b"u" + arrival.single_use, True, met[0].cause.issued + arrival.within)
+            cause, used = arrival.link.cause, b"u" + arrival.single_use
+            if cause and arrival.single_use and not self._store.get(used):
+                is_late = bool(self._token_lifetime) and not link.cause
+                if met[0] or self._token_lifetime:
+                    self._keep(used, True, cause.issued + max(arrival.within, self._token_lifetime))
             if arrival.identity:
                 self._keep(b"d" + arrival.identity, link, arrival.time + arrival.remember)
-        return Joined(waiting.offset, link.cause.home if link.cause else arrival.home, link)
+        return Joined(
+            waiting.offset, link.cause.home if link.cause else arrival.home, link, is_late
+        )
 
     def _earlier(self, arrival: Arrival) -> Link | None:
         stored = self._store.get(b"d" + arrival.identity) if arrival.identity else None

@@ -1,4 +1,7 @@
-"""What an approver signs. Format version 1."""
+"""What an approver signs. Format versions 1 and 2.
+
+Version 2 adds `joint`, and `ANY` among the accepted types and the wirings that may continue.
+"""
 
 from base64 import b64decode
 from hashlib import sha256
@@ -7,13 +10,16 @@ from typing import Annotated, Literal
 import msgspec
 from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
-from msgspec import Meta, Struct
+from msgspec import UNSET, Meta, Struct, UnsetType
 
 from lockgroove.core.model.amounts import parse_amount
 from lockgroove.core.model.durations import LONGEST
 from lockgroove.core.model.journal import EventId
 
 _CONTEXT = b"lockgroove grant v1\n"
+
+ANY = "*"
+"""In `accept`, any output or none. In `then`, any wiring."""
 
 Name = Annotated[str, Meta(min_length=1, max_length=256)]
 Names = Annotated[tuple[Name, ...], Meta(max_length=64)]
@@ -23,7 +29,7 @@ Time = Annotated[int, Meta(ge=0, le=2 * LONGEST)]
 
 
 class Allowance(Struct, frozen=True, forbid_unknown_fields=True):
-    """What may follow an accepted output. With no tokens or cost, what the lineage has left."""
+    """What may follow an accepted output. The judge supplies tokens or cost that are left out."""
 
     events: Annotated[int, Meta(ge=0, le=10**9)] = 10
     tokens: str | None = None
@@ -36,7 +42,7 @@ class Allowance(Struct, frozen=True, forbid_unknown_fields=True):
 
 
 class Terms(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
-    version: Literal[1]
+    version: Literal[1, 2]
     event: str
     root: str
     evidence: Digest
@@ -66,11 +72,15 @@ class Terms(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     issued: Time
     expires: Time
     nonce: Name
+    joint: Annotated[str, Meta(pattern="^[0-9a-f]{20}$")] | UnsetType = UNSET
+    """Shared by the parts of a grant for several events, which have one allowance."""
 
     def __post_init__(self) -> None:
         event, root = EventId.parse(self.event), EventId.parse(self.root)
         if event[:2] != root[:2]:
             raise ValueError("the event and its root are not of one lineage")
+        if self.joint and self.version < 2:
+            raise ValueError("version 1 has no `joint`")
 
     def canonical(self) -> bytes:
         return msgspec.json.encode(self, order="sorted")
@@ -80,7 +90,8 @@ class Terms(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
 
     @property
     def grant_id(self) -> str:
-        return sha256(self.signed_bytes()).hexdigest()[:32]
+        digest = sha256(self.signed_bytes()).hexdigest()
+        return f"{self.joint}-{digest[:16]}" if self.joint else digest[:32]
 
     def is_signed(self, signature: bytes) -> bool:
         """Whether `approver` made this signature. Ask only of a key that the topology lists."""
@@ -92,8 +103,14 @@ class Terms(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
         return True
 
 
-def read_terms(document: str | bytes) -> Terms | None:
+def allowance_id(grant: str) -> str:
+    """The id that the parts of a joint grant share, or any other grant's own."""
+    return grant.partition("-")[0]
+
+
+def read_terms(document: str | bytes, newest: int = 2) -> Terms | None:
     try:
-        return msgspec.json.decode(document, type=Terms)
+        terms = msgspec.json.decode(document, type=Terms)
     except (msgspec.DecodeError, UnicodeError, RecursionError):
         return None
+    return terms if terms.version <= newest else None

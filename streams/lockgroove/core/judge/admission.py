@@ -5,8 +5,8 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from lockgroove.core.grants.terms import Terms, read_terms
-from lockgroove.core.judge import attempts, events
+from lockgroove.core.grants.terms import ANY, Terms, allowance_id, read_terms
+from lockgroove.core.judge import attempts, events, halts
 from lockgroove.core.judge.case import Case
 from lockgroove.core.judge.state import (
     NO_EVENT,
@@ -21,7 +21,7 @@ from lockgroove.core.judge.state import (
     refusal_key,
 )
 from lockgroove.core.model.amounts import ZERO, format_amount, parse_amount, subtract
-from lockgroove.core.model.enums import NOTES, RULING_FOR, Reason, Ruling
+from lockgroove.core.model.enums import RULING_FOR, Reason, Ruling
 from lockgroove.core.model.journal import EventId, Revocation, Stamp, Submission, Ticket
 from lockgroove.core.model.phases import Denial, Phase
 from lockgroove.core.model.verdict import Approval, BudgetLeft, Notice, Outcome
@@ -53,7 +53,7 @@ class _Request:
 
 
 def submit(entry: Submission, offset: int, state: State) -> Outcome:
-    terms = read_terms(entry.terms)
+    terms = read_terms(entry.terms, state.policy.version.newest_terms)
     if terms is None or entry.stamp is None:
         return _unreadable(entry, state)
     request = _Request(entry, terms, state)
@@ -67,12 +67,12 @@ def submit(entry: Submission, offset: int, state: State) -> Outcome:
     stamp = replace(entry.stamp, cause=None if refusal.cause == NO_EVENT else cause, identity=b"")
     if terms.to is None:
         return _release(request, refusal, stamp, offset)
-    return _open_attempt(request, request.lineage, terms.to, stamp, offset)
+    return _open_attempt(request, request.lineage, refusal, terms.to, stamp, offset)
 
 
 def revoke(entry: Revocation, state: State) -> Outcome:
     """Needs no signature, as it only takes authority away."""
-    terms = read_terms(entry.terms)
+    terms = read_terms(entry.terms, state.policy.version.newest_terms)
     if terms is None:
         return _unreadable(entry, state)
     request = _Request(entry, terms, state)
@@ -122,9 +122,12 @@ def _denial(
         return Denial.REVOKED if request.use.offset == NO_EVENT else Denial.ALREADY_USED
     if entry.time > terms.expires:
         return Denial.EXPIRED
-    if stamp.fault or stamp.type in NOTES:
+    if request.lineage.is_cancelled:
+        return Denial.CANCELLED
+    if stamp.fault or stamp.type in request.state.policy.version.notes:
         return Denial.UNREADABLE_ARTIFACT
-    if not topology.wirings.keys() >= {terms.to or terms.wiring, *terms.then}:
+    then = (one for one in terms.then if not (one == ANY and terms.version > 1))
+    if not topology.wirings.keys() >= {terms.to or terms.wiring, *then}:
         return Denial.UNKNOWN_WIRING
     if terms.to is None:
         if not is_releasable(refusal.reason):
@@ -134,7 +137,8 @@ def _denial(
         return Denial.ALREADY_USED if refusal.released else None
     if topology.wirings[terms.to].kind != "handler":
         return Denial.UNKNOWN_WIRING
-    return Denial.ATTEMPT_OPEN if request.lineage.has_open_attempt else None
+    is_a_part = terms.joint == request.lineage.open_grant
+    return Denial.ATTEMPT_OPEN if request.lineage.has_open_attempt and not is_a_part else None
 
 
 def _release(request: _Request, refusal: StoredRefusal, stamp: Stamp, offset: int) -> Outcome:
@@ -151,16 +155,19 @@ def _release(request: _Request, refusal: StoredRefusal, stamp: Stamp, offset: in
 
 
 def _open_attempt(
-    request: _Request, lineage: Lineage, target: str, stamp: Stamp, offset: int
+    request: _Request,
+    lineage: Lineage,
+    refusal: StoredRefusal,
+    target: str,
+    stamp: Stamp,
+    offset: int,
 ) -> Outcome:
     state, terms = request.state, request.terms
-    budget, spent = state.policy.topology.budget, {overrun.budget for overrun in lineage.spent}
 
-    def allowed(name: Reason, granted: str | None, limit: Decimal | None) -> Decimal | None:
+    def allowed(name: Reason, granted: str | None) -> Decimal | None:
         if granted is not None:
             return parse_amount(granted)
-        used = getattr(lineage.total, name)
-        return None if limit is None or name in spent else max(subtract(limit, used), ZERO)
+        return _default_allowance(state, lineage, refusal, name)
 
     attempt = Attempt(
         offset=offset,
@@ -172,14 +179,21 @@ def _open_attempt(
         then=terms.then,
         deadline=terms.deadline,
         events=terms.allowance.events,
-        tokens=allowed(Reason.TOKENS, terms.allowance.tokens, budget.tokens),
-        cost=allowed(Reason.COST, terms.allowance.cost, budget.cost),
+        tokens=allowed(Reason.TOKENS, terms.allowance.tokens),
+        cost=allowed(Reason.COST, terms.allowance.cost),
+        counted_on=_first_part(request, offset),
+        accepts_any=terms.version > 1 and ANY in terms.accept,
+        lets_any_continue=terms.version > 1 and ANY in terms.then,
     )
     # It stands where the refused event would have stood, and counts toward nothing.
     case = Case(stamp, offset, state, released_from=attempt.refused, lineage=lineage)
     case.paths.add(replace(case.node, attempt=offset))
     lineage = case.lineage
     lineage.has_open_attempt = True
+    if state.policy.version.stops_calls:
+        lineage.open_parts += 1
+        lineage.open_grant = allowance_id(request.grant)
+        halts.forget_who_was_told(state, lineage)
     events.remember(case)
     state.write(grant_key(request.root, request.grant), GrantUse(offset))
     attempts.start_waiting(state, lineage, attempt, terms.expires)
@@ -199,6 +213,34 @@ def _open_attempt(
     )
     ticket = Ticket(state.partition, lineage.root, offset, case.depth, case.now)
     return Outcome(ticket=ticket, notices=(admitted,))
+
+
+def _default_allowance(
+    state: State, lineage: Lineage, refusal: StoredRefusal, name: Reason
+) -> Decimal | None:
+    """What the lineage has left. Of a budget that ran short, it is the limit once more."""
+    topology = state.policy.topology
+    limit: Decimal | None = getattr(topology.budget_of(lineage.source), name)
+    overrun = next((one for one in lineage.spent if one.budget is name), None)
+    if not state.policy.version.bounds_allowances and (overrun or limit is None):
+        return None
+    if overrun:
+        return Decimal(overrun.limit)
+    if limit is None:
+        return getattr(topology.account_budget, name, None) if lineage.account else None
+    used = getattr(lineage.total, name)
+    return limit if refusal.reason is name else max(subtract(limit, used), ZERO)
+
+
+def _first_part(request: _Request, offset: int) -> int:
+    """The attempt that an earlier part of the same joint grant opened, if there is one."""
+    if not request.terms.joint:
+        return NO_EVENT
+    key = grant_key(request.root, request.terms.joint)
+    if first := request.state.read(key, GrantUse):
+        return first.offset
+    request.state.write(key, GrantUse(offset))
+    return NO_EVENT
 
 
 def _approval(request: _Request) -> Approval:

@@ -7,11 +7,13 @@ from lockgroove.core.grants.crash_states import crash_state
 from lockgroove.core.judge import expiry
 from lockgroove.core.judge.case import Case
 from lockgroove.core.judge.state import Attempt, Lineage, State, attempt_key, lineage_key
-from lockgroove.core.model.enums import SILENT_CALL, AlarmKind, Reason
+from lockgroove.core.model.enums import EXPECTATION, SILENT_CALL, AlarmKind, Reason
 from lockgroove.core.model.phases import Denial, Phase
 from lockgroove.core.model.verdict import Notice, Outcome, Signal
 
 _ALARMING = (Phase.NOT_ACCEPTED, Phase.FAILED, Phase.ABANDONED, Phase.EXPIRED)
+_CANCELLED = "its lineage was cancelled"
+_NOTHING_LEFT = "the grant's other attempts have spent its allowance"
 
 
 def objections(case: Case, attempt: Attempt) -> Iterator[Reason]:
@@ -20,15 +22,15 @@ def objections(case: Case, attempt: Attempt) -> Iterator[Reason]:
     if not case.answers_attempt:
         if attempt.phase is not Phase.ACCEPTED:  # It descends from a page.
             yield Reason.ATTEMPT_CLOSED
-        elif wiring not in attempt.then:
+        elif wiring not in attempt.then and not attempt.lets_any_continue:
             yield Reason.NOT_GRANTED
     elif wiring != attempt.target:
         yield Reason.NOT_GRANTED
     elif attempt.phase is Phase.ADMITTED:
         yield Reason.NOT_CLAIMED
-    elif attempt.phase is not Phase.CLAIMED:
+    elif attempt.phase is not Phase.CLAIMED and case.is_first_output:
         yield Reason.ATTEMPT_CLOSED
-    elif case.stamp.type not in attempt.accept:
+    elif not _accepts(attempt, case.stamp.type):
         yield Reason.NOT_ACCEPTED
 
 
@@ -39,6 +41,10 @@ def claim(case: Case, attempt: Attempt) -> Outcome:
         denial = Denial.NOT_THE_TARGET
     elif attempt.phase is not Phase.ADMITTED:
         denial = Denial.ALREADY_CLAIMED if attempt.phase.is_open else Denial.ATTEMPT_CLOSED
+    elif lineage.is_cancelled:
+        return close(state, lineage, attempt, Phase.REVOKED, why=_CANCELLED, **answer)
+    elif case.allowance and _is_spent(case.allowance):
+        return close(state, lineage, attempt, Phase.FAILED, why=_NOTHING_LEFT, **answer)
     else:
         expiry.cancel_deadline(state, lineage.root, attempt)
         attempt.phase = Phase.CLAIMED
@@ -52,7 +58,9 @@ def settle(case: Case, attempt: Attempt, reason: Reason | None) -> Outcome:
     stamp = case.stamp
     if attempt.phase is not Phase.CLAIMED or stamp.wiring != attempt.target:
         return Outcome()
-    if stamp.type in attempt.accept and not stamp.fault and (case.must_deliver or not reason):
+    if stamp.type == EXPECTATION and case.state.policy.version.stops_calls:
+        return Outcome()  # The call is still under way.
+    if _accepts(attempt, stamp.type) and not stamp.fault and (case.must_deliver or not reason):
         phase = Phase.ACCEPTED
     elif case.must_deliver or reason is Reason.KILL_SWITCH:
         return Outcome()
@@ -84,7 +92,8 @@ def start_waiting(state: State, lineage: Lineage, attempt: Attempt, until: int) 
 
 def close(state: State, lineage: Lineage, attempt: Attempt, phase: Phase, **facts: Any) -> Outcome:
     expiry.cancel_deadline(state, lineage.root, attempt)
-    attempt.phase, lineage.has_open_attempt = phase, False
+    attempt.phase, lineage.open_parts = phase, max(lineage.open_parts - 1, 0)
+    lineage.has_open_attempt = bool(lineage.open_parts)
     state.write(attempt_key(lineage.root, attempt.offset), attempt)
     state.write(lineage_key(lineage.root), lineage)
     signal = Signal(
@@ -115,3 +124,12 @@ def notice(state: State, lineage: Lineage, attempt: Attempt, **facts: Any) -> No
         to=attempt.target,
         **facts,
     )
+
+
+def _accepts(attempt: Attempt, type: str) -> bool:
+    return type in attempt.accept or attempt.accepts_any
+
+
+def _is_spent(allowance: Attempt) -> bool:
+    readings = (allowance.tokens, allowance.total.tokens), (allowance.cost, allowance.total.cost)
+    return any(limit is not None and used > limit for limit, used in readings)

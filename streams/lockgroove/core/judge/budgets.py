@@ -1,6 +1,6 @@
 """Charging an event to its lineage, and finding the budgets that it overruns.
 
-No function here, or anywhere, lowers a counter or removes an overrun.
+No function here, or anywhere, lowers a lineage's counter or removes an overrun.
 """
 
 from decimal import Decimal
@@ -9,28 +9,39 @@ from functools import lru_cache
 from lockgroove.core.judge.case import Case
 from lockgroove.core.judge.state import Overrun, Share, closed_key
 from lockgroove.core.judge.windows import RateWindow, SubjectWindow
-from lockgroove.core.model.amounts import ZERO, add, format_amount, subtract
-from lockgroove.core.model.enums import BUDGETS, Reason
+from lockgroove.core.model.amounts import ZERO, Amounts, add, format_amount, subtract
+from lockgroove.core.model.durations import SECOND
+from lockgroove.core.model.enums import BUDGETS, RESERVATION, Reason
 from lockgroove.core.model.verdict import BudgetLeft, Spent
 
 OWN_LIMITS = (Reason.ROUNDS, Reason.SUBJECT_LIMIT)
 """The budgets that belong to a wiring, which observe mode neither enforces nor records."""
 
-_FOR_THE_LINEAGE = (Reason.EVENTS, Reason.TOKENS, Reason.COST)
-_WINDOWS = (Reason.SUBJECT_LIMIT, Reason.RATE)
+FOR_THE_LINEAGE = (Reason.EVENTS, Reason.TOKENS, Reason.COST, Reason.AGE, Reason.BYTES)
+_WINDOWS = (Reason.ACCOUNT, Reason.SUBJECT_LIMIT, Reason.RATE)
 _Reading = tuple[Reason, Decimal | int, Decimal | int | None]
 
 
+def reported(case: Case) -> Amounts:
+    return Amounts(Decimal(case.stamp.spent_tokens), Decimal(case.stamp.spent_cost))
+
+
 def charge(case: Case) -> None:
+    """For a record that belongs to no try."""
     stamp, fixed = case.stamp, case.wiring.charge
     if stamp.spent_tokens == stamp.spent_cost == "0" and not (fixed.tokens or fixed.cost):
         return
-    tokens = add(fixed.tokens, Decimal(stamp.spent_tokens))
-    cost = add(fixed.cost, Decimal(stamp.spent_cost))
-    case.charged = tokens, cost
+    case.charged = fixed.amounts.plus(reported(case))
+    add_spending(case, case.charged)
+
+
+def add_spending(case: Case, amounts: Amounts) -> None:
+    case.has_spent = True
     for share in (case.ledger.total, _own_share(case)):
-        share.tokens = add(share.tokens, tokens)
-        share.cost = add(share.cost, cost)
+        share.tokens = add(share.tokens, amounts.tokens)
+        share.cost = add(share.cost, amounts.cost)
+    if case.account:
+        case.account.add(0, amounts)
 
 
 def spent(case: Case) -> Spent | None:
@@ -43,11 +54,13 @@ def spent(case: Case) -> Spent | None:
 class BudgetCheck:
     """How the budgets stand for one event. Only `record_overruns` and `count_delivery` write."""
 
-    def __init__(self, case: Case) -> None:
+    def __init__(self, case: Case, *, is_counted: bool = True) -> None:
+        """Only spending is tested for a note, and for an event that is not to be counted."""
         self._case = case
-        self._budget = case.state.policy.topology.budget
+        self._is_counted = is_counted and not case.is_note
+        self._budget = case.budget
         # Under a grant, its allowance takes the place of every budget.
-        self._limits = case.attempt or self._budget
+        self._limits = case.allowance or self._budget
         self.subject_window: SubjectWindow | None = None
         self.rate_window: RateWindow | None = None
         self.overruns = self._recorded()
@@ -64,7 +77,9 @@ class BudgetCheck:
                 self._overrun(budget, limit, used)
             elif not (case.attempt or budget in case.lineage.warned or _is_first_use(reading)):
                 self.near.append(reading)
-        if not (case.is_note or case.attempt):
+        if case.account and (excess := case.account.excess(with_an_event=self._is_counted)):
+            self._overrun(Reason.ACCOUNT, *excess)
+        if self._is_counted and not case.attempt:
             self._test_windows()
 
     def record_overruns(self) -> None:
@@ -85,9 +100,13 @@ class BudgetCheck:
             window.add(paced=paced)
         if self.subject_window:
             self.subject_window.add()
-        if not case.answers_attempt:  # An allowance is for what comes after the attempt's output.
+        if case.account:
+            case.account.add(1)
+        if not case.is_first_output:
             case.ledger.total.events += 1
             _own_share(case).events += 1
+        if not case.attempt:
+            case.lineage.size += case.stamp.size
         return window.start if window and paced else None
 
     def left(self) -> BudgetLeft:
@@ -103,14 +122,14 @@ class BudgetCheck:
 
     def _readings(self) -> tuple[_Reading, ...]:
         case, budget, total = self._case, self._limits, self._case.ledger.total
-        if case.answers_attempt:
+        if case.is_first_output:
             return ()
         spending = (
             (Reason.TOKENS, total.tokens, budget.tokens),
             (Reason.COST, total.cost, budget.cost),
         )
-        if case.is_note:
-            return spending
+        if not self._is_counted:
+            return (*spending, *self._age()) if case.stamp.type == RESERVATION else spending
         events = (Reason.EVENTS, total.events + 1, budget.events)
         if case.attempt:
             return (events, *spending)
@@ -120,12 +139,24 @@ class BudgetCheck:
             (Reason.ROUNDS, case.node.rounds[case.stamp.wiring], case.wiring.rounds),
             events,
             *spending,
+            *self._age(),
+            (Reason.BYTES, case.lineage.size + case.stamp.size, self._budget.bytes),
         )
+
+    def _age(self) -> tuple[_Reading, ...]:
+        """In seconds. A lineage that started under version 1 has no age."""
+        case, limit = self._case, self._budget.age
+        if not (limit and case.lineage.started) or case.attempt:
+            return ()
+        age = max(case.arrived - case.lineage.started, 0)
+        return ((Reason.AGE, Decimal(age) / SECOND, Decimal(limit) / SECOND),)
 
     def _recorded(self) -> dict[Reason, Overrun]:
         case = self._case
         if not (case.ledger.spent or case.lineage.has_closed_branch):
             return {}
+        if case.is_first_output and case.state.policy.version.stops_calls:
+            return {}  # Another part of a joint grant may have spent the allowance.
         recorded: list[Overrun | None] = [*case.ledger.spent]
         if case.lineage.has_closed_branch and not case.attempt:
             for budget in (Reason.DEPTH, Reason.REPEATS):
@@ -134,7 +165,7 @@ class BudgetCheck:
 
     def _record(self, overrun: Overrun) -> None:
         case = self._case
-        if overrun.budget in _FOR_THE_LINEAGE:
+        if overrun.budget in FOR_THE_LINEAGE:
             case.ledger.spent.append(overrun)
             case.lineage.holds_refusal = True
         elif case.cause and not (case.observed and overrun.budget in OWN_LIMITS):
@@ -171,7 +202,7 @@ class BudgetCheck:
 def _is_first_use(reading: _Reading) -> bool:
     """A count that may reach only 1 is at its limit as soon as it is used, and that is no news."""
     budget, used, _ = reading
-    return used == 1 and budget not in (Reason.TOKENS, Reason.COST)
+    return used == 1 and budget not in (Reason.TOKENS, Reason.COST, Reason.AGE)
 
 
 def _own_share(case: Case) -> Share:

@@ -1,6 +1,7 @@
 """The facts about one event, read from the state before any rule is tried. It writes nothing."""
 
 from lockgroove.core.judge import expiry
+from lockgroove.core.judge.accounts import AccountWindow
 from lockgroove.core.judge.paths import Paths
 from lockgroove.core.judge.state import (
     NO_EVENT,
@@ -11,9 +12,10 @@ from lockgroove.core.judge.state import (
     lineage_key,
     root_identity_key,
 )
-from lockgroove.core.model.amounts import ZERO
-from lockgroove.core.model.enums import CLAIM, NOTES, Reason
+from lockgroove.core.model.amounts import NO_AMOUNTS
+from lockgroove.core.model.enums import CLAIM, Reason
 from lockgroove.core.model.journal import Stamp, Ticket
+from lockgroove.core.model.phases import Phase
 
 
 class Case:
@@ -41,7 +43,7 @@ class Case:
         self.state = state
         self.wiring = state.policy.wiring(stamp.wiring)
         self.rules = state.policy.for_type(stamp.type).rules
-        self.is_note = stamp.type in NOTES
+        self.is_note = stamp.type in state.policy.version.notes
         self.observed = self.wiring.mode == "observe" and not self.is_note
         self.must_deliver = self.rules.must_deliver and not self.is_note
         self.now = state.header.time
@@ -50,12 +52,16 @@ class Case:
         first_arrived = stamp.time if released else max(stamp.time, state.header.ticked)
         self.arrived = first_arrived if released_at is None else released_at
 
-        self.charged = ZERO, ZERO
+        self.charged = NO_AMOUNTS
+        """What its verdict is to state."""
+        self.has_spent = False
         self.cause: Ticket | None = None
         self.token_fault = stamp.token_fault
         self.expired: Lineage | None = None
         """The lineage as it is stored, if its paths have expired and no tick has said so yet."""
-        self.lineage = self._join(first_arrived) or lineage or Lineage(offset, active=self.now)
+        self.lineage = self._join(first_arrived) or lineage or self._start()
+        policy = state.policy
+        self.budget = policy.budgets.get(self.lineage.source) or policy.topology.budget
         self.depth = self.cause.depth + 1 if self.cause else 0
         self.cause_offset = self.cause.event if self.cause else NO_EVENT
 
@@ -74,13 +80,20 @@ class Case:
             self.recurs = self.earlier is not None and self.earlier.depth >= self.node.floor
         self.attempt: Attempt | None = None
         if self.node.attempt != NO_EVENT and lineage is None:
-            self.attempt = state.read(attempt_key(self.lineage.root, self.node.attempt), Attempt)
+            self.attempt = self._attempt_at(self.node.attempt)
+        self.allowance = self.attempt
+        """The attempt that has the limits and the counters of its grant."""
+        if self.attempt and self.attempt.counted_on != NO_EVENT:
+            self.allowance = self._attempt_at(self.attempt.counted_on)
+        self.account: AccountWindow | None = None
+        if self.lineage.account and not self.attempt:
+            self.account = AccountWindow(state, self.lineage.account, self.arrived)
         # What a grant set going is not ordinary traffic, and keeps to the terms that were signed.
         self.is_never_held = self.must_deliver or (
             self.observed and state.policy.version.observe_delivers_all and not self.attempt
         )
         """Whether it goes out even if it is a resend, or over a budget."""
-        self.ledger = self.attempt or self.lineage
+        self.ledger = self.allowance or self.lineage
         """Where its spending is counted."""
         self.answers_attempt = self.attempt is not None and self.attempt.offset == self.cause_offset
         self.first_copy = self._find_first_copy() if stamp.identity and not released else None
@@ -90,6 +103,13 @@ class Case:
         if self.cause is None:
             return root_identity_key(self.stamp.identity)
         return b"%br%b" % (self.paths.prefix, self.stamp.identity)
+
+    @property
+    def is_first_output(self) -> bool:
+        """Of an attempt. A grant covers it, whatever the allowance."""
+        return self.answers_attempt and not (
+            self.attempt and self.attempt.accepts_any and self.attempt.phase is Phase.ACCEPTED
+        )
 
     @property
     def cause_fault(self) -> Reason | None:
@@ -125,6 +145,16 @@ class Case:
         # It went from one source to another with no event between, so some consumer carried it.
         from_source = policy.wiring(parent.wiring).kind == "source"
         return policy.sole_consumer(parent.type) if from_source else None
+
+    def _attempt_at(self, offset: int) -> Attempt | None:
+        return self.state.read(attempt_key(self.lineage.root, offset), Attempt)
+
+    def _start(self) -> Lineage:
+        lineage = Lineage(self.offset, active=self.now)
+        if self.state.policy.version.stops_calls:
+            lineage.source, lineage.account = self.stamp.wiring, self.stamp.account or b""
+            lineage.started = self.arrived
+        return lineage
 
     def _join(self, first_arrived: int) -> Lineage | None:
         ticket, state = self.stamp.cause, self.state

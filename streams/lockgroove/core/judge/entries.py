@@ -3,13 +3,14 @@
 Its result depends on the journal record and the partition's state alone, policy included.
 """
 
-from lockgroove.core.judge import admission, attempts, expiry
+from lockgroove.core.judge import admission, attempts, cancellations, expiry, try_notes
 from lockgroove.core.judge.case import Case
 from lockgroove.core.judge.events import judge_event
 from lockgroove.core.judge.state import State, StoredRefusal, Switch, refusal_key
-from lockgroove.core.model.enums import Reason
+from lockgroove.core.model.enums import TRY_NOTES, Reason
 from lockgroove.core.model.errors import LockgrooveError
 from lockgroove.core.model.journal import (
+    Cancellation,
     Entry,
     PolicyChange,
     Release,
@@ -32,7 +33,10 @@ def judge(entry: Entry, offset: int, state: State) -> Outcome:
     match entry:
         case Stamp():
             state.advance(entry.time)
-            return judge_event(Case(entry, offset, state))
+            case = Case(entry, offset, state)
+            if entry.report and entry.type in TRY_NOTES:
+                return try_notes.judge_try_note(case, entry.report)
+            return judge_event(case)
         case Release():
             return _release_parked(entry, offset, state)
         case Submission():
@@ -41,8 +45,11 @@ def judge(entry: Entry, offset: int, state: State) -> Outcome:
         case Revocation():
             state.advance(entry.time)
             return admission.revoke(entry, state)
+        case Cancellation():
+            state.advance(entry.time)
+            return cancellations.cancel(entry, offset, state)
         case Tick():
-            return _tick(entry, state)
+            return _tick(entry, offset, state)
         case PolicyChange() if entry.number > state.policy_number:
             state.adopt(entry)
         case SwitchChange() if entry.number > state.switch(entry.wiring).number:
@@ -51,13 +58,16 @@ def judge(entry: Entry, offset: int, state: State) -> Outcome:
     return Outcome()
 
 
-def _tick(tick: Tick, state: State) -> Outcome:
+def _tick(tick: Tick, offset: int, state: State) -> Outcome:
     state.header.ticked = max(state.header.ticked, tick.time)
     state.advance(tick.time)
     state.save_header()
     outcome = Outcome()
-    for root, attempt in expiry.sweep(state, state.header.ticked):
-        outcome += attempts.on_deadline(state, root, attempt)
+    for due in expiry.sweep(state, state.header.ticked):
+        if isinstance(due, expiry.Deadline):
+            outcome += attempts.on_deadline(state, *due)
+        else:
+            outcome += try_notes.end_lease(state, due, offset)
     return outcome
 
 

@@ -3,13 +3,23 @@
 from collections.abc import Iterator
 from typing import Any
 
-from lockgroove.core.judge import attempts, budgets, evidence, expiry, signals
+from lockgroove.core.judge import (
+    attempts,
+    budgets,
+    cancellations,
+    evidence,
+    expiry,
+    halts,
+    signals,
+    tries,
+)
 from lockgroove.core.judge.budgets import OWN_LIMITS, BudgetCheck
 from lockgroove.core.judge.case import Case
 from lockgroove.core.judge.state import StoredRefusal, attempt_key, lineage_key, refusal_key
 from lockgroove.core.model.enums import (
     CLAIM,
     EXPECTATION,
+    HALTS,
     RULING_FOR,
     SKIPPED_CALL,
     SKIPS,
@@ -18,7 +28,7 @@ from lockgroove.core.model.enums import (
     Waiver,
 )
 from lockgroove.core.model.journal import EventId, Expectation, Ticket
-from lockgroove.core.model.verdict import Outcome, Verdict
+from lockgroove.core.model.verdict import Halt, Outcome, Signal, Verdict
 from lockgroove.core.policy.compiled import NOBODY
 
 
@@ -34,6 +44,8 @@ def _objections(case: Case, check: BudgetCheck) -> Iterator[tuple[Reason, bool]]
         yield fault, True
     if case.is_note:
         return
+    if case.lineage.is_cancelled:
+        yield Reason.CANCELLED, False
     if case.state.switch(case.stamp.wiring).stopped:
         yield Reason.KILL_SWITCH, False
     if case.attempt:
@@ -58,7 +70,9 @@ def _decide(case: Case, check: BudgetCheck) -> tuple[Reason | None, Waiver | Non
 
 def _is_only_observed(case: Case, reason: Reason) -> bool:
     """Observe mode cannot deliver what was not carried, and does not overrule a person's stop."""
-    is_by_hand = reason is Reason.KILL_SWITCH and not case.state.switch(case.stamp.wiring).tripped
+    is_by_hand = case.lineage.is_cancelled or (
+        reason is Reason.KILL_SWITCH and not case.state.switch(case.stamp.wiring).tripped
+    )
     return case.is_never_held and case.stamp.fault is not Reason.TOO_LARGE and not is_by_hand
 
 
@@ -93,12 +107,14 @@ def remember(case: Case) -> None:
     state.write(lineage_key(lineage.root), lineage)
     if case.attempt:
         state.write(attempt_key(lineage.root, case.attempt.offset), case.attempt)
+    if case.allowance and case.allowance is not case.attempt:
+        state.write(attempt_key(lineage.root, case.allowance.offset), case.allowance)
+    if case.account:
+        case.account.save()
 
 
 def _rule(case: Case) -> Outcome:
-    already_charged = case.first_copy is not None or (case.released_from is not None and case.cause)
-    if not already_charged and case.stamp.type not in (SKIPPED_CALL, EXPECTATION):
-        budgets.charge(case)
+    _charge(case)
     check = BudgetCheck(case)
     check.record_overruns()
     reason, waiver = _decide(case, check)
@@ -112,10 +128,25 @@ def _rule(case: Case) -> Outcome:
 
     raised = signals.for_verdict(case, verdict) if verdict else []
     raised += signals.for_budgets(case, check, verdict)
+    halted = halts.follow(case, check, verdict, raised) if _stops_calls(case) else ()
     remember(case)
     went_out = case.stamp.expects and (waiver or not reason)
     expectations = _expectations(case, verdict, ticket) if went_out else ()
-    return Outcome(verdict, ticket, tuple(raised), (), expectations)
+    return Outcome(verdict, ticket, tuple(raised), (), expectations, (), halted)
+
+
+def _stops_calls(case: Case) -> bool:
+    return case.state.policy.version.stops_calls
+
+
+def _charge(case: Case) -> None:
+    stamp = case.stamp
+    if case.released_from is not None and case.cause:  # It was charged when it was refused.
+        return
+    if stamp.report and case.cause:
+        tries.take_report(case, stamp.report)
+    elif case.first_copy is None and stamp.type not in (SKIPPED_CALL, EXPECTATION):
+        budgets.charge(case)
 
 
 def _expectations(
@@ -132,6 +163,8 @@ def _deliver(
 ) -> Verdict:
     case.paths.add(case.node)
     not_before = check.count_delivery()
+    if case.wiring.rounds or case.rules.repeats is not None:
+        case.lineage.counts_laps = case.state.policy.version.remembers_slow_steps
     coalesced = case.must_deliver and (case.first_copy is not None or case.earlier is not None)
     return _verdict(
         case,
@@ -147,7 +180,9 @@ def _deliver(
 def _refuse(case: Case, check: BudgetCheck, reason: Reason) -> Verdict:
     if reason in SKIPS:  # It is only the record of a call that was not made.
         return _verdict(case, Ruling.REJECTED, reason)
-    found = evidence.gather(case, check, reason)
+    call = tries.read_call(case) if case.is_note and reason in HALTS else None
+    unfitting = call.refusal if call and call.refusal and call.refusal.budget is reason else None
+    found = evidence.gather(case, check, reason, unfitting)
     digest = bytes.fromhex(found.digest)
     refusal = StoredRefusal(reason, case.stamp.wiring, case.cause_offset, case.depth, digest)
     case.state.write(refusal_key(case.lineage.root, case.offset), refusal)
@@ -156,11 +191,19 @@ def _refuse(case: Case, check: BudgetCheck, reason: Reason) -> Verdict:
 
 
 def _turn_away_resend(case: Case, first_copy: int) -> Outcome:
-    """A resend is harmless: it is not charged, and it leaves no trace in the state."""
+    """A resend is harmless, and is not charged. A try that made it anew did spend, though."""
     if case.cause is None:
         case.lineage.root = first_copy
+    raised, halted = list[Signal](), tuple[Halt, ...]()
+    if case.stamp.report and case.cause:
+        tries.take_report(case, case.stamp.report)
+        check = BudgetCheck(case, is_counted=False)
+        check.record_overruns()
+        raised = signals.for_budgets(case, check, None)
+        halted = halts.follow(case, check, None, raised)
+        remember(case)
     verdict = _verdict(case, Ruling.REJECTED, Reason.DUPLICATE)
-    return Outcome(verdict, signals=tuple(signals.for_verdict(case, verdict)))
+    return Outcome(verdict, signals=(*signals.for_verdict(case, verdict), *raised), halts=halted)
 
 
 def _verdict(case: Case, ruling: Ruling, reason: Reason | None, **facts: Any) -> Verdict:
@@ -179,11 +222,16 @@ def _verdict(case: Case, ruling: Ruling, reason: Reason | None, **facts: Any) ->
     if reason is Reason.LOOP:
         facts["responsible"] = case.node.handler or stamp.wiring
         facts["responsible_owner"] = state.policy.wiring(facts["responsible"]).owner
+    detail = stamp.detail if stamp.fault and reason is stamp.fault else ""
+    if reason is Reason.CANCELLED and case.lineage.is_cancelled:
+        detail = cancellations.describe(state, case.lineage)
+    if case.account:
+        facts["account"] = case.lineage.account.hex()
     return Verdict(
         event=state.event_id(case.offset),
         verdict=ruling,
         reason=reason,
-        detail=stamp.detail if stamp.fault and reason is stamp.fault else "",
+        detail=detail,
         wiring=stamp.wiring,
         owner=case.wiring.owner,
         root=state.event_id(case.lineage.root),

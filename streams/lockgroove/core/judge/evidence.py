@@ -1,11 +1,13 @@
 """What a refusal puts on record, and which wirings made a cycle."""
 
 from itertools import islice, takewhile
+from typing import Any
 
 from msgspec.structs import replace
 
 from lockgroove.core.judge.budgets import BudgetCheck
 from lockgroove.core.judge.case import Case
+from lockgroove.core.judge.state import Attempt, Lineage, Overrun
 from lockgroove.core.model.amounts import format_amount
 from lockgroove.core.model.enums import Reason
 from lockgroove.core.model.verdict import Evidence, Hop, Spending
@@ -14,20 +16,47 @@ NEAREST = 32
 """How many ancestors a refusal lists, so that its cost does not grow with its depth."""
 
 
-def gather(case: Case, check: BudgetCheck, reason: Reason) -> Evidence:
-    event_id, ledger = case.state.event_id, case.ledger
-    overrun = check.overruns.get(reason)
+def gather(
+    case: Case, check: BudgetCheck, reason: Reason, overrun: Overrun | None = None
+) -> Evidence:
+    """`overrun` is that of a reservation, which did not fit in a budget that is not spent."""
+    event_id = case.state.event_id
+    overrun = overrun or check.overruns.get(reason)
     ancestors = list(islice(case.paths.upward(case.parent), NEAREST))
     window = check.subject_window if reason is Reason.SUBJECT_LIMIT else None
-    evidence = Evidence(
+    return _with_counters(
+        case.ledger,
         event=event_id(case.offset),
         wiring=case.stamp.wiring,
         type=case.stamp.type,
         reason=reason,
         fingerprint=case.stamp.fingerprint.hex(),
-        limit=overrun.limit if overrun else None,
-        used=overrun.used if overrun else None,
+        limit=(overrun.limit or None) if overrun else None,
+        used=(overrun.used or None) if overrun else None,
         depth=case.depth,
+        path=tuple(Hop(event_id(hop.offset), hop.wiring, hop.type) for hop in reversed(ancestors)),
+        window=tuple(map(event_id, window.latest(8))) if window else (),
+    )
+
+
+def of_cancellation(root: str, wiring: str, lineage: Lineage) -> Evidence:
+    return _with_counters(
+        lineage,
+        event=root,
+        wiring=wiring,
+        type="",
+        reason=Reason.CANCELLED,
+        fingerprint="",
+        limit=None,
+        used=None,
+        depth=0,
+        path=(),
+        window=(),
+    )
+
+
+def _with_counters(ledger: Lineage | Attempt, **facts: Any) -> Evidence:
+    evidence = Evidence(
         events=ledger.total.events,
         tokens=format_amount(ledger.total.tokens),
         cost=format_amount(ledger.total.cost),
@@ -35,8 +64,7 @@ def gather(case: Case, check: BudgetCheck, reason: Reason) -> Evidence:
             Spending(wiring, share.events, format_amount(share.tokens), format_amount(share.cost))
             for wiring, share in ledger.shares.items()
         ),
-        path=tuple(Hop(event_id(hop.offset), hop.wiring, hop.type) for hop in reversed(ancestors)),
-        window=tuple(map(event_id, window.latest(8))) if window else (),
+        **facts,
     )
     return replace(evidence, digest=evidence.computed_digest())
 

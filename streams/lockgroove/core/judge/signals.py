@@ -2,12 +2,18 @@
 
 from typing import Any
 
+from msgspec.structs import replace
+
 from lockgroove.core.judge import evidence
 from lockgroove.core.judge.budgets import BudgetCheck
 from lockgroove.core.judge.case import Case
+from lockgroove.core.judge.state import Overrun, Unalarmed
 from lockgroove.core.model.amounts import format_amount
-from lockgroove.core.model.enums import RULING_FOR, AlarmKind, Reason, Ruling
+from lockgroove.core.model.durations import SECOND
+from lockgroove.core.model.enums import NO_ACCOUNT, RULING_FOR, AlarmKind, Reason, Ruling, Waiver
 from lockgroove.core.model.verdict import Signal, Verdict
+
+_WAIT_FOR_A_REFUSAL = 5 * SECOND
 
 
 def signal(case: Case, kind: AlarmKind, reason: str, wiring: str = "", **facts: Any) -> Signal:
@@ -36,6 +42,8 @@ def for_verdict(case: Case, verdict: Verdict) -> list[Signal]:
         )
     if case.token_fault and (case.wiring.kind == "source" or case.cause):
         signals.append(signal(case, AlarmKind.IGNORED, case.token_fault))
+    if case.stamp.lacks_account and case.cause is None and reason is not Reason.DUPLICATE:
+        signals.append(signal(case, AlarmKind.IGNORED, NO_ACCOUNT))
     if reason is Reason.NOT_GRANTED:
         signals.append(
             signal(case, AlarmKind.RECOVERY, reason, waived_by=waived_by, detail=verdict.grant)
@@ -50,7 +58,9 @@ def for_budgets(case: Case, check: BudgetCheck, verdict: Verdict | None) -> list
     signals = []
     if case.stamp.bad_report:
         signals.append(signal(case, AlarmKind.IGNORED, "bad-report"))
-    for overrun in check.fresh:
+    waited = case.ledger.unalarmed.budgets if case.ledger.unalarmed else ()
+    case.ledger.unalarmed = None
+    for overrun in (*filter(None, map(check.overruns.get, waited)), *check.fresh):
         recorded = verdict.evidence if verdict and verdict.reason is overrun.budget else None
         signals.append(
             signal(
@@ -66,7 +76,36 @@ def for_budgets(case: Case, check: BudgetCheck, verdict: Verdict | None) -> list
             case.lineage.warned.append(budget)
             detail = f"{format_amount(used)} of {format_amount(limit or 0)}"
             signals.append(signal(case, AlarmKind.NEAR_BUDGET, budget, detail=detail))
-    return signals
+    return signals if verdict else [_about_the_cause(case, one) for one in signals]
+
+
+def for_a_try_under_way(case: Case, check: BudgetCheck) -> list[Signal]:
+    """An alarm is more use if it names a refused event, and the try's output is about to be one."""
+    ledger = case.ledger
+    if ledger.unalarmed and case.arrived - ledger.unalarmed.since >= _WAIT_FOR_A_REFUSAL:
+        return for_budgets(case, check, None)
+    if fresh := [one.budget for one in check.fresh if one.budget is not Reason.ACCOUNT]:
+        ledger.unalarmed = ledger.unalarmed or Unalarmed(case.arrived, [])
+        ledger.unalarmed.budgets += fresh
+    return []
+
+
+def for_reservation(case: Case, check: BudgetCheck, refusal: Overrun) -> Signal:
+    raised = signal(
+        case,
+        AlarmKind.EXHAUSTION,
+        refusal.budget,
+        waived_by=Waiver.OBSERVE if case.wiring.mode == "observe" else None,
+        evidence=evidence.gather(case, check, refusal.budget, refusal),
+    )
+    return _about_the_cause(case, raised)
+
+
+def _about_the_cause(case: Case, raised: Signal) -> Signal:
+    """A note with no verdict cannot be looked up, and the event that its call handled can."""
+    if not (case.cause and case.state.policy.version.stops_calls):
+        return raised
+    return replace(raised, event=case.state.event_id(case.cause.event))
 
 
 def _loop(case: Case, verdict: Verdict, responsible: str) -> Signal:

@@ -3,6 +3,8 @@
 Values are MessagePack arrays, so a field may be added only at the end, with a default.
 Numbers in keys are big-endian, so keys sort as their numbers do.
 
+    a account                       Account
+    a account number                Bucket
     h                               StateHeader
     p                               the PolicyChange in force
     l root                          Lineage
@@ -10,9 +12,14 @@ Numbers in keys are big-endian, so keys sort as their numbers do.
     l root f c cause wiring [key]   Overrun       }
     l root f a offset               Attempt       }
     l root f g grant                GrantUse      }
+    l root f t cause wiring id      Try, if open  }
+    l root f s                      Stopping      }
+    l root f x                      Cancellation  }
     l root p era n offset           Node          } the lineage's paths,
     l root p era r identity         offset        } which go when it
     l root p era w number           start time    } has been idle
+    l root p era c cause wiring     StoredCall
+    l root p era t cause wiring id  Try, once closed
     l root p era x                  milliseconds of pacing that releases have queued up
     o stream                        set once the judge stage sends that stream by the outbox
     r identity                      offset of a root, to find its resends
@@ -26,11 +33,12 @@ from typing import Any, TypeVar
 
 from msgspec import Struct, field, msgpack
 
-from lockgroove.core.model.amounts import ZERO
+from lockgroove.core.model.amounts import NO_AMOUNTS, ZERO, Amounts
 from lockgroove.core.model.enums import Reason
-from lockgroove.core.model.journal import PolicyChange
+from lockgroove.core.model.journal import Cancellation, PolicyChange
 from lockgroove.core.model.phases import Phase
 from lockgroove.core.model.store import Store, u64
+from lockgroove.core.model.verdict import Evidence
 from lockgroove.core.policy.compiled import Policy
 from lockgroove.core.policy.documents import compile_policy
 from lockgroove.core.policy.versions import require_readable
@@ -75,6 +83,23 @@ class Share(Struct, array_like=True, gc=False):
     cost: Decimal = ZERO
 
 
+class Holds(Struct, array_like=True, gc=False):
+    """What open reservations have yet to spend, of one budget."""
+
+    amounts: Amounts = NO_AMOUNTS
+    holders: int = 0
+    waiting: int = 0
+    """How many of the holders have been told to wait for more, since one last let go."""
+    releases: int = 0
+
+
+class Unalarmed(Struct, array_like=True, gc=False):
+    """Overruns by a try's report. Their alarm waits a moment for the refusal that follows."""
+
+    since: int
+    budgets: list[Reason]
+
+
 class Lineage(Struct, array_like=True, gc=False):
     root: int
     active: int
@@ -92,6 +117,27 @@ class Lineage(Struct, array_like=True, gc=False):
     warned: list[Reason] = field(default_factory=list)
     paced_from: int = 0
     has_open_attempt: bool = False
+    source: str = ""
+    """The wiring of its root. Version 1 sets none of the fields from here on."""
+    started: int = 0
+    account: bytes = b""
+    size: int = 0
+    """The bytes of its delivered payloads, counted while the policy has a budget for them."""
+    counts_laps: bool = False
+    """Whether `rounds` or `repeats` has counted an event of it."""
+    is_cancelled: bool = False
+    has_untold_stop: bool = False
+    open_tries: int = 0
+    open_parts: int = 0
+    """How many attempts are open. More than one are parts of the grant `open_grant`."""
+    open_grant: str = ""
+    holds: Holds | None = None
+    unalarmed: Unalarmed | None = None
+
+    @property
+    def keeps_paths(self) -> bool:
+        """Whether they last as long as its tokens."""
+        return self.holds_refusal or self.counts_laps
 
 
 class TrieEntry(Struct, array_like=True, frozen=True, gc=False):
@@ -149,6 +195,77 @@ class Attempt(Struct, array_like=True, kw_only=True):
     total: Share = field(default_factory=Share)
     shares: dict[str, Share] = field(default_factory=dict)
     spent: list[Overrun] = field(default_factory=list)
+    holds: Holds | None = None
+    unalarmed: Unalarmed | None = None
+    counted_on: int = NO_EVENT
+    """For a later part of a joint grant, the first part, which has the limits and the counters."""
+    accepts_any: bool = False
+    lets_any_continue: bool = False
+
+
+class Try(Struct, array_like=True, kw_only=True):
+    """One run of a handler's function, as far as its reports have told."""
+
+    depth: int
+    """Of the event that it handles."""
+    reported: Amounts = NO_AMOUNTS
+    fixed: Amounts = NO_AMOUNTS
+    """The wiring's `charge`, for each of its records so far."""
+    charged: Amounts = NO_AMOUNTS
+    shown: Amounts = NO_AMOUNTS
+    """How much of what was charged its verdicts have stated."""
+    ceiling: Amounts | None = None
+    """What it is permitted to spend in all."""
+    number: int = 0
+    """Which of its call's tries it is, if a permit has counted it."""
+    records: int = 0
+    due: int = 0
+    """When its lease runs out, or 0 if it is not open."""
+    has_ended: bool = False
+    """By its runtime's word. One that merely ran out of its lease may ask again."""
+    waited_in: tuple[int, ...] = ()
+    """The `releases` of each of its `Holds`, when it was last told to wait."""
+
+    @property
+    def held(self) -> Amounts:
+        return self.ceiling.beyond(self.charged) if self.due and self.ceiling else NO_AMOUNTS
+
+
+class StoredCall(Struct, array_like=True):
+    """One event's turn with one handler that has asked for a permit."""
+
+    tries: int = 0
+    latest: str = ""
+    is_done: bool = False
+    refusal: Overrun | None = None
+
+
+class Stopping(Struct, array_like=True):
+    """What the wirings of a lineage are to be told of its stop."""
+
+    evidence: Evidence | None = None
+    refused: dict[str, Reason] = field(default_factory=dict)
+    untold: list[str] = field(default_factory=list)
+    told: list[str] = field(default_factory=list)
+
+
+class Account(Struct, array_like=True):
+    total: Share = field(default_factory=Share)
+    """The sum of its buckets."""
+    holds: Holds = field(default_factory=Holds)
+    first: int = 0
+    next: int = 0
+    """The numbers of its oldest bucket, and of the one after its newest."""
+    time: int = 0
+    has_review: bool = False
+
+
+class Bucket(Struct, array_like=True):
+    """What an account used within a short time. It leaves the window when the last of it does."""
+
+    opened: int
+    time: int
+    share: Share
 
 
 class GrantUse(Struct, array_like=True, frozen=True):
@@ -187,6 +304,18 @@ def closed_key(root: int, cause: int, wiring: str, key: bytes = b"") -> bytes:
     return b"l%bfc%b%b\x00%b" % (u64(root), u64(cause), wiring.encode(), key)
 
 
+def stopping_key(root: int) -> bytes:
+    return b"l%bfs" % u64(root)
+
+
+def cancellation_key(root: int) -> bytes:
+    return b"l%bfx" % u64(root)
+
+
+def account_key(account: bytes) -> bytes:
+    return b"a" + account
+
+
 def root_identity_key(identity: bytes) -> bytes:
     return b"r" + identity
 
@@ -208,6 +337,12 @@ _DECODERS: dict[type, Any] = {
         Attempt,
         GrantUse,
         WindowEntry,
+        Try,
+        StoredCall,
+        Stopping,
+        Cancellation,
+        Account,
+        Bucket,
         int,
     )
 }

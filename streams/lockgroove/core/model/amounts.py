@@ -1,6 +1,7 @@
 """Tokens and cost as exact decimals."""
 
 from decimal import ROUND_UP, Context, Decimal, InvalidOperation
+from typing import NamedTuple
 
 ZERO = Decimal(0)
 
@@ -27,3 +28,23 @@ def parse_amount(report: str) -> Decimal | None:
 def format_amount(amount: Decimal | int) -> str:
     """Plain digits, with no exponent and no trailing zeros."""
     return format(_EXACT.normalize(amount), "f") if amount else "0"
+
+
+class Amounts(NamedTuple):
+    """Tokens and cost together. Each operation treats the two apart."""
+
+    tokens: Decimal = ZERO
+    cost: Decimal = ZERO
+
+    def plus(self, other: "Amounts") -> "Amounts":
+        return Amounts(*map(add, self, other))
+
+    def beyond(self, other: "Amounts") -> "Amounts":
+        """By how much it exceeds `other`, which is never less than 0."""
+        return Amounts(*(max(one, ZERO) for one in map(subtract, self, other)))
+
+    def at_least(self, other: "Amounts") -> "Amounts":
+        return Amounts(*map(max, self, other))
+
+
+NO_AMOUNTS = Amounts()

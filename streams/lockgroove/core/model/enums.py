@@ -26,6 +26,10 @@ class Reason(StrEnum):
     COST = "cost"
     SUBJECT_LIMIT = "subject-limit"
     RATE = "rate"
+    AGE = "age"
+    BYTES = "bytes"
+    ACCOUNT = "account"
+    CANCELLED = "cancelled"
 
     NOT_ACCEPTED = "not-accepted"
     ATTEMPT_CLOSED = "attempt-closed"
@@ -36,6 +40,7 @@ class Reason(StrEnum):
     MISSING_CAUSE = "missing-cause"
     BAD_TOKEN = "bad-token"
     EXPIRED_CAUSE = "expired-cause"
+    LATE_CAUSE = "late-cause"
     CAUSE_NOT_CONSUMED = "cause-not-consumed"
     UNKNOWN_WIRING = "unknown-wiring"
     HANDLER_FAILED = "handler-failed"
@@ -64,10 +69,16 @@ BUDGETS = (
     Reason.EVENTS,
     Reason.TOKENS,
     Reason.COST,
+    Reason.AGE,
+    Reason.BYTES,
+    Reason.ACCOUNT,
     Reason.SUBJECT_LIMIT,
     Reason.RATE,
 )
 """The budgets, in the order in which they are tested."""
+
+HALTS = (Reason.CANCELLED, Reason.TOKENS, Reason.COST, Reason.AGE, Reason.ACCOUNT)
+"""The reasons for which a handler is not called, as its call could only waste more."""
 
 _OUTSIDE_A_GRANT = (
     Reason.NOT_ACCEPTED,
@@ -78,7 +89,7 @@ _OUTSIDE_A_GRANT = (
 
 RULING_FOR: dict[Reason, Ruling] = (
     dict.fromkeys(Reason, Ruling.REJECTED)
-    | dict.fromkeys(BUDGETS + _OUTSIDE_A_GRANT, Ruling.EXHAUSTED)
+    | dict.fromkeys(BUDGETS + HALTS + _OUTSIDE_A_GRANT, Ruling.EXHAUSTED)
     | dict.fromkeys((Reason.LOOP, Reason.KILL_SWITCH), Ruling.SUPPRESSED)
 )
 
@@ -126,11 +137,22 @@ FAILED_CALL = "lockgroove.failure"
 """The type of a runtime's note that a handler failed on every try."""
 
 SKIPPED_CALL = "lockgroove.skip"
-"""The type of a runtime's note that it did not call its handler, for one of SKIPS."""
+"""The type of a runtime's note that it did not call its handler, for one of SKIPS or HALTS."""
 SKIPS = (Reason.COOLDOWN, Reason.MAX_ATTEMPTS, Reason.IN_FLIGHT)
 EXPECTATION = "lockgroove.expect"
 """The type of a runtime's note of an id that an outside service returned."""
 CLAIM = "lockgroove.claim"
 """The type of a runtime's note that it would make the one call of a recovery attempt."""
 
-NOTES = frozenset({SILENT_CALL, FAILED_CALL, SKIPPED_CALL, EXPECTATION, CLAIM})
+RESERVATION = "lockgroove.reserve"
+"""The type of a runtime's note that asks for a permit to spend."""
+SPENDING = "lockgroove.spend"
+"""The type of a runtime's note of what a try has spent so far."""
+
+TRY_NOTES = frozenset({RESERVATION, SPENDING})
+NOTES = frozenset({SILENT_CALL, FAILED_CALL, SKIPPED_CALL, EXPECTATION, CLAIM}) | TRY_NOTES
+ABOUT_A_CALL = (FAILED_CALL, SKIPPED_CALL)
+"""The notes whose refusal stands for a call. Recovering one gives the handler its event again."""
+
+NO_ACCOUNT = "missing-account"
+"""The reason of an alarm for a root that has nothing at its wiring's `account_from`."""

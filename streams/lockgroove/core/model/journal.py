@@ -6,6 +6,7 @@ from typing import NamedTuple
 from msgspec import Struct, field
 
 from lockgroove.core.model.enums import Reason, Via
+from lockgroove.core.model.permits import TryReport
 
 
 class EventId(NamedTuple):
@@ -75,6 +76,12 @@ class Stamp(Struct, frozen=True, kw_only=True, gc=False):
     expects: tuple[Expect, ...] = ()
     links: tuple[Ticket, ...] = ()
     """Its other causes, none deeper than `cause`. They decide nothing."""
+    size: int = 0
+    """The payload's bytes, where the policy has a budget for them."""
+    account: bytes | None = None
+    """Keyed hash of the account that a lineage which starts here belongs to."""
+    report: TryReport | None = None
+    lacks_account: bool = False
 
 
 class Expectation(Struct, frozen=True):
@@ -177,8 +184,18 @@ class Revocation(Struct, frozen=True, kw_only=True):
     why: str
 
 
+class Cancellation(Struct, frozen=True, kw_only=True):
+    """A request to end a lineage for good."""
+
+    request: str
+    by: str
+    time: int
+    root: str
+    why: str
+
+
 Control = PolicyChange | SwitchChange
-Entry = Stamp | Release | Submission | Revocation | Tick | Barrier | Control
+Entry = Stamp | Release | Submission | Revocation | Cancellation | Tick | Barrier | Control
 
 
 def stamp_of(entry: Entry) -> Stamp | None:

@@ -27,8 +27,18 @@ class Names:
         return self.of("recovery")
 
     @property
+    def permits(self) -> str:
+        """The judge's answers to requests for reservations."""
+        return self.of("permits")
+
+    @property
+    def halts(self) -> str:
+        """Which lineages and accounts must start no call, and which lineages have stopped."""
+        return self.of("halts")
+
+    @property
     def grants(self) -> str:
-        """Where operators submit and revoke grants. The stamp reads it like a raw topic."""
+        """Where operators submit and revoke grants, and cancel. The stamp reads it."""
         return self.of("grants")
 
     @property
@@ -94,11 +104,14 @@ class Names:
     def handler_group(self, wiring: str) -> str:
         return self.of(f"handler.{wiring}")
 
+    def hook_group(self, wiring: str) -> str:
+        return self.of(f"exhausted.{wiring}")
+
     def own_topics(self) -> set[str]:
         """Every topic that no wiring may name as its input."""
         return {
             *(self.grants, self.inputs, self.joins, self.loop_keys, self.loop_log),
-            *(self.outbox, self.receipts, *map(self.of, Ruling)),
+            *(self.outbox, self.receipts, self.permits, self.halts, *map(self.of, Ruling)),
             *map(self.changelog, ("join", "judge", "deliver", "watch")),
             *(self.journal, self.alarms, self.recovery, self.control, self.signals, self.positions),
         }

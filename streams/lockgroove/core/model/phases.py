@@ -37,6 +37,7 @@ class Denial(StrEnum):
     UNKNOWN_WIRING = "unknown-wiring"
     NOT_RELEASABLE = "not-releasable"
     WIRING_STOPPED = "wiring-stopped"
+    CANCELLED = "cancelled"
 
     ALREADY_CLAIMED = "already-claimed"
     ATTEMPT_CLOSED = "attempt-closed"
@@ -59,6 +60,7 @@ MEANINGS = {
     Denial.UNKNOWN_WIRING: "it names a wiring that is not in the policy, or its target is a source",
     Denial.NOT_RELEASABLE: "only a loop or a rejected event can be released",
     Denial.WIRING_STOPPED: "the event's wiring is stopped; resume it, and submit again",
+    Denial.CANCELLED: "its lineage has been cancelled",
     Denial.ALREADY_CLAIMED: "the attempt has already been claimed",
     Denial.ATTEMPT_CLOSED: "the attempt has already finished",
     Denial.NOT_THE_TARGET: "the attempt is for another wiring",

@@ -1,12 +1,14 @@
 """What the judge says: a verdict for the event, evidence for a refusal, and signals for alarms."""
 
+from enum import StrEnum
 from hashlib import sha256
 
 import msgspec
-from msgspec import Struct
+from msgspec import Struct, field
 
 from lockgroove.core.model.enums import AlarmKind, Reason, Ruling, Via, Waiver
 from lockgroove.core.model.journal import Expectation, Ticket
+from lockgroove.core.model.permits import Decision
 from lockgroove.core.model.phases import Denial, Phase
 
 
@@ -116,6 +118,8 @@ class Verdict(Struct, frozen=True, kw_only=True, gc=False):
     """Its other causes."""
     claimed: bool = False
     """Whether the record's content named its wiring, as it does on a shared topic."""
+    account: str | None = None
+    """The keyed hash of its lineage's account, in hex."""
 
     @property
     def parked(self) -> bool:
@@ -179,6 +183,55 @@ class Notice(Struct, frozen=True, kw_only=True):
     left: BudgetLeft | None = None
 
 
+class Permit(Struct, frozen=True, kw_only=True):
+    """The answer to a request for a reservation."""
+
+    request: str
+    decision: Decision
+    reason: Reason | None
+    time: int
+    wiring: str
+    root: str
+    event: str | None
+    """The event that the call is for."""
+    tries: int = 0
+    """How many tries of the call have been permitted, this one included."""
+    left: BudgetLeft | None = None
+
+
+class HaltKind(StrEnum):
+    NO_CALLS = "no-calls"
+    """No handler is to be called for the lineage, or for the account."""
+    STOPPED = "stopped"
+    """The lineage has met a limit, and no call is known to be under way in it."""
+    NOT_FOUND = "not-found"
+    ALREADY_CANCELLED = "already-cancelled"
+
+
+class Halt(Struct, frozen=True, kw_only=True):
+    """What runtimes must hear of a lineage. The last two kinds only answer a cancellation."""
+
+    kind: HaltKind
+    reason: Reason
+    root: str
+    event: str
+    """The place in the journal that led to it."""
+    time: int
+    allowance: str | None = None
+    """Set if what is spent is not the lineage's budget, but this grant's allowance."""
+    account: str | None = None
+    until: int | None = None
+    """When the account is within its cap again."""
+    request: str | None = None
+    by: str | None = None
+    why: str | None = None
+    wirings: tuple[str, ...] = ()
+    """Those to be told that it has stopped."""
+    refused: dict[str, Reason] = field(default_factory=dict)
+    """The ids of the first of its records in `budget-exhausted`, and their reasons."""
+    evidence: Evidence | None = None
+
+
 class Outcome(Struct, frozen=True, gc=False):
     verdict: Verdict | None = None
     """None for all that is not an event."""
@@ -187,6 +240,8 @@ class Outcome(Struct, frozen=True, gc=False):
     signals: tuple[Signal, ...] = ()
     notices: tuple[Notice, ...] = ()
     expectations: tuple[Expectation, ...] = ()
+    permits: tuple[Permit, ...] = ()
+    halts: tuple[Halt, ...] = ()
 
     def __add__(self, other: "Outcome") -> "Outcome":
         return Outcome(
@@ -195,4 +250,6 @@ class Outcome(Struct, frozen=True, gc=False):
             self.signals + other.signals,
             self.notices + other.notices,
             self.expectations + other.expectations,
+            self.permits + other.permits,
+            self.halts + other.halts,
         )

@@ -56,6 +56,8 @@ class Policy:
             wiring.kind == "handler" and wiring.token_header == "baggage"
             for wiring in topology.wirings.values()
         )
+        self.budgets = {name: topology.budget_of(name) for name in topology.wirings}
+        self.counts_bytes = any(budget.bytes for budget in self.budgets.values())
         self._reshapes_all = topology.delivered_format == "passthrough" or self.has_baggage_handlers
         self._types = {
             pattern: TypePolicy(pattern, rules, Normaliser(rules))

@@ -24,6 +24,7 @@ _HANDLERS_READ_OF_THEIR_WIRING = {
     "when",
     "consumes",
     "charge",
+    "reserve",
     "cooldown",
     "max_attempts",
     "max_bytes",

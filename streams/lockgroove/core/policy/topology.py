@@ -20,7 +20,7 @@ from pydantic import (
 from lockgroove.core.fingerprint.jsonpath import parse_path
 from lockgroove.core.fingerprint.jsonvalue import compose
 from lockgroove.core.fingerprint.patterns import Mask
-from lockgroove.core.model.amounts import LARGEST, ZERO, format_amount, parse_amount
+from lockgroove.core.model.amounts import LARGEST, ZERO, Amounts, format_amount, parse_amount
 from lockgroove.core.model.durations import DAY, MINUTE, SECOND, format_duration, parse_duration
 from lockgroove.core.model.enums import Severity
 from lockgroove.core.policy.versions import NEWEST, versions_needed
@@ -141,6 +141,7 @@ Duration = Annotated[int, BeforeValidator(parse_duration), PlainSerializer(forma
 Amount = Annotated[Decimal, BeforeValidator(_amount), PlainSerializer(format_amount)]
 Count = Annotated[int, Field(strict=True, ge=0, le=10**9)]
 Positive = Annotated[int, Field(strict=True, ge=1, le=10**9)]
+Size = Annotated[int, Field(strict=True, ge=1, le=10**15)]
 Flag = Annotated[bool, Field(strict=True)]
 
 
@@ -167,6 +168,33 @@ class BudgetLimits(Section):
     tokens: Amount | None = None
     cost: Amount | None = None
     rate: Rate | None = None
+    age: Duration | None = None
+    bytes: Size | None = None
+
+
+class SourceBudget(Section):
+    """The limits that differ for the lineages that one wiring starts."""
+
+    depth: Count | None = None
+    events: Positive | None = None
+    tokens: Amount | None = None
+    cost: Amount | None = None
+    rate: Rate | None = None
+    age: Duration | None = None
+    bytes: Size | None = None
+
+
+class AccountBudget(Section):
+    events: Positive | None = None
+    tokens: Amount | None = None
+    cost: Amount | None = None
+    per: Duration
+
+    @model_validator(mode="after")
+    def _limits_something(self) -> Self:
+        if self.events is None and self.tokens is None and self.cost is None:
+            raise ValueError("it limits nothing; set `events`, `tokens` or `cost`")
+        return self
 
 
 class KillSwitch(Section):
@@ -177,6 +205,18 @@ class KillSwitch(Section):
 class Charge(Section):
     tokens: Amount = ZERO
     cost: Amount = ZERO
+
+    @property
+    def amounts(self) -> Amounts:
+        return Amounts(self.tokens, self.cost)
+
+
+class RecoveryDefaults(Section):
+    """What a grant for one of a wiring's refusals says, unless its approver says otherwise."""
+
+    to: Name | None = None
+    accept: tuple[TypeName, ...] = ()
+    then: tuple[Name | Literal["*"], ...] = ()
 
 
 class Echo(Section):
@@ -238,6 +278,11 @@ class Wiring(Section):
     mode: Literal["enforce", "observe"] = "enforce"
     rounds: Positive | None = None
     charge: Charge = Field(default_factory=Charge)
+    reserve: Charge | None = None
+    budget: SourceBudget | None = None
+    account: Annotated[str, BeforeValidator(_as_text), Field(min_length=1)] | None = None
+    account_from: JsonPath | None = None
+    recovery: RecoveryDefaults | None = None
     subject_limit: Window | None = None
     kill_switch: Flag = True
     cooldown: Duration | None = None
@@ -287,6 +332,16 @@ class Wiring(Section):
                 raise ValueError(
                     f"`{key}` applies only to sources, because a handler's events carry their "
                     "lineage token in a header; remove it"
+                )
+        if self.kind == "source" and self.reserve:
+            raise ValueError("`reserve` applies only to handlers, as a source makes no calls")
+        if self.account and self.account_from:
+            raise ValueError("it has both `account` and `account_from`; keep one")
+        for key in () if self.may_start_lineages else ("budget", "account", "account_from"):
+            if getattr(self, key):
+                raise ValueError(
+                    f"`{key}` applies to the lineages that a wiring starts, and this handler "
+                    "starts none; move it to a source"
                 )
         if self.kind == "source" and (self.cooldown or self.max_attempts):
             raise ValueError(
@@ -359,6 +414,7 @@ class Topology(Section):
     console_url: PublicUrl = "http://127.0.0.1:9465"
     topics: Topics = Field(default_factory=Topics)
     budget: BudgetLimits = Field(default_factory=BudgetLimits)
+    account_budget: AccountBudget | None = None
     kill_switch: KillSwitch = Field(default_factory=KillSwitch)
     wirings: Annotated[dict[Name, Wiring], Field(min_length=1)]
     types: dict[TypeName, TypeRules] = Field(default_factory=dict)
@@ -367,6 +423,12 @@ class Topology(Section):
     )
     # A webhook's address can be a secret, so contacts stay out of the journal.
     owners: dict[Owner, Contact] = Field(default_factory=dict, exclude=True)
+
+    def budget_of(self, source: str) -> BudgetLimits:
+        """The limits of the lineages that this wiring starts."""
+        own = self.wirings[source].budget if source in self.wirings else None
+        changed = {key: limit for key, limit in own or () if limit is not None}
+        return self.budget.model_copy(update=changed) if changed else self.budget
 
     def raw_topic(self, wiring: str) -> str:
         return self.wirings[wiring].topic or f"{self.name}.raw.{wiring}"
@@ -399,6 +461,10 @@ class Topology(Section):
             if wiring.deliver_to:
                 found.setdefault(wiring.deliver_to, []).append(name)
         return found
+
+    @property
+    def has_rate(self) -> bool:
+        return any(self.budget_of(name).rate for name in self.wirings)
 
     @property
     def needs_outbox(self) -> bool:

@@ -11,7 +11,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from lockgroove.core.model.enums import AlarmKind, Reason
+from lockgroove.core.model.enums import NOTES, TRY_NOTES, AlarmKind, Reason
 from lockgroove.core.model.errors import LockgrooveError
 
 
@@ -35,6 +35,16 @@ class Version:
     """Whether an event may carry more than one token."""
     observe_delivers_all: bool = False
     """Whether observe mode waives every refusal, and not only those of the wiring's own rules."""
+    notes: frozenset[str] = NOTES - TRY_NOTES
+    """The types that are a runtime's notes, and not events."""
+    stops_calls: bool = False
+    """Whether the judge follows tries, gives permits, publishes halts and takes cancellations."""
+    remembers_slow_steps: bool = False
+    """Whether `rounds` and `repeats` last as long as tokens, and a late token raises an alarm."""
+    newest_terms: int = 1
+    """The newest format of a grant that it admits."""
+    bounds_allowances: bool = False
+    """Whether a grant that names no allowance for the budget that was spent still gets a limit."""
     keys: tuple[str, ...] = ()
     """The topology keys that it adds. Each defaults to None, so it is journalled only when set."""
     changes: tuple[str, ...] = ()
@@ -51,8 +61,21 @@ VERSIONS = (
         input_alarm=AlarmKind.INPUT,
         has_several_causes=True,
         observe_delivers_all=True,
+        notes=NOTES,
+        stops_calls=True,
+        remembers_slow_steps=True,
+        newest_terms=2,
+        bounds_allowances=True,
         keys=(
             "min_version",
+            "budget.age",
+            "budget.bytes",
+            "account_budget",
+            "wirings.*.reserve",
+            "wirings.*.budget",
+            "wirings.*.account",
+            "wirings.*.account_from",
+            "wirings.*.recovery",
             "wirings.*.max_bytes",
             "wirings.*.read_from",
             "wirings.*.subject_from_key",
@@ -72,6 +95,14 @@ VERSIONS = (
             "A wiring may set `deliver_to`, `ordered`, `when`, `cause`, `content_type`, "
             '`read_from`, `subject_from_key`, `max_bytes` and rule = "relay", and a handler may '
             "set `token_header`.",
+            "Python handlers report spending as it happens, and make no call for a lineage whose "
+            "tokens or cost are spent. They read the topics `permits` and `halts`, so add the "
+            "ACLs that `lockgroove acls` prints first.",
+            "Reservations, accounts, `budget.age`, `budget.bytes`, a source's `budget`, a wiring's "
+            "`recovery` and `lockgroove cancel` are available. Consumers may see the reasons "
+            "`age`, `bytes`, `account` and `cancelled`, and runtimes' notes in budget-exhausted.",
+            "`rounds` and `repeats` last as long as tokens do, and a grant's allowance always has "
+            "a limit where its lineage has one.",
             "The journal and the control topic are written with schemas/journal.v2.avsc. "
             "Verdicts, alarms, recovery records and tokens keep their formats.",
         ),

@@ -1,0 +1,282 @@
+"""One event's turn with one handler, over all its tries.
+
+Kafka's runtime and the test driver both go through here, so a test sees what production does.
+"""
+
+import asyncio
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Self
+
+from lockgroove.core.grants.terms import ANY
+from lockgroove.core.model.amounts import NO_AMOUNTS, Amounts
+from lockgroove.core.model.durations import MINUTE
+from lockgroove.core.model.enums import (
+    EXPECTATION,
+    FAILED_CALL,
+    HALTS,
+    SILENT_CALL,
+    SKIPPED_CALL,
+    SPENDING,
+    Reason,
+    Ruling,
+)
+from lockgroove.core.model.errors import BudgetExhausted, LockgrooveError
+from lockgroove.core.model.permits import Decision, TryEnding
+from lockgroove.core.model.verdict import BudgetLeft, Verdict
+from lockgroove.core.policy.compiled import Policy
+from lockgroove.runtime.call import Call, CallEffects, Draft, LineageCarrier, left_after
+from lockgroove.runtime.event import Event
+from lockgroove.runtime.handler import Handler
+from lockgroove.runtime.outputs import Outputs, note
+from lockgroove.runtime.reporter import JudgeLine, Reporter
+from lockgroove.runtime.timeouts import CallTimeoutError, Finish, run_to_its_end
+from lockgroove.wire.envelopes import Judged, NoticeRecord, trace_headers
+from lockgroove.wire.outgoing import Outgoing
+from lockgroove.wire.records import TRACE_HEADERS
+
+_LONGEST_BACKOFF = 1 * MINUTE
+_MESSAGE_KEPT = 2000
+
+
+class CrashedError(Exception):
+    """Stands for whatever ended a call's last try, in a process that did not live to say."""
+
+
+class Invocation:
+    def __init__(
+        self, handler: Handler, judged: Judged, policy: Policy, line: JudgeLine | None = None
+    ) -> None:
+        self.handler = handler
+        self.event_id = judged.verdict.event
+        self.topic = policy.topology.raw_topic(handler.wiring)
+        self.judged = judged
+        self.policy = policy
+        self.tries = 0
+        self.error: BaseException | None = None
+        self.skipped: Reason | None = None
+        self.is_admitted = False
+        """By the wiring's cooldown."""
+        self.waiting_since: int | None = None
+        """When it first found another call about its subject under way."""
+        self._wiring = policy.wiring(handler.wiring)
+        self._line = line if policy.version.stops_calls else None
+        self._is_page = policy.for_type(judged.record.type or "").rules.must_deliver
+        self._outputs = Outputs(handler.wiring, judged, policy)
+        self._left = judged.verdict.left or BudgetLeft(0, 0, None, None)
+        self._accept: tuple[str, ...] | None = None
+        self._is_done_elsewhere = False
+        self._effects = self._new_try()
+
+    @classmethod
+    def of_attempt(
+        cls, handler: Handler, attempt: NoticeRecord, policy: Policy, line: JudgeLine | None = None
+    ) -> Self:
+        notice, token, record = attempt
+        assert notice.approval, "an admission has its approval"
+        assert record, "an admission has its correction"
+        verdict = Verdict(
+            event=notice.attempt or "",
+            verdict=Ruling.DELIVERED,
+            reason=None,
+            detail="",
+            wiring=notice.approval.wiring,
+            owner=policy.wiring(notice.approval.wiring).owner,
+            root=notice.root or "",
+            cause=notice.event,
+            depth=notice.depth,
+            time=notice.time,
+            fingerprint="",
+            grant=notice.grant,
+            left=notice.left,
+        )
+        invocation = cls(handler, Judged(verdict, token, record), policy, line)
+        invocation._accept = notice.approval.accept
+        return invocation
+
+    @property
+    def is_decided(self) -> bool:
+        """Whether it is clear that the handler will not be called, or called again."""
+        return bool(self.skipped or self._is_done_elsewhere or isinstance(self.error, CrashedError))
+
+    @property
+    def exhausted(self) -> Reason | None:
+        """The budget that ended the call."""
+        found = _exhaustion_in(self.error)
+        return Reason(found.reason) if found and found.reason in HALTS and self._line else None
+
+    def heed_halts(self) -> None:
+        if self._line and not self._is_page:
+            reason = self._line.halts.reason_against(self.judged.verdict, self._line.now())
+            if reason and (self._wiring.mode == "enforce" or reason is Reason.CANCELLED):
+                self.skipped = reason
+
+    def ask_to_start(self) -> int | None:
+        """Get the permit for the next try. Returns how long to wait, if it must be asked again."""
+        reserve, reporter = self._wiring.reserve, self._effects.reporter
+        if reserve is None or self._is_page or not self._line:
+            return None
+        permit = reporter.ask(reserve.amounts, starts=True)
+        if permit is None or permit.decision is Decision.WAIT:
+            return reporter.next_wait() if permit else 1
+        if permit.decision is Decision.GRANTED:
+            self.tries, self._left = permit.tries - 1, permit.left or self._left
+            if self.tries > self.handler.retries:
+                self.fail(CrashedError(f"none of its {self.tries} tries was seen to end well"))
+        elif permit.reason in HALTS:
+            self.skipped = permit.reason
+        else:
+            self._is_done_elsewhere = True
+        return None
+
+    def call(self, finish: Finish, send: Callable[[Outgoing], object]) -> int | None:
+        """Try once. Returns how long to wait if it should be tried again."""
+        handler, effects = self.handler, self._effects
+        self.tries += 1
+        self.error = None
+        try:
+            call = Call(effects, self._left, self.tries, self._carrier(send))
+            function = partial(handler.function, Event.of(self.judged), call)
+            result = run_to_its_end(function, finish, handler.timeout)
+        except (Exception, asyncio.CancelledError) as error:
+            return self._after_failure(error)
+        except BaseException:  # As after any crash, the lease runs out.
+            effects.reporter.finish()
+            raise
+        # Each would otherwise pass in silence, and a retry cannot help.
+        if result is not None:
+            self.fail(TypeError("a handler must not return a value; send events with call.emit()"))
+        elif effects.has_unawaited_request():
+            self.fail(TypeError("in async code, write `await call.reserve(...)`"))
+        return None
+
+    def fail(self, error: BaseException) -> None:
+        self.error = error
+        self._effects.drafts.clear()
+
+    def abandon(self) -> None:
+        """It may have been given a permit that it will now never use."""
+        self._effects.reporter.end(TryEnding.UNUSED)
+
+    def finish(self) -> None:
+        """Call it once the outputs are sent. Until then, the try's lease is renewed."""
+        self._effects.reporter.finish()
+
+    def outputs(self) -> list[Outgoing]:
+        """The raw records of the call. Their ids are the same on a rerun."""
+        return self._with_report(list(self._drafts()))
+
+    def bare_outputs(self) -> list[Outgoing]:
+        """A failure with only what the judge needs, for a topic that refused it in full."""
+        failure = note(FAILED_CALL, self._failure())
+        (record,) = self._with_report([("failure", failure)])
+        kept = [one for one in record.headers if one[0] not in (*TRACE_HEADERS, "ce_subject")]
+        return [Outgoing(None, record.value, kept)]
+
+    def _new_try(self, spent: Amounts = NO_AMOUNTS) -> CallEffects:
+        reporter = Reporter(self._line, self.topic, self._outputs.try_note, spent)
+        return CallEffects(reporter, needs_permits=not self._is_page)
+
+    def _after_failure(self, error: BaseException) -> int | None:
+        self.fail(error)
+        handler, reporter = self.handler, self._effects.reporter
+        timeout = error if isinstance(error, CallTimeoutError) else None
+        is_final = (
+            self.tries > handler.retries
+            or self._accept is not None
+            or _exhaustion_in(error)
+            or (timeout and timeout.is_still_running)
+        )
+        if timeout or not is_final:
+            reporter.end(TryEnding.LOST if timeout else TryEnding.RETRY)
+        if is_final:
+            return None
+        if self._line:
+            self._left, self._effects = left_after(self._left, reporter.spent), self._new_try()
+        else:  # Only the call's outputs can report what its tries have spent.
+            self._effects = self._new_try(reporter.spent)
+            self._effects.reporter.has_bad_report = reporter.has_bad_report
+        return int(min(handler.backoff * 2 ** (self.tries - 1), _LONGEST_BACKOFF))
+
+    def _carrier(self, send: Callable[[Outgoing], object]) -> LineageCarrier:
+        def expect(wiring: str, id: str) -> None:
+            if not self.policy.wiring(wiring).join_id_from:
+                raise LockgrooveError(f"the policy has no source {wiring} with `join_id_from`")
+            # The id is in the payload, which tells the notes of one call apart.
+            send(
+                self._outputs.record("expect", note(EXPECTATION, {"wiring": wiring, "id": id}), {})
+            )
+
+        _, token, record = self.judged
+        baggage = dict(trace_headers(record)).get("baggage")
+        return LineageCarrier(
+            token or "", baggage.decode(errors="replace") if baggage else None, expect
+        )
+
+    def _drafts(self) -> Iterator[tuple[str, Draft]]:
+        effects, reporter = self._effects, self._effects.reporter
+        if self.skipped:
+            yield "skip", note(SKIPPED_CALL, {"reason": self.skipped})
+        elif self._is_done_elsewhere or not self.tries:
+            return
+        elif self.error is not None:
+            yield "failure", note(FAILED_CALL, self._failure(message=_message_of(self.error)))
+        elif (accept := self._accept) is not None:
+            # The first outcome is final, so an accepted output goes first. A page does not count,
+            # so with nothing else a note closes the attempt.
+            drafts = sorted(effects.drafts, key=lambda draft: draft.type not in accept)
+            # An attempt's output must answer the attempt, whatever is deeper.
+            yield from ((str(index), one._replace(causes=())) for index, one in enumerate(drafts))
+            is_page = self.policy.may_be_must_deliver
+            is_open = all(is_page(draft.type) and draft.type not in accept for draft in drafts)
+            if is_open and not (drafts and ANY in accept):
+                yield "call", note(SILENT_CALL)
+        elif effects.drafts:
+            yield from ((str(index), draft) for index, draft in enumerate(effects.drafts))
+        elif reporter.is_known or self._report() or any(self._wiring.charge.amounts):
+            yield "call", note(SILENT_CALL)
+
+    def _failure(self, **facts: str) -> dict[str, object]:
+        said = {"error": type(self.error).__name__, **facts, "tries": self.tries}
+        return said | ({"reason": self.exhausted} if self.exhausted else {})
+
+    def _report(self) -> dict[str, str]:
+        reporter = self._effects.reporter
+        # The judge alarms the owner. A note of its own would pay the wiring's `charge` again.
+        return reporter.attributes() | ({"badreport": "true"} if reporter.has_bad_report else {})
+
+    def _with_report(self, drafts: list[tuple[str, Draft]]) -> list[Outgoing]:
+        """The first record reports the spending. A known try ends once all have been judged."""
+        reporter, record, report = self._effects.reporter, self._outputs.record, self._report()
+        if not (reporter.is_known and drafts):
+            return [record(*one, {} if index else report) for index, one in enumerate(drafts)]
+        # An event with other causes may join another lineage, whose judge knows nothing of the try.
+        if all(draft.causes for _, draft in drafts):
+            drafts = [("spend", note(SPENDING)), *drafts]
+        own = [name for name, draft in drafts if not draft.causes]
+        ending = {"tryid": reporter.id, "tryrecords": str(len(own))}
+        reports = dict.fromkeys(own, ending) | {own[0]: ending | report}
+        return [record(name, draft, reports.get(name, {})) for name, draft in drafts]
+
+
+def _exhaustion_in(error: BaseException | None) -> BudgetExhausted | None:
+    """A task group or a framework may have wrapped it."""
+    suspects, seen = [error], set()
+    while suspects:
+        one = suspects.pop()
+        if isinstance(one, BudgetExhausted):
+            return one
+        if one is not None and id(one) not in seen:
+            seen.add(id(one))
+            suspects += [
+                one.__cause__,
+                *(one.exceptions if isinstance(one, BaseExceptionGroup) else ()),
+            ]
+    return None
+
+
+def _message_of(error: BaseException) -> str:
+    try:
+        return str(error)[:_MESSAGE_KEPT]
+    except Exception:  # It is the handler's own class.
+        return ""

@@ -1,0 +1,169 @@
+"""Tells the judge what one try of a handler spends, and asks it for permits.
+
+Every note states the try's totals, so a note that is lost or late costs nothing once the next has
+arrived. `docs/budgets.md` has the protocol.
+"""
+
+import secrets
+from collections.abc import Callable
+from concurrent.futures import Future, wait
+from threading import Lock
+from typing import Any, NamedTuple, Protocol
+
+from lockgroove.core.model.amounts import NO_AMOUNTS, Amounts, format_amount
+from lockgroove.core.model.durations import SECOND
+from lockgroove.core.model.enums import HALTS, RESERVATION, SPENDING
+from lockgroove.core.model.errors import BudgetExhausted, LockgrooveError
+from lockgroove.core.model.permits import LEASE, Decision, TryEnding
+from lockgroove.core.model.verdict import Permit
+from lockgroove.runtime.halts import Halts
+from lockgroove.wire.outgoing import Outgoing
+
+RENEW_EVERY = LEASE // 3
+_ANSWER_PATIENCE = 0.5
+_FIRST_WAIT, _LONGEST_WAIT = 25, 1 * SECOND
+# A handler that reports each streamed token must not write a note for each.
+_NOTES_SENT_AT_ONCE, _GAP_AFTER_THOSE = 20, 100
+
+MakeNote = Callable[[str, Any, dict[str, str]], Outgoing]
+"""From a note's type, its data and its attributes."""
+
+
+class JudgeLine(Protocol):
+    """A runtime's line to the judge."""
+
+    halts: Halts
+
+    def now(self) -> int: ...
+
+    def pause(self, duration: int) -> None: ...
+
+    def report(self, topic: str, note: Outgoing) -> None:
+        """Waits a moment for the topic to have it, and never raises."""
+
+    def ask(self, topic: str, note: Outgoing, request: str, answer: Future[Permit]) -> None: ...
+
+    def keep_alive(self, reporter: "Reporter") -> None:
+        """Call its `catch_up` often, until it is over."""
+
+
+class _Question(NamedTuple):
+    request: str
+    data: dict[str, Any]
+    answer: Future[Permit]
+
+
+class Reporter:
+    def __init__(
+        self, line: JudgeLine | None, topic: str, make_note: MakeNote, spent: Amounts = NO_AMOUNTS
+    ) -> None:
+        """With no `line`, as under version 1, it only adds up what the call's outputs report."""
+        self._line, self._topic, self._make_note = line, topic, make_note
+        self.id = secrets.token_hex(8)
+        self.spent = spent
+        self.has_bad_report = False
+        self.is_known = False
+        """Whether the judge has been told of this try, and so must be told of its end."""
+        self.is_over = False
+        self._ceiling = self._reported = NO_AMOUNTS
+        self._question: _Question | None = None
+        self._is_open = False
+        self._notes = self._last_note = self._waits = 0
+        self._lock, self._reserving = Lock(), Lock()
+
+    def attributes(self) -> dict[str, str]:
+        """What it has spent, for a record's headers."""
+        spent = zip(("spenttokens", "spentcost"), self.spent, strict=True)
+        return {name: format_amount(amount) for name, amount in spent if amount}
+
+    def spend(self, amounts: Amounts) -> None:
+        with self._lock:
+            self.spent = self.spent.plus(amounts)
+            self._is_open |= any(amounts)
+        if self._line and any(amounts):
+            is_due = self._line.now() - self._last_note >= _GAP_AFTER_THOSE
+            if is_due or self._notes < _NOTES_SENT_AT_ONCE or self.is_over:
+                self._report({})
+
+    def reserve(self, amounts: Amounts) -> None:
+        """Returns once it may spend that much more."""
+        if (line := self._line) is None:
+            raise LockgrooveError(
+                "reservations need deployment version 2; see `lockgroove apply --upgrade --dry-run`"
+            )
+        with self._reserving:
+            ceiling = self._ceiling.at_least(self.spent).plus(amounts)
+            self._is_open = True
+            while not self.is_over:
+                permit = self.ask(ceiling, starts=False)
+                if permit is None:
+                    continue
+                if permit.decision is Decision.GRANTED:
+                    return
+                if permit.decision is Decision.WAIT:
+                    line.pause(self.next_wait())
+                elif permit.reason in HALTS:
+                    raise BudgetExhausted(permit.reason)
+                else:
+                    raise LockgrooveError(f"cannot reserve: {permit.reason or 'the try has ended'}")
+        raise LockgrooveError("cannot reserve: the try has ended")
+
+    def ask(self, ceiling: Amounts, *, starts: bool) -> Permit | None:
+        """The answer, or None if it has not come yet. Then ask again, for the same."""
+        question = self._question
+        if question is None:
+            tokens, cost = map(format_amount, ceiling)
+            data = {"tokens": tokens, "cost": cost, "starts": starts}
+            question = self._question = _Question(secrets.token_hex(8), data, Future())
+            self._send(question)
+        if not wait([question.answer], _ANSWER_PATIENCE).done or question.answer.cancelled():
+            return None
+        permit, self._question = question.answer.result(), None
+        if permit.decision is Decision.GRANTED:
+            self._ceiling, self._is_open, self._waits = ceiling, True, 0
+        return permit
+
+    def next_wait(self) -> int:
+        self._waits += 1
+        return int(min(_FIRST_WAIT * 1.5 ** min(self._waits, 20), _LONGEST_WAIT))
+
+    def catch_up(self) -> None:
+        """Report what `spend` held back, and renew the lease."""
+        assert self._line, "only a line keeps a reporter alive"
+        is_due = self._line.now() - self._last_note >= RENEW_EVERY
+        if is_due and (question := self._question):
+            self._send(question)  # It may be granted at any moment, and its lease then runs.
+        elif self.spent != self._reported or (is_due and self._is_open):
+            self._report({})
+
+    def finish(self) -> None:
+        """It sends no more of its own accord. The call's last records end the try."""
+        self.is_over = True
+        if question := self._question:
+            question.answer.cancel()
+
+    def end(self, ending: TryEnding) -> None:
+        self.finish()
+        if self.is_known or (self._line and self.has_bad_report):
+            self._report({"ending": ending}, {"badreport": "true"} if self.has_bad_report else {})
+            self.has_bad_report = False
+
+    def _report(self, data: dict[str, Any], more: dict[str, str] | None = None) -> None:
+        line, note = self._next_note(SPENDING, data, {"id": self.id} | (more or {}))
+        line.report(self._topic, note)
+
+    def _send(self, question: _Question) -> None:
+        line, note = self._next_note(RESERVATION, question.data, {"id": question.request})
+        line.ask(self._topic, note, question.request, question.answer)
+
+    def _next_note(self, type: str, data: Any, own: dict[str, str]) -> tuple[JudgeLine, Outgoing]:
+        line = self._line
+        assert line, "notes need a line"
+        with self._lock:
+            was_known, self.is_known = self.is_known, True
+            self._reported, self._last_note = self.spent, line.now()
+            self._notes += 1
+            note = self._make_note(type, data, {"tryid": self.id} | self.attributes() | own)
+        if not was_known:
+            line.keep_alive(self)
+        return line, note

@@ -1,0 +1,87 @@
+"""Reads what a runtime says about a call: its notes, and the attributes that name a try."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from lockgroove.core.fingerprint.jsonvalue import scalar_text
+from lockgroove.core.model.amounts import format_amount, parse_amount
+from lockgroove.core.model.durations import SECOND
+from lockgroove.core.model.enums import (
+    CLAIM,
+    FAILED_CALL,
+    HALTS,
+    RESERVATION,
+    SKIPPED_CALL,
+    SKIPS,
+    TRY_NOTES,
+    Reason,
+)
+from lockgroove.core.model.errors import UnreadableError
+from lockgroove.core.model.permits import LEASE, LONGEST_LEASE, Ask, TryEnding, TryReport
+from lockgroove.core.policy.versions import Version
+from lockgroove.wire.records import Record
+
+_NONCE = re.compile(r"[\w-]{16,64}", re.ASCII)
+_NONCE_RULE = "must be a nonce of 16 to 64 letters, digits, - and _"
+_COUNT = re.compile(r"[1-9]\d{0,8}", re.ASCII)
+_ERROR_NAME = re.compile(r"[A-Za-z_][\w.]{0,79}", re.ASCII)
+
+
+def read_note(record: Record, payload: Any, version: Version) -> tuple[Reason | None, str]:
+    """The reason of a note's verdict, and its detail."""
+    said = payload if isinstance(payload, dict) else {}
+    halts = HALTS if version.stops_calls else ()
+    if record.type == FAILED_CALL:
+        # Only the error's class goes further, as its message may quote the payload.
+        name = said.get("error")
+        detail = name if type(name) is str and _ERROR_NAME.fullmatch(name) else ""
+        reason = said["reason"] if said.get("reason") in halts else Reason.HANDLER_FAILED
+        return Reason(reason), detail
+    if record.type == SKIPPED_CALL:
+        if said.get("reason") in SKIPS + halts:
+            return Reason(said["reason"]), ""
+        return Reason.BAD_ATTRIBUTE, f"its `reason` must be one of {', '.join(SKIPS + halts)}"
+    if record.type == CLAIM:
+        nonce = record.id or ""
+        is_nonce = _NONCE.fullmatch(nonce)
+        return (None, nonce) if is_nonce else (Reason.BAD_CLAIM, f"its id {_NONCE_RULE}")
+    return None, ""
+
+
+def read_report(attributes: Mapping[str, str], payload: Any) -> TryReport | None:
+    """Raises `UnreadableError` only for a note: an event is worth more than its report."""
+    id, records = attributes.get("tryid", ""), attributes.get("tryrecords", "")
+    count = int(records) if _COUNT.fullmatch(records) else 0
+    if attributes.get("type") not in TRY_NOTES:
+        return TryReport(id=id, records=count or 1) if _NONCE.fullmatch(id) else None
+    said = payload if isinstance(payload, dict) else {}
+    _require(_NONCE.fullmatch(id), f"its `ce_tryid` {_NONCE_RULE}")
+    seconds = parse_amount(scalar_text(said.get("lease", LEASE // SECOND)) or "") or 0
+    _require(0 < seconds * SECOND <= LONGEST_LEASE, "its `lease` must be seconds, up to a day")
+    lease = max(int(seconds * SECOND), 1)
+    if attributes["type"] == RESERVATION:
+        return TryReport(id=id, ask=_read_ask(attributes.get("id", ""), said), lease=lease)
+    ending = said.get("ending")
+    _require(ending in (None, *TryEnding), f"its `ending` must be one of {', '.join(TryEnding)}")
+    return TryReport(id=id, records=count, ending=ending and TryEnding(ending), lease=lease)
+
+
+def unreadable_request(attributes: Mapping[str, str]) -> TryReport | None:
+    """Just enough of a faulty request for the judge to answer it."""
+    request = attributes.get("id", "")
+    is_answerable = attributes.get("type") == RESERVATION and _NONCE.fullmatch(request)
+    return TryReport(id=request, ask=Ask(request, "0", "0", True)) if is_answerable else None
+
+
+def _read_ask(request: str, said: dict[str, Any]) -> Ask:
+    _require(_NONCE.fullmatch(request), f"its id {_NONCE_RULE}")
+    tokens, cost = (parse_amount(scalar_text(said.get(one, 0)) or "") for one in ("tokens", "cost"))
+    if tokens is None or cost is None:
+        raise UnreadableError(Reason.BAD_ATTRIBUTE, "its `tokens` and `cost` must be amounts")
+    return Ask(request, format_amount(tokens), format_amount(cost), said.get("starts") is True)
+
+
+def _require(holds: object, rule: str) -> None:
+    if not holds:
+        raise UnreadableError(Reason.BAD_ATTRIBUTE, rule)
