@@ -26,6 +26,7 @@ bench: $(INSTALLED)  ## the worker beside its peers, and how costs grow in memor
 	@$(BIN)/python -m benchmarks.speed $(ARGS)
 	@$(BIN)/python -m benchmarks.steps
 	@$(BIN)/python -m benchmarks.ordering
+	@$(BIN)/python -m benchmarks.permits
 	@$(BIN)/python -m benchmarks.growth
 	@$(BIN)/python -m benchmarks.loops
 

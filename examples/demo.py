@@ -5,10 +5,12 @@ import shlex
 import sys
 import time
 from contextlib import ExitStack, suppress
+from pathlib import Path
 
 from rich.console import Console
 from rich.text import Text
 
+from examples.fan_out import TOKENS_PER_ANSWER
 from examples.refinement import ROUNDS
 from examples.rig import Rig
 from lockgroove import Event, LockgrooveError
@@ -21,6 +23,7 @@ EXAMPLES = [
     "plain_client",
     "plan_review",
 ]
+TOPICS = [f"topic {number}" for number in range(20)]
 
 console = Console(highlight=False, markup=False, soft_wrap=True)
 
@@ -54,6 +57,7 @@ def refused(event: Event) -> bool:
 def play(rig: Rig) -> None:
     for example in EXAMPLES:
         rig.start(f"examples.{example}")
+    fan_out_log = rig.start("examples.fan_out")
     rig.start_existing_service("catalogue", reads="pricing")
     rig.start_existing_service("pricing", reads="catalogue")
     rig.write_plainly("catalogue", "lamp", {"product": "lamp", "price": 40})
@@ -66,6 +70,7 @@ def play(rig: Rig) -> None:
     send("disk.filling", {"percent": 91}, subject="disk/1")
     send("order.placed", {"items": 2}, subject="order/1")
     send("plan.requested", {"version": 0, "cost": 1000}, subject="plan/1")
+    send("question.asked", {"topics": TOPICS}, subject="question/1")
 
     scene("1. A two-way sync is cut at its first repeat")
     sync = rig.follow("contact/7", refused)
@@ -102,6 +107,23 @@ def play(rig: Rig) -> None:
     echo = rig.follow("lamp", refused)
     show(echo)
     run(rig, "tail", "suppressed-loop", "--wiring", "catalogue")
+
+    scene(f"8. A fan-out of {len(TOPICS)} reserves before each call, and stops inside its budget")
+    show_fan_out(rig, fan_out_log)
+
+
+def show_fan_out(rig: Rig, log: Path) -> None:
+    def calls() -> list[Event]:
+        return [event for event in rig.events("question/1") if event.wiring == "researcher"]
+
+    rig.wait(lambda: len(calls()) == len(TOPICS) and "Sorry" in log.read_text())
+    skipped = list(filter(refused, calls()))
+    made, limit = len(TOPICS) - len(skipped), rig.topology.budget.tokens
+    console.print(f"  {made} calls spent {made * TOKENS_PER_ANSWER:,} of {limit:,} tokens.")
+    console.print(f"  {len(skipped)} were not made. Each is on record, and can be recovered:")
+    show(skipped[:1])
+    told = next(line for line in log.read_text().splitlines() if "Sorry" in line)
+    console.print(f"  The application tells its user: {told}")
 
 
 def recover(rig: Rig, plan: Event, cost: int) -> None:

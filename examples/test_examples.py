@@ -1,6 +1,7 @@
 """How to test your own topology and handlers: no broker, and a clock that you turn."""
 
 from examples import (
+    fan_out,
     paging,
     plan_review,
     refinement,
@@ -40,6 +41,13 @@ def test_agents_that_never_agree_are_stopped_by_it():
     driver.send("people", "brief.written", brief(word_limit=0))
     assert [event.reason for event in driver.exhausted] == ["tokens"]
     assert driver.alarms[-1].convergence.trend == "converging"
+
+
+def test_the_fan_out_stops_inside_its_budget(capsys):
+    driver = Driver(fan_out.app)
+    question = driver.send("people", "question.asked", {"topics": list("abcdefgh")}, subject="q/1")
+    assert (driver.spent(question).tokens, len(driver.exhausted)) == (17_500, 3)
+    assert "q/1 ran out of tokens" in capsys.readouterr().out
 
 
 def test_the_page_gets_through_a_spent_budget():

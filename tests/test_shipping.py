@@ -19,6 +19,8 @@ DEMO_SHOWS = [
     "page.raised       delivered (tokens)",
     "stock.held        delivered",
     "After 200 rounds",
+    "5 calls spent 17,500 of 20,000 tokens",
+    "Sorry: question/1 ran out of tokens",
     "budget-exhausted (not-accepted)",
     "work.started      delivered",
 ]

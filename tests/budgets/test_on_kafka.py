@@ -104,7 +104,7 @@ def test_a_fan_out_and_an_account_keep_within_their_budgets_through_kills(deploy
         worker.kill()
         site.worker(disk)
     replicas[1].kill()
-    eventually(lambda: len(ends(site, "rough")) == 200, timeout=180)
+    eventually(lambda: len(ends(site, "rough")) == 200, patience=180)
     charged = max(int(one.verdict.spent.total_tokens) for one in ends(site, "rough").values())
     assert spent(site)["rough"] <= charged <= 6000
     assert "tokens" in {one.verdict.reason for one in ends(site, "rough").values()}
@@ -165,18 +165,18 @@ def test_tries_outlive_their_process_and_a_grant_recovers_the_calls(deploy):
     assert "cancelled by sre: enough" in site.cli("why", first.verdict.root).stdout
     replica.stop()
     site.cli("journal", "export", "exported")
-    (replayed,) = site.json("replay", "--export", "exported")
+    (replayed,) = site.json("replay", "--from", "exported")
     assert (replayed["mismatches"], replayed["answers"] > 10) == (0, True)
 
 
 SLOW = """
-import json, os, pathlib, time
+import json, os, time
 
 @app.handler("b", concurrency=4)
 def work(event, call):
     with open(os.environ["CALLS"], "a") as calls:
         print(json.dumps([event.type, event.subject, os.getpid()]), file=calls)
-    while event.subject.startswith("slow") and not pathlib.Path(os.environ["CALLS"] + ".end").exists():
+    while event.subject.startswith("slow") and not os.path.exists(os.environ["CALLS"] + ".end"):
         time.sleep(0.05)
     call.emit("finding")
 

@@ -19,7 +19,8 @@ from tests.support.secured import SecuredBroker
 def test_the_demo_runs_under_tls_scram_and_the_printed_acls(tmp_path, monkeypatch):
     find_java() or lacking("Java 17")
     with SecuredBroker(tmp_path / "kafka") as broker, ExitStack() as stack:
-        script = lockgroove("acls", "--topology", ROOT / "examples/topology.toml").stdout
+        options = "--topology", ROOT / "examples/topology.toml", "--on-exhausted", "researcher"
+        script = lockgroove("acls", *options).stdout
         monkeypatch.setenv("LOCKGROOVE_CLIENT_CONFIG", str(broker.admit(script, "demo")))
         monkeypatch.setenv("LOCKGROOVE_BOOTSTRAP", broker.secured)
         rig = Rig(stack, print, "demo")
@@ -27,13 +28,14 @@ def test_the_demo_runs_under_tls_scram_and_the_printed_acls(tmp_path, monkeypatc
 
         for command in ("wiring stop to-crm", "wiring resume to-crm --release", "replay"):
             rig.lockgroove(*command.split())
+        rig.lockgroove("cancel", rig.events("question/1")[-1].event_id, "--reason", "enough")
         assert "security" not in "".join(
             line for line in rig.lockgroove("doctor").splitlines() if "warning" in line
         )
 
         sender = Sender(Cluster(broker.secured, role="wiring-to-crm"))
         sender.write([Output("demo.raw.to-crm", b"{}")])
-        for topic in ("raw.to-billing", "journal", "delivered", "control", "grants", "joins"):
+        for topic in ("raw.to-billing", "journal", "delivered", "control", "grants", "permits"):
             with pytest.raises(LockgrooveError, match="uthoriz"):
                 sender.write([Output(f"demo.{topic}", b"{}")])
         _only_the_worker_writes_and_only_consumers_read(broker, rig)

@@ -21,6 +21,7 @@ from lockgroove.runtime.halts import Halts
 from lockgroove.runtime.reporter import Reporter
 from lockgroove.wire.envelopes import HALT_RECORDS, PERMITS
 from lockgroove.wire.outgoing import Outgoing
+from lockgroove.wire.records import Partition
 
 _EVERY = 0.1
 _REPORT_PATIENCE = 1.0
@@ -36,6 +37,7 @@ class Listener:
         self.failure: BaseException | None = None
         self._reader: Reader | None = None
         self._hears_permits = False
+        self._to_add: list[dict[Partition, int]] = []
         self._answers: dict[bytes, Future[Permit]] = {}
         self._reporters: set[Reporter] = set()
         self._opening, self._closed = Lock(), Flag()
@@ -51,7 +53,8 @@ class Listener:
             if with_permits and not self._hears_permits:
                 topic = self._names.permits
                 ours = topic, partition_for(self._wiring, self._partitions_of(topic))
-                self._reader.add(self._cluster.end_offsets([ours]))
+                # The client lets in one thread at a time, so the one that polls must add it.
+                self._to_add.append(self._cluster.end_offsets([ours]))
                 self._hears_permits = True
 
     def close(self) -> None:
@@ -112,6 +115,8 @@ class Listener:
         next_round = 0.0
         try:
             while not self._closed.is_set():
+                if self._to_add:
+                    self._reader.add(self._to_add.pop())
                 for message in self._reader.poll(_EVERY):
                     self._hear(message)
                 if time.monotonic() >= next_round:
