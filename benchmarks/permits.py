@@ -93,9 +93,8 @@ def measure(bootstrap: str, case: str, hops: int) -> dict[str, float]:
                 handlers.calls = 0
                 source.send("order.split", duration)
                 handlers.ended.get(timeout=300)
-                time.sleep(
-                    3 + duration
-                )  # For the rest to be skipped, or to show that they are not.
+                # For the rest to be skipped, or to show that they are not.
+                time.sleep(3 + duration)
                 figures[f"calls of {duration} s"] = handlers.calls
     return figures
 
