@@ -119,7 +119,7 @@ def show_fan_out(rig: Rig, log: Path) -> None:
     rig.wait(lambda: len(calls()) == len(TOPICS) and "Sorry" in log.read_text())
     skipped = list(filter(refused, calls()))
     made, limit = len(TOPICS) - len(skipped), rig.topology.budget.tokens
-    console.print(f"  {made} calls spent {made * TOKENS_PER_ANSWER:,} of {limit:,} tokens.")
+    console.print(f"  {made} calls spent {made * TOKENS_PER_ANSWER:,} of {limit:,f} tokens.")
     console.print(f"  {len(skipped)} were not made. Each is on record, and can be recovered:")
     show(skipped[:1])
     told = next(line for line in log.read_text().splitlines() if "Sorry" in line)

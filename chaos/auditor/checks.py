@@ -6,7 +6,8 @@ from typing import Any
 from chaos.auditor.findings import Check, Findings
 from chaos.auditor.lineages import check_lineages
 
-_IS_NOTE = "coalesce(type, '') IN ('lockgroove.call', 'lockgroove.claim', 'lockgroove.expect')"
+_IS_NOTE = """coalesce(type, '')
+    IN ('lockgroove.call', 'lockgroove.claim', 'lockgroove.expect', 'lockgroove.spend')"""
 _GRANTS = """
     SELECT grant_id,
         total(phase = 'admitted') AS admitted,
@@ -42,8 +43,15 @@ _WRONG = (
         Check.REJECTIONS,
         """SELECT min(place) || ' was sent ' || count(DISTINCT place) || ' times, with '
             || sum(reason IS 'duplicate') || ' called duplicates'
-        FROM raw LEFT JOIN verdict USING (place) WHERE identity IS NOT NULL GROUP BY identity
+        FROM raw LEFT JOIN verdict USING (place)
+        WHERE identity IS NOT NULL AND type IS NOT 'lockgroove.spend' GROUP BY identity
         HAVING sum(reason IS 'duplicate') != count(DISTINCT place) - 1""",
+    ),
+    (
+        Check.COUNTERS,
+        """SELECT place || ' is a report, and is in the journal ' || count(position) || ' times'
+        FROM raw LEFT JOIN report USING (place) WHERE type = 'lockgroove.spend'
+        GROUP BY place HAVING count(position) != 1""",
     ),
     (
         Check.PAGES,

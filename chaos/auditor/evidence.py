@@ -2,7 +2,7 @@
 
 import json
 import sqlite3
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from hashlib import blake2b
 from pathlib import Path
 from typing import Any, cast
@@ -18,8 +18,10 @@ PRAGMA journal_mode = OFF;
 PRAGMA synchronous = OFF;
 PRAGMA cache_size = -65536;
 CREATE TABLE raw (
-    place, whole, wiring, type, readable, content, identity, token, answers, planted, tokens, cost
+    place, whole, wiring, type, readable, content, identity, token, answers, planted, tokens, cost,
+    try_id
 );
+CREATE TABLE report (place, position);
 CREATE TABLE verdict (
     place, whole, topic, ruling, reason, event, position, wiring, root, cause, depth, token,
     total_tokens, total_cost, events_left, events_on_record, tokens_on_record, cost_on_record
@@ -32,6 +34,8 @@ CREATE UNIQUE INDEX raw_place ON raw (place);
 CREATE INDEX verdict_place ON verdict (place);
 CREATE INDEX verdict_token ON verdict (token);
 CREATE INDEX raw_notes ON raw (token) WHERE type = 'lockgroove.call';
+CREATE INDEX raw_reports ON raw (token) WHERE type = 'lockgroove.spend';
+CREATE INDEX report_place ON report (place);
 """
 
 
@@ -43,6 +47,7 @@ def gather(bootstrap: str, topology: dict[str, Any], calls: Path, file: Path) ->
     _insert(evidence, "raw", map(_raw, raw))
     verdicts = read(bootstrap, [f"{name}.{ruling}" for ruling in RULINGS])
     _insert(evidence, "verdict", map(_verdict, verdicts))
+    _insert(evidence, "report", _reports(read(bootstrap, [f"{name}.journal"])))
     _insert(evidence, "notice", map(_notice, read(bootstrap, [f"{name}.recovery"])))
     _insert(evidence, "call", ((line,) for line in calls.read_text().splitlines()))
     evidence.executescript(_INDEXES)
@@ -78,6 +83,7 @@ def _raw(message: Message) -> tuple[Any, ...]:
         headers.get("planted"),
         headers.get("ce_spenttokens", "0"),
         headers.get("ce_spentcost", "0"),
+        headers.get("ce_tryid"),
     )
 
 
@@ -87,7 +93,7 @@ def _verdict(message: Message) -> tuple[Any, ...]:
     spent, left, on_record = (verdict[part] or {} for part in ("spent", "left", "evidence"))
     headers = [(header["name"], header["value"]) for header in record["headers"]]
     return (
-        f"{_suffix(record['topic'])}/{record['partition']}/{record['offset']}",
+        _place(record),
         _digest(message.key(), record["key"], record["value"], headers),
         _suffix(message.topic()),
         verdict["verdict"],
@@ -103,10 +109,21 @@ def _verdict(message: Message) -> tuple[Any, ...]:
     )
 
 
+def _reports(journal: Iterable[Message]) -> Iterator[tuple[Any, ...]]:
+    """A report of spending has no verdict, so only the journal says when it was charged."""
+    for message in journal:
+        if b"lockgroove.spend" in (message.value() or b""):
+            yield _place(decode(message.value())["record"]), message.offset()
+
+
 def _notice(message: Message) -> tuple[Any, ...]:
     notice = decode(message.value())
     token = notice["token"] and _digest(notice["token"])
     return notice["grant"], notice["phase"], notice["denial"], token, notice["output"]
+
+
+def _place(record: dict[str, Any]) -> str:
+    return f"{_suffix(record['topic'])}/{record['partition']}/{record['offset']}"
 
 
 def _suffix(topic: str | None) -> str:

@@ -2,6 +2,7 @@
 
 import sqlite3
 from decimal import Decimal
+from heapq import heappop, heappush
 from itertools import groupby
 from typing import Any, NamedTuple
 
@@ -10,14 +11,18 @@ from chaos.auditor.findings import Check, Findings
 # The output of a recovery attempt is on its grant's account, and is checked with the grants.
 _EVENTS = """
     SELECT event, root, cause, depth, topic AS ruling, reason, verdict.wiring AS judged_wiring,
-        total_tokens, total_cost, events_left,
+        position, verdict.token AS issued, total_tokens, total_cost, events_left,
         events_on_record, tokens_on_record, cost_on_record,
-        raw.wiring, type, readable, content, planted, tokens, cost, raw.token,
+        raw.wiring, type, readable, content, planted, tokens, cost, try_id, raw.token,
         coalesce(answers, (SELECT event FROM verdict AS issuer WHERE issuer.token = raw.token))
             AS true_cause
     FROM verdict JOIN raw USING (place)
     WHERE raw.token IS NULL OR raw.token NOT IN (SELECT token FROM notice WHERE token IS NOT NULL)
     ORDER BY root, position
+"""
+_REPORTS = """
+    SELECT report.position, try_id, tokens, cost
+    FROM raw JOIN report USING (place) WHERE type = 'lockgroove.spend' AND token = ?
 """
 _NOTES = """
     SELECT wiring, tokens, cost FROM raw
@@ -50,6 +55,8 @@ class _Lineage:
         self._paths: dict[str | None, list[bytes]] = {None: []}
         self._answered: set[bytes | None] = {None}
         self._events, self._tokens, self._cost = 0, Decimal(0), Decimal(0)
+        self._reports_due: list[tuple[int, str, str, str]] = []
+        self._tries: dict[str, tuple[Decimal, Decimal]] = {}
 
     def check(self, event: sqlite3.Row) -> None:
         findings, name, ruling = self._findings, event["event"], event["ruling"]
@@ -65,6 +72,10 @@ class _Lineage:
         if not (path or is_resend or event["root"] == name):
             findings.fail(Check.PROVENANCE, f"{name} has no cause, and is not its own root")
 
+        while self._reports_due and self._reports_due[0][0] < event["position"]:
+            self._charge_try(*heappop(self._reports_due)[1:])
+        if event["try_id"]:
+            self._charge_try(event["try_id"], event["tokens"], event["cost"])
         if not is_resend:
             self._charge(event)
         due = self._ruling_due(event, path, is_resend=is_resend)
@@ -74,11 +85,21 @@ class _Lineage:
         if ruling == "delivered":
             self._events += 1
             self._paths[name] = [*path, event["content"]]
+            for report in self._evidence.execute(_REPORTS, [event["issued"]]):
+                heappush(self._reports_due, report)
         if ruling == "delivered" or not is_resend:
             self._check_counters(event)
 
+    def _charge_try(self, id: str, tokens: str, cost: str) -> None:
+        """Each report gives the try's totals. A rerun is another try, and pays again."""
+        before = self._tries.get(id, (Decimal(0), Decimal(0)))
+        now = self._tries[id] = max(before[0], Decimal(tokens)), max(before[1], Decimal(cost))
+        self._tokens += now[0] - before[0]
+        self._cost += now[1] - before[1]
+
     def _charge(self, event: sqlite3.Row) -> None:
-        reports = [(event["wiring"], event["tokens"], event["cost"])]
+        reported = (0, 0) if event["try_id"] else (event["tokens"], event["cost"])
+        reports = [(event["wiring"], *reported)]
         # A note has no verdict to place it by. The traffic sends it ahead of its cause's children.
         if event["token"] not in self._answered:
             self._answered.add(event["token"])

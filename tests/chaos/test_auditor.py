@@ -64,6 +64,11 @@ PLANTS = {
     "cost is off": (Check.COUNTERS, off_by_one("total_cost", "delivered")),
     "events are off": (Check.COUNTERS, off_by_one("events_left", "delivered")),
     "evidence is off": (Check.COUNTERS, off_by_one("events_on_record", "budget-exhausted")),
+    "a report is lost": (Check.COUNTERS, "DELETE FROM report WHERE rowid = 1"),
+    "a try is charged too little": (
+        Check.COUNTERS,
+        "UPDATE raw SET tokens = '4000' WHERE type = 'lockgroove.spend'",
+    ),
     "a budget is overrun": (
         Check.COUNTERS,
         ruled("delivered", "topic = 'budget-exhausted' AND type = 'row'"),

@@ -36,7 +36,8 @@ def review(event, call):
         die()
     if event.data == "fail":
         raise RuntimeError
-    call.spend(cost=7)
+    if os.environ.get("FATE") != "wait":  # There, the output must be the next record.
+        call.spend(cost=7)
     call.emit("remark")
     call.emit("ok", event.data)
 """

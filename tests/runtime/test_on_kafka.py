@@ -75,7 +75,7 @@ def test_a_stopped_wiring_pauses_and_one_that_takes_pages_does_not(deploy):
     eventually(lambda: [data for _, data, _ in calls(site)] == [1, 0])
 
 
-def test_a_rerun_after_a_kill_is_a_resend_and_is_charged_once(deploy):
+def test_a_rerun_after_a_kill_is_a_resend_and_each_run_is_charged(deploy):
     site = deploy(topology_text("[budget]\ntokens = 100", a='consumes = ["t"]'))
     site.worker().ready()
     source = """
@@ -95,7 +95,7 @@ def once(event, call):
     assert site.handlers(source, DIE="1").ended() == -9
     site.handlers(source)
     assert Counter(map(outcome, site.verdicts(5))) == {"delivered": 3, "rejected:duplicate": 2}
-    assert site.emit("b", root, 9, "probe").verdict.left.tokens == "70"
+    assert site.emit("b", root, 9, "probe").verdict.left.tokens == "40"
 
 
 def test_failures_and_silent_calls_are_recorded_and_charged(deploy):
