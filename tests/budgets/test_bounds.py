@@ -94,8 +94,9 @@ def test_age_counts_from_the_root_and_stays_spent():
     assert outcome(memory.emit("b", root)) == "budget-exhausted:age"
 
 
-def test_no_permit_is_given_past_the_deadline():
-    driver = Driver(research("[budget]\nage = '1m'", b="reserve = {}", options=PAUSES))
+@pytest.mark.parametrize("wiring", ["reserve = {}", ""])
+def test_no_call_starts_past_the_deadline_of_a_quiet_lineage(wiring):
+    driver = Driver(research("[budget]\nage = '1m'", b=wiring, options=PAUSES))
     driver.stop("b")
     driver.send("start", "question", {"tasks": 2})
     driver.advance("2m")
@@ -104,6 +105,8 @@ def test_no_permit_is_given_past_the_deadline():
         0,
         [("lockgroove.skip", "age")] * 2,
     )
+    (alarm,) = [one for one in driver.alarms if one.kind == "exhaustion"]
+    assert "(120 of 60 seconds)" in alarm.summary
 
 
 def test_bytes_stop_a_record_that_grows_on_every_lap():

@@ -2,16 +2,20 @@
 
 import asyncio
 import json
+import socket
 import threading
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import date
 
 import pydantic
 import pytest
+import requests
 
 from lockgroove import BudgetExhausted, LockgrooveError
 from lockgroove.recovery import Allowance
 from lockgroove.testing import Driver
+from lockgroove.wire.outgoing import binary_event, encode_data
 from tests.support.programs import lockgroove
 from tests.support.research import RESERVE, reasons, research, research_topology, spends_4000
 
@@ -81,7 +85,20 @@ async def steps_in_a_task_group(event, call):
         group.create_task(async_steps(event, call))
 
 
-@pytest.mark.parametrize("researcher", [plain_steps, async_steps, steps_in_a_task_group])
+async def steps_with_no_await(event, call):
+    while True:
+        call.reserve(tokens=3000)
+        call.spend(tokens=3000)
+
+
+async def steps_in_a_plain_helper(event, call):
+    plain_steps(event, call)
+
+
+@pytest.mark.parametrize(
+    "researcher",
+    [plain_steps, async_steps, steps_in_a_task_group, steps_with_no_await, steps_in_a_plain_helper],
+)
 def test_a_call_that_reserves_step_by_step_is_stopped_and_not_retried(researcher):
     driver, root = ask(research(researcher=researcher), 1)
     driver.advance("1h")
@@ -99,12 +116,40 @@ def test_a_handler_may_catch_the_refusal_and_emit_what_it_has():
 
     driver, _ = ask(research(researcher=researcher), 1)
     assert (driver.delivered[-1].data, driver.exhausted) == ("tokens", [])
-    assert "exhaustion" in [one.kind for one in driver.alarms]
+    (alarm,) = [one for one in driver.alarms if one.kind == "exhaustion"]
+    assert "(9000 of 10000 spent, and 12000 with the reservation)" in alarm.summary
+    assert "Unless the handler caught" in alarm.advice
+
+
+@pytest.mark.parametrize(("top_up", "spent"), [(False, 300), (True, 8100)])
+def test_a_top_up_reuses_what_the_try_has_not_spent(top_up, spent):
+    def researcher(event, call):
+        while True:
+            call.reserve(tokens=2000, top_up=top_up)
+            call.spend(tokens=100)
+
+    driver, root = ask(research(b=RESERVE, researcher=researcher), 1)
+    assert driver.spent(root).tokens == spent
+
+
+def test_a_reservation_with_no_await_raises_rather_than_wait_or_go_ahead():
+    async def researcher(event, call):
+        ids = {"id": "1" * 16, "tryid": "1" * 16, "lineagetoken": call.token}
+        attributes = {"type": "lockgroove.reserve", "source": "another replica"} | ids
+        note = binary_event(attributes, *encode_data({"tokens": 6000, "starts": True}))
+        driver._deployment.post_to(app.topology.raw_topic("b"), [note])
+        call.reserve(tokens=6000)
+        call.spend(tokens=6000)
+
+    driver = Driver(app := research(researcher=researcher))
+    with pytest.raises(LockgrooveError, match=r"await call\.reserve"):
+        driver.send("start", "question", {"tasks": 1})
+    assert driver.spent().tokens == 0
 
 
 def test_a_reservation_that_is_not_awaited_fails_the_call():
     async def researcher(event, call):
-        call.reserve(tokens=1)
+        _ = call.reserve(tokens=1)
 
     with pytest.raises(TypeError, match=r"await call\.reserve"):
         ask(research(researcher=researcher), 1)
@@ -151,10 +196,28 @@ def test_a_call_with_other_causes_is_charged_to_the_lineage_that_permitted_it():
     assert [driver.spent(one).tokens for one in (first, second)] == [100, 100]
 
 
-def test_an_async_try_that_times_out_is_cancelled_charged_in_full_and_retried():
+async def hang():
+    await asyncio.Event().wait()
+
+
+async def hang_and_ignore_the_cancellation():
+    with suppress(asyncio.CancelledError):
+        await hang()
+
+
+async def time_out_in_an_http_client():
+    with socket.create_server(("127.0.0.1", 0)) as silent, requests.Session() as client:
+        client.trust_env = False
+        client.get(f"http://127.0.0.1:{silent.getsockname()[1]}", timeout=0.01)
+
+
+@pytest.mark.parametrize(
+    "first_try", [hang, hang_and_ignore_the_cancellation, time_out_in_an_http_client]
+)
+def test_an_async_try_that_times_out_is_charged_in_full_and_retried(first_try):
     async def researcher(event, call):
         if call.tries == 1:
-            await asyncio.Event().wait()
+            await first_try()
         call.spend(tokens=5)
 
     app = research(b=RESERVE, researcher=researcher, options={"timeout": "200ms"})

@@ -157,6 +157,8 @@ def test_tries_outlive_their_process_and_a_grant_recovers_the_calls(deploy):
     eventually(lambda: len(ends(site, "wide")) == 5)
     first = next(one for one in ends(site, "wide").values() if one.verdict.reason)
     assert "was not made" in site.cli("why", first.verdict.event).stdout
+    by_root = first.verdict.root, "--whole-lineage", "--key", "key", "--reason", "x", "--out", "x"
+    assert "3 attempts" in site.cli("recover", "grant", *by_root).stdout
     assert "3 attempts" in grant(first, "--whole-lineage", "--allow-tokens", "12000")
     eventually(lambda: states("wide") == ["accepted"] * 3)
 

@@ -30,7 +30,7 @@ def test_a_request_waits_for_open_reservations_and_is_refused_only_by_spending()
     assert outcome(third.finish(10, "t")) == "delivered"
     assert memory.lineage(root).total.tokens == 100
     (alarm,) = [one for one in memory.latest_alarms() if one.kind == "exhaustion"]
-    assert "asked to reserve more than is left of the tokens budget (101 of 100)" in alarm.summary
+    assert "more than is left of the tokens budget (90 of 100 spent, and 101" in alarm.summary
     assert alarm.event == third.cause.verdict.event
 
 
@@ -130,6 +130,8 @@ def test_an_observed_wiring_is_always_permitted_and_its_owner_is_told():
     [
         ({"tokens": -1}, {}, "bad-attribute"),
         ({"tokens": [1]}, {}, "bad-attribute"),
+        ({"token": 9000}, {}, "bad-attribute"),
+        ([1], {}, "bad-attribute"),
         ({"lease": 0}, {}, "bad-attribute"),
         ({"lease": 1e9}, {}, "bad-attribute"),
         ({}, {"tryid": "short"}, "bad-attribute"),

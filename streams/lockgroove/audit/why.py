@@ -7,7 +7,7 @@ from lockgroove.audit.history import History, RecordedEvent
 from lockgroove.audit.index import ATTEMPT, Row
 from lockgroove.core.alarms.convergence import changes_between, compare, paths_that_differ
 from lockgroove.core.model.alarm import Convergence
-from lockgroove.core.model.enums import Reason
+from lockgroove.core.model.enums import NOTES, Reason
 from lockgroove.core.model.journal import EventId
 from lockgroove.core.model.verdict import Halt, HaltKind, Verdict
 from lockgroove.core.policy.compiled import Policy
@@ -133,7 +133,7 @@ def _stop(halts: list[Halt]) -> Halt | None:
 
 def _recurring(path: list[Row]) -> list[Row]:
     """The events of the last one's type, or if it is the first of those, of the commonest."""
-    counts = Counter(row.type for row in path if row.verdict != ATTEMPT)
+    counts = Counter(row.type for row in path if row.verdict != ATTEMPT and row.type not in NOTES)
     type = (
         path[-1].type
         if counts[path[-1].type] > 1

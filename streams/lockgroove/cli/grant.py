@@ -58,7 +58,7 @@ def grant(
         typer.Option(
             "--whole-lineage",
             help="Also every other event or call of its lineage that a budget refused, or that "
-            "failed, unless it has an attempt that is open or accepted.",
+            "failed, unless it has an attempt that is open or accepted. EVENT may be the root.",
         ),
     ] = False,
     artifact: Annotated[
@@ -165,6 +165,8 @@ def grant(
         )
         stated = "".join(f", {name} {limit}" for name, limit in limits if limit is not None)
         say(f"It allows {counted(count, 'attempt')}: events {first.allowance.events}{stated}.")
+        if None in (first.allowance.tokens, first.allowance.cost):
+            say(("The lineage's budget supplies any limit that is not stated.", "dim"))
     say(f"Wrote grant {signed.id}, valid until {format_time(first.expires)}.")
     say("Next: ", (f"lockgroove recover submit {out}", "bold"))
 
@@ -179,15 +181,22 @@ def _find(events: list[str], topology: Path, bootstrap: str, *, whole_lineage: b
         known = read_topology(topology) if topology.is_file() else None
         return _Found(list(exported.values()), known, False, [])
     with open_recovery(topology, bootstrap) as recovery:
-        first = exported.get(events[0]) or recovery.refusal(events[0])
-        is_one = len(events) == 1 and not whole_lineage
-        kin = {} if is_one else {one.event: one for one in recovery.refusals(root=first.root)}
-        named = (exported.get(one) or kin.get(one) or recovery.refusal(one) for one in events[1:])
-        refusals = {one.event: one for one in (first, *named)}
+        kin: dict[str, Refusal] = {}
+        if whole_lineage and events[0] not in exported:
+            kin = {one.event: one for one in recovery.refusals(root=events[0])}
+        if kin:  # It names the root, which need not be a refusal itself.
+            events = events[1:]
+        elif len(events) > 1 or whole_lineage:
+            root = (exported.get(events[0]) or recovery.refusal(events[0])).root
+            kin = {one.event: one for one in recovery.refusals(root=root)}
+        named = (exported.get(one) or kin.get(one) or recovery.refusal(one) for one in events)
+        refusals = {one.event: one for one in named}
         attempts = [one for one in recovery.status() if one.phase]
         if whole_lineage:
             taken = {one.event for one in attempts if one.phase in _UNDER_WAY_OR_DONE}
             refusals |= {id: one for id, one in kin.items() if _is_due(one) and id not in taken}
+        if not refusals:
+            raise LockgrooveError("that lineage has no refusal left to grant")
         doubts = [
             f"grant {one.grant} for {one.event} was already accepted, so another would repeat its "
             "work"

@@ -71,8 +71,8 @@ def sign(
         )
     if not release and not (to and accept):
         raise LockgrooveError(
-            "specify the wiring that gets the attempt (--to) and the output type that means "
-            "success (--accept)"
+            f"for {refusal.event}, specify the wiring that gets the attempt (--to) and the output "
+            f"type that means success (--accept), or give {evidence.wiring} a `recovery` table"
         )
     if evidence.type in ABOUT_A_CALL and not (refusal.is_a_call or type):
         raise LockgrooveError(

@@ -1,16 +1,16 @@
 """What a handler can do in one call: emit, reserve, report what it spent, and see what is left."""
 
-import asyncio
 import inspect
 import re
+import sys
 from collections.abc import Callable, Coroutine, Iterable, Mapping
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any, NamedTuple
 
 from lockgroove.core.model.amounts import ZERO, Amounts, parse_amount, subtract
 from lockgroove.core.model.verdict import BudgetLeft
+from lockgroove.runtime.awaiting import discards_result, is_on_a_loop, on_its_own_thread
 from lockgroove.runtime.reporter import Reporter
 from lockgroove.wire import embedded_tokens
 from lockgroove.wire.causes import MOST_CAUSES
@@ -141,23 +141,26 @@ class Call:
         reporter.has_bad_report |= None in reports
         reporter.spend(Amounts(reports[0] or ZERO, reports[1] or ZERO))
 
-    def reserve(self, *, tokens: Amount = 0, cost: Amount = 0) -> Any:
+    def reserve(self, *, tokens: Amount = 0, cost: Amount = 0, top_up: bool = False) -> Any:
         """Get a permit to spend this much more, or raise `BudgetExhausted`.
 
+        With `top_up`, what the try has reserved and not spent counts toward the amount.
         It waits if only other calls' reservations stand in the way. In async code, await it.
         """
         more_tokens, more_cost = parse_amount(str(tokens)), parse_amount(str(cost))
         if more_tokens is None or more_cost is None:
             raise ValueError("`tokens` and `cost` must be finite numbers that are not negative")
 
-        def ask() -> None:
+        def ask(*, may_wait: bool = True) -> None:
             if self._effects.needs_permits:
-                self._effects.reporter.reserve(Amounts(more_tokens, more_cost))
+                amounts = Amounts(more_tokens, more_cost)
+                self._effects.reporter.reserve(amounts, top_up=top_up, may_wait=may_wait)
 
         if not is_on_a_loop():
-            ask()
-            return None
-        self._effects.requests.append(request := _on_its_own_thread(ask))
+            return ask()
+        if discards_result(sys._getframe(1)):
+            return ask(may_wait=False)  # The calls that it would wait for need this loop to end.
+        self._effects.requests.append(request := on_its_own_thread(ask))
         return request
 
     def expect(self, wiring: str, id: str | int) -> None:
@@ -192,23 +195,6 @@ class Call:
             tokens=_less(left.tokens, effects.reporter.spent.tokens),
             cost=_less(left.cost, effects.reporter.spent.cost),
         )
-
-
-def is_on_a_loop() -> bool:
-    try:
-        asyncio.get_running_loop()
-    except RuntimeError:
-        return False
-    return True
-
-
-async def _on_its_own_thread(work: Callable[[], None]) -> None:
-    """In a shared pool, requests that wait could keep out the calls that they wait for."""
-    thread = ThreadPoolExecutor(1)
-    try:
-        await asyncio.get_running_loop().run_in_executor(thread, work)
-    finally:
-        thread.shutdown(wait=False)
 
 
 def left_after(left: BudgetLeft, spent: Amounts) -> BudgetLeft:

@@ -42,6 +42,8 @@ class Halts:
             return lineage.reason
         if verdict.grant and (allowance := self._heard.get(allowance_id(verdict.grant))):
             return allowance.reason
+        if verdict.deadline and now > verdict.deadline:  # A quiet lineage gets no halt.
+            return Reason.AGE
         account = self._heard.get(verdict.account or "")
         if account is None or now >= account.until:
             return None

@@ -8,6 +8,8 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Self
 
+import structlog
+
 from lockgroove.core.grants.terms import ANY
 from lockgroove.core.model.amounts import NO_AMOUNTS, Amounts
 from lockgroove.core.model.durations import MINUTE
@@ -37,6 +39,8 @@ from lockgroove.wire.records import TRACE_HEADERS
 
 _LONGEST_BACKOFF = 1 * MINUTE
 _MESSAGE_KEPT = 2000
+
+log = structlog.get_logger()
 
 
 class CrashedError(Exception):
@@ -120,6 +124,9 @@ class Invocation:
         if permit is None or permit.decision is Decision.WAIT:
             return reporter.next_wait() if permit else 1
         if permit.decision is Decision.GRANTED:
+            if permit.tries > self.tries + 1:
+                said = "an earlier try did not end here; one that crashed is charged in full"
+                log.warning(said, wiring=self.handler.wiring, event_id=self.event_id)
             self.tries, self._left = permit.tries - 1, permit.left or self._left
             if self.tries > self.handler.retries:
                 self.fail(CrashedError(f"none of its {self.tries} tries was seen to end well"))
@@ -187,8 +194,10 @@ class Invocation:
             or _exhaustion_in(error)
             or (timeout and timeout.is_still_running)
         )
-        if timeout or not is_final:
-            reporter.end(TryEnding.LOST if timeout else TryEnding.RETRY)
+        # A request that timed out may have been billed, whoever's timeout it was.
+        is_lost = any(isinstance(one, TimeoutError) for one in _chain(error, implicit=True))
+        if is_lost or not is_final:
+            reporter.end(TryEnding.LOST if is_lost else TryEnding.RETRY)
         if is_final:
             return None
         if self._line:
@@ -260,19 +269,20 @@ class Invocation:
 
 
 def _exhaustion_in(error: BaseException | None) -> BudgetExhausted | None:
-    """A task group or a framework may have wrapped it."""
+    found = (one for one in _chain(error, implicit=False) if isinstance(one, BudgetExhausted))
+    return next(found, None)
+
+
+def _chain(error: BaseException | None, *, implicit: bool) -> Iterator[BaseException]:
+    """The error, and those that a task group, a client or a framework has wrapped in it."""
     suspects, seen = [error], set()
     while suspects:
         one = suspects.pop()
-        if isinstance(one, BudgetExhausted):
-            return one
         if one is not None and id(one) not in seen:
             seen.add(id(one))
-            suspects += [
-                one.__cause__,
-                *(one.exceptions if isinstance(one, BaseExceptionGroup) else ()),
-            ]
-    return None
+            yield one
+            suspects += [one.__cause__, one.__context__ if implicit else None]
+            suspects += one.exceptions if isinstance(one, BaseExceptionGroup) else ()
 
 
 def _message_of(error: BaseException) -> str:

@@ -24,6 +24,11 @@ _ANSWER_PATIENCE = 0.5
 _FIRST_WAIT, _LONGEST_WAIT = 25, 1 * SECOND
 # A handler that reports each streamed token must not write a note for each.
 _NOTES_SENT_AT_ONCE, _GAP_AFTER_THOSE = 20, 100
+_LONGEST_BLOCK = 10 * SECOND
+_MUST_AWAIT = (
+    "this reservation has to wait, which would block the event loop; write "
+    "`await call.reserve(...)`"
+)
 
 MakeNote = Callable[[str, Any, dict[str, str]], Outgoing]
 """From a note's type, its data and its attributes."""
@@ -85,27 +90,40 @@ class Reporter:
             if is_due or self._notes < _NOTES_SENT_AT_ONCE or self.is_over:
                 self._report({})
 
-    def reserve(self, amounts: Amounts) -> None:
+    def reserve(self, amounts: Amounts, *, top_up: bool, may_wait: bool) -> None:
         """Returns once it may spend that much more."""
         if (line := self._line) is None:
             raise LockgrooveError(
                 "reservations need deployment version 2; see `lockgroove apply --upgrade --dry-run`"
             )
-        with self._reserving:
-            ceiling = self._ceiling.at_least(self.spent).plus(amounts)
+        if not self._reserving.acquire(blocking=may_wait):
+            raise LockgrooveError(_MUST_AWAIT)
+        try:
+            held = self._ceiling.at_least(self.spent)
+            ceiling = held.at_least(self.spent.plus(amounts)) if top_up else held.plus(amounts)
             self._is_open = True
-            while not self.is_over:
-                permit = self.ask(ceiling, starts=False)
-                if permit is None:
-                    continue
-                if permit.decision is Decision.GRANTED:
-                    return
-                if permit.decision is Decision.WAIT:
-                    line.pause(self.next_wait())
-                elif permit.reason in HALTS:
-                    raise BudgetExhausted(permit.reason)
-                else:
-                    raise LockgrooveError(f"cannot reserve: {permit.reason or 'the try has ended'}")
+            self._ask_until_granted(line, ceiling, may_wait=may_wait)
+        finally:
+            self._withdraw_question()
+            self._reserving.release()
+
+    def _ask_until_granted(self, line: JudgeLine, ceiling: Amounts, *, may_wait: bool) -> None:
+        asked = line.now()
+        while not self.is_over:
+            permit = self.ask(ceiling, starts=False)
+            if permit is None:
+                if not may_wait and line.now() - asked > _LONGEST_BLOCK:
+                    raise LockgrooveError(_MUST_AWAIT)
+            elif permit.decision is Decision.GRANTED:
+                return
+            elif permit.decision is Decision.WAIT:
+                if not may_wait:
+                    raise LockgrooveError(_MUST_AWAIT)
+                line.pause(self.next_wait())
+            elif permit.reason in HALTS:
+                raise BudgetExhausted(permit.reason)
+            else:
+                raise LockgrooveError(f"cannot reserve: {permit.reason or 'the try has ended'}")
         raise LockgrooveError("cannot reserve: the try has ended")
 
     def ask(self, ceiling: Amounts, *, starts: bool) -> Permit | None:
@@ -139,14 +157,18 @@ class Reporter:
     def finish(self) -> None:
         """It sends no more of its own accord. The call's last records end the try."""
         self.is_over = True
-        if question := self._question:
-            question.answer.cancel()
+        self._withdraw_question()
 
     def end(self, ending: TryEnding) -> None:
         self.finish()
         if self.is_known or (self._line and self.has_bad_report):
             self._report({"ending": ending}, {"badreport": "true"} if self.has_bad_report else {})
             self.has_bad_report = False
+
+    def _withdraw_question(self) -> None:
+        question, self._question = self._question, None
+        if question:
+            question.answer.cancel()
 
     def _report(self, data: dict[str, Any], more: dict[str, str] | None = None) -> None:
         line, note = self._next_note(SPENDING, data, {"id": self.id} | (more or {}))

@@ -52,8 +52,10 @@ def _on_a_thread(function: Callable[[], Any], timeout: int) -> Any:
 async def _until(deadline: float, call: Awaitable[Any], allowed: int) -> Any:
     try:
         async with asyncio.timeout(deadline - time.monotonic()) as limit:
-            return await call
-    except TimeoutError:
-        if limit.expired():
-            raise CallTimeoutError(allowed, is_still_running=False) from None
-        raise
+            result = await call
+    except Exception:
+        if not limit.expired():
+            raise
+    if limit.expired():  # The handler may have caught its cancellation.
+        raise CallTimeoutError(allowed, is_still_running=False)
+    return result

@@ -14,7 +14,7 @@ from functools import cache, partial, wraps
 from threading import Thread
 from typing import Any, ParamSpec, TypeVar
 
-from lockgroove.runtime.call import is_on_a_loop
+from lockgroove.runtime.awaiting import is_on_a_loop
 from lockgroove.runtime.handler import finish_on
 
 P = ParamSpec("P")

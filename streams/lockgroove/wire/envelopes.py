@@ -16,7 +16,7 @@ from lockgroove.wire.records import TOKEN_HEADER, TRACE_HEADERS, Headers, Record
 ATTRIBUTE_HEADERS = ("ce_id", "ce_source", "ce_type", "ce_subject")
 
 LINKS_HEADER, CLAIMED_HEADER = "ce_lineagelinks", "ce_lineageclaimed"
-ACCOUNT_HEADER = "ce_lineageaccount"
+ACCOUNT_HEADER, DEADLINE_HEADER = "ce_lineageaccount", "ce_lineagedeadline"
 
 _TRACE_HEADER_LIMIT = 8192
 _TRACE_LISTS = ("baggage", "tracestate", "ce_tracestate")
@@ -148,6 +148,8 @@ def lineage_headers(verdict: Verdict, token: str | None) -> Headers:
         headers.append((CLAIMED_HEADER, b"true"))
     if verdict.account:
         headers.append((ACCOUNT_HEADER, verdict.account.encode()))
+    if verdict.deadline:
+        headers.append((DEADLINE_HEADER, b"%d" % verdict.deadline))
     return headers
 
 
@@ -155,7 +157,11 @@ def with_header_facts(verdict: Verdict, headers: Mapping[str, bytes | None]) -> 
     """A decoded verdict, with the facts that its schema has no field for."""
     links, claimed = headers.get(LINKS_HEADER), CLAIMED_HEADER in headers
     account = (headers.get(ACCOUNT_HEADER) or b"").decode(errors="replace")
-    if not (links or claimed or account):
+    due = headers.get(DEADLINE_HEADER)
+    deadline = int(due) if due and due.isdigit() else None
+    if not (links or claimed or account or deadline):
         return verdict
     named = tuple(links.decode(errors="replace").split(",")) if links else ()
-    return replace(verdict, links=named, claimed=claimed, account=account or None)
+    return replace(
+        verdict, links=named, claimed=claimed, account=account or None, deadline=deadline
+    )

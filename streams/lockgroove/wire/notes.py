@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+from lockgroove.core.fingerprint.jsonpath import NOTHING
 from lockgroove.core.fingerprint.jsonvalue import scalar_text
 from lockgroove.core.model.amounts import format_amount, parse_amount
 from lockgroove.core.model.durations import SECOND
@@ -14,6 +15,7 @@ from lockgroove.core.model.enums import (
     RESERVATION,
     SKIPPED_CALL,
     SKIPS,
+    SPENDING,
     TRY_NOTES,
     Reason,
 )
@@ -25,6 +27,7 @@ from lockgroove.wire.records import Record
 _NONCE = re.compile(r"[\w-]{16,64}", re.ASCII)
 _NONCE_RULE = "must be a nonce of 16 to 64 letters, digits, - and _"
 _COUNT = re.compile(r"[1-9]\d{0,8}", re.ASCII)
+_KEYS = {RESERVATION: ("tokens", "cost", "starts", "lease"), SPENDING: ("ending", "lease")}
 _ERROR_NAME = re.compile(r"[A-Za-z_][\w.]{0,79}", re.ASCII)
 
 
@@ -55,7 +58,10 @@ def read_report(attributes: Mapping[str, str], payload: Any) -> TryReport | None
     count = int(records) if _COUNT.fullmatch(records) else 0
     if attributes.get("type") not in TRY_NOTES:
         return TryReport(id=id, records=count or 1) if _NONCE.fullmatch(id) else None
-    said = payload if isinstance(payload, dict) else {}
+    # A slip of the pen must not get a permit for nothing.
+    said, keys = {} if payload is None or payload is NOTHING else payload, _KEYS[attributes["type"]]
+    is_known = isinstance(said, dict) and said.keys() <= set(keys)
+    _require(is_known, f"its payload must be an object with no keys but {', '.join(keys)}")
     _require(_NONCE.fullmatch(id), f"its `ce_tryid` {_NONCE_RULE}")
     seconds = parse_amount(scalar_text(said.get("lease", LEASE // SECOND)) or "") or 0
     _require(0 < seconds * SECOND <= LONGEST_LEASE, "its `lease` must be seconds, up to a day")

@@ -1,10 +1,12 @@
 """The sentences of alarms. They are put together from names and counts alone."""
 
 from collections.abc import Sequence
+from decimal import Decimal
 
 from lockgroove.core.alarms import deliveries, inputs
 from lockgroove.core.model.alarm import Alarm, Convergence
 from lockgroove.core.model.enums import (
+    ABOUT_A_CALL,
     NO_ACCOUNT,
     RESERVATION,
     SKIPS,
@@ -162,6 +164,11 @@ def advice(signal: Signal) -> str:
         return _ADVICE_BY_REASON[Reason.UNREADABLE]
     if signal.kind is AlarmKind.EXHAUSTION and signal.waived_by:
         return "Nothing was refused this time. Check what is using up the lineage's budget."
+    if signal.evidence and signal.evidence.type == RESERVATION:
+        return (
+            "Unless the handler caught `BudgetExhausted`, the call is in budget-exhausted. To "
+            "retry it, see `lockgroove recover`."
+        )
     if signal.kind is AlarmKind.EXHAUSTION and signal.reason == Reason.RATE:
         return f"It would have waited longer than `max_delay` for its turn. {_ADVICE[signal.kind]}"
     if signal.kind is AlarmKind.REJECTION and signal.waived_by:
@@ -180,6 +187,10 @@ def command(signal: Signal) -> str:
 
 
 def figures(found: Evidence) -> str:
+    spent = {Reason.TOKENS: found.tokens, Reason.COST: found.cost}.get(found.reason)
+    is_a_request = found.type in (RESERVATION, *ABOUT_A_CALL)
+    if is_a_request and spent and found.limit and Decimal(spent) <= Decimal(found.limit):
+        return f"{spent} of {found.limit} spent, and {found.used} with the reservation"
     return f"{found.used} of {found.limit}{' seconds' * (found.reason is Reason.AGE)}"
 
 

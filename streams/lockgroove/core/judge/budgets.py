@@ -51,6 +51,12 @@ def spent(case: Case) -> Spent | None:
     return Spent(*map(format_amount, (*case.charged, total.tokens, total.cost)))
 
 
+def deadline(case: Case) -> int | None:
+    """A lineage that started under version 1 has no age, and nor has a grant."""
+    limit, started = case.budget.age, case.lineage.started
+    return started + limit if limit and started and not case.attempt else None
+
+
 class BudgetCheck:
     """How the budgets stand for one event. Only `record_overruns` and `count_delivery` write."""
 
@@ -129,7 +135,8 @@ class BudgetCheck:
             (Reason.COST, total.cost, budget.cost),
         )
         if not self._is_counted:
-            return (*spending, *self._age()) if case.stamp.type == RESERVATION else spending
+            is_timed = case.stamp.type == RESERVATION or case.stamp.fault is Reason.AGE
+            return (*spending, *self._age()) if is_timed else spending
         events = (Reason.EVENTS, total.events + 1, budget.events)
         if case.attempt:
             return (events, *spending)
@@ -144,9 +151,9 @@ class BudgetCheck:
         )
 
     def _age(self) -> tuple[_Reading, ...]:
-        """In seconds. A lineage that started under version 1 has no age."""
+        """In seconds."""
         case, limit = self._case, self._budget.age
-        if not (limit and case.lineage.started) or case.attempt:
+        if not (limit and deadline(case)):
             return ()
         age = max(case.arrived - case.lineage.started, 0)
         return ((Reason.AGE, Decimal(age) / SECOND, Decimal(limit) / SECOND),)

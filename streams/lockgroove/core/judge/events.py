@@ -174,6 +174,7 @@ def _deliver(
         coalesced=coalesced,
         not_before=not_before,
         left=check.left(),
+        deadline=budgets.deadline(case),
     )
 
 

@@ -75,6 +75,7 @@ def for_budgets(case: Case, check: BudgetCheck, verdict: Verdict | None) -> list
         for budget, used, limit in check.near:
             case.lineage.warned.append(budget)
             detail = f"{format_amount(used)} of {format_amount(limit or 0)}"
+            detail += " seconds" * (budget is Reason.AGE)
             signals.append(signal(case, AlarmKind.NEAR_BUDGET, budget, detail=detail))
     return signals if verdict else [_about_the_cause(case, one) for one in signals]
 

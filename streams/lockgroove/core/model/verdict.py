@@ -120,6 +120,8 @@ class Verdict(Struct, frozen=True, kw_only=True, gc=False):
     """Whether the record's content named its wiring, as it does on a shared topic."""
     account: str | None = None
     """The keyed hash of its lineage's account, in hex."""
+    deadline: int | None = None
+    """When its lineage reaches `budget.age`."""
 
     @property
     def parked(self) -> bool:
