@@ -34,6 +34,10 @@ MakeNote = Callable[[str, Any, dict[str, str]], Outgoing]
 """From a note's type, its data and its attributes."""
 
 
+class MustAwaitError(LockgrooveError):
+    """A class of its own, as logs and alarms name only the class."""
+
+
 class JudgeLine(Protocol):
     """A runtime's line to the judge."""
 
@@ -97,7 +101,7 @@ class Reporter:
                 "reservations need deployment version 2; see `lockgroove apply --upgrade --dry-run`"
             )
         if not self._reserving.acquire(blocking=may_wait):
-            raise LockgrooveError(_MUST_AWAIT)
+            raise MustAwaitError(_MUST_AWAIT)
         try:
             held = self._ceiling.at_least(self.spent)
             ceiling = held.at_least(self.spent.plus(amounts)) if top_up else held.plus(amounts)
@@ -113,12 +117,12 @@ class Reporter:
             permit = self.ask(ceiling, starts=False)
             if permit is None:
                 if not may_wait and line.now() - asked > _LONGEST_BLOCK:
-                    raise LockgrooveError(_MUST_AWAIT)
+                    raise MustAwaitError(_MUST_AWAIT)
             elif permit.decision is Decision.GRANTED:
                 return
             elif permit.decision is Decision.WAIT:
                 if not may_wait:
-                    raise LockgrooveError(_MUST_AWAIT)
+                    raise MustAwaitError(_MUST_AWAIT)
                 line.pause(self.next_wait())
             elif permit.reason in HALTS:
                 raise BudgetExhausted(permit.reason)
