@@ -30,6 +30,12 @@ def public_data(name):
     return SHARED_DATA / name
 
 
+def untar(gzipped, folder):
+    """`tarfile` warns without a `filter`, which Python 3.11 lacked until 3.11.4."""
+    folder.mkdir(parents=True, exist_ok=True)
+    subprocess.run(["tar", "-xzf", "-", "-C", folder], input=gzipped, check=True)
+
+
 def lockgroove(*arguments, stdin=b"", status=0, **options):
     command = [sys.executable, "-m", "lockgroove", *map(str, arguments)]
     done = subprocess.run(command, input=stdin, capture_output=True, timeout=120, **options)

@@ -4,7 +4,6 @@ This Apicurio knows no GUIDs, so that one route is the proxy's own fake: a GUID'
 """
 
 import subprocess
-import tarfile
 from contextlib import contextmanager, suppress
 from types import SimpleNamespace
 from uuid import UUID
@@ -14,7 +13,7 @@ import requests
 from lockgroove.devbroker.jars import Jar, fetch_jars
 from lockgroove.devbroker.java import find_java, free_port
 from lockgroove.process.http_server import QuietHandler, serving
-from tests.support.programs import eventually, lacking
+from tests.support.programs import eventually, lacking, untar
 
 APICURIO = Jar(
     "be3a1b4358cf0e4a1b11a8a4dca04ea9c25f575fb70a9fc93d3f2df0f8fbbfd8",
@@ -26,8 +25,7 @@ APICURIO = Jar(
 @contextmanager
 def registry(folder):
     java, port = find_java() or lacking("Java 17"), free_port()
-    with tarfile.open(fetch_jars([APICURIO])[0]) as archive:
-        archive.extractall(folder, filter="data")
+    untar(fetch_jars([APICURIO])[0].read_bytes(), folder)
     options = [
         "-Xmx400m",
         "-XX:TieredStopAtLevel=1",

@@ -4,10 +4,8 @@ import compileall
 import os
 import subprocess
 import sys
-import tarfile
-from io import BytesIO
 
-from tests.support.programs import ROOT, lacking
+from tests.support.programs import ROOT, lacking, untar
 
 FIRST_RELEASE = "75c737a"
 
@@ -15,12 +13,11 @@ FIRST_RELEASE = "75c737a"
 def released(folder):
     """The environment in which `lockgroove` is the first release."""
     if not (folder / "released").exists():
-        command = ["git", "archive", FIRST_RELEASE, "streams", "schemas"]
+        command = ["git", "archive", "--format=tgz", FIRST_RELEASE, "streams", "schemas"]
         archive = subprocess.run(command, cwd=ROOT, capture_output=True)
         if archive.returncode:
             lacking(f"a git clone that has commit {FIRST_RELEASE}")
-        with tarfile.open(fileobj=BytesIO(archive.stdout)) as files:
-            files.extractall(folder / "released", filter="data")
+        untar(archive.stdout, folder / "released")
         compileall.compile_dir(folder / "released", quiet=1)
     return {"PYTHONPATH": str(folder / "released" / "streams")}
 
