@@ -4,7 +4,8 @@ import asyncio
 import dis
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from types import FrameType
+from functools import lru_cache
+from types import CodeType, FrameType
 
 
 def is_on_a_loop() -> bool:
@@ -20,7 +21,12 @@ def discards_result(caller: FrameType) -> bool:
 
     Finding out afterwards would be too late: by then the handler has spent the money.
     """
-    following = (one for one in dis.get_instructions(caller.f_code) if one.offset > caller.f_lasti)
+    return _is_discarded(caller.f_code, caller.f_lasti)
+
+
+@lru_cache(maxsize=256)  # Disassembling is slow, and it happens on the event loop.
+def _is_discarded(code: CodeType, offset: int) -> bool:
+    following = (one for one in dis.get_instructions(code) if one.offset > offset)
     return next(following).opname == "POP_TOP"
 
 
