@@ -30,7 +30,8 @@ def test_a_request_waits_for_open_reservations_and_is_refused_only_by_spending()
     assert outcome(third.finish(10, "t")) == "delivered"
     assert memory.lineage(root).total.tokens == 100
     (alarm,) = [one for one in memory.latest_alarms() if one.kind == "exhaustion"]
-    assert "more than is left of the tokens budget (90 of 100 spent, and 101" in alarm.summary
+    figures = "(90 of 100 spent, and 101 with the reservation)"
+    assert f"asked to reserve more than is left of the tokens budget {figures}" in alarm.summary
     assert alarm.event == third.cause.verdict.event
 
 
