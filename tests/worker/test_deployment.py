@@ -1,8 +1,12 @@
 """Founding a deployment, changing its policy, its secrets, and what it forgets."""
 
+import pytest
 from confluent_kafka.admin import NewPartitions, NewTopic
 
+from lockgroove import LockgrooveError
+from lockgroove.kafka.control import Controls
 from lockgroove.wire.entries import decode_entry
+from lockgroove.worker.startup import join
 from tests.support.memory import event, outcome, topology_text
 from tests.support.programs import eventually
 
@@ -27,6 +31,29 @@ def test_workers_that_start_together_found_one_deployment(deploy):
     assert [one.key() for one in site.read("control") if b"policy" in one.key()] == [b"policy/1"]
     assert outcome(site.emit("a", site.emit("start"), 1)) == "delivered"
     assert "another worker is using" in refusal(site.worker("one"))
+
+
+def test_a_quicker_founder_is_not_taken_for_a_deleted_control_topic(deploy, monkeypatch):
+    site, amend = deploy(topology_text()), Controls.amend
+    arguments = site.cluster, site.topology, [site.environment["LOCKGROOVE_SECRET"]]
+    rivals = [lambda: join(*arguments)]
+
+    def overtaken(controls, decide):
+        def decide_late():
+            if rivals:
+                rivals.pop()()
+            return decide()
+
+        return amend(controls, decide_late)
+
+    monkeypatch.setattr(Controls, "amend", overtaken)
+    join(*arguments)
+    assert [one.key() for one in site.read("control") if b"policy" in one.key()] == [b"policy/1"]
+
+    site.cluster.admin.delete_topics([site.names.control])[site.names.control].result()
+    eventually(lambda: site.names.control not in site.cluster.partition_counts())
+    with pytest.raises(LockgrooveError, match="the control topic was deleted"):
+        join(*arguments)
 
 
 def test_apply_changes_the_policy_and_an_old_file_rolls_nothing_back(deploy):

@@ -50,15 +50,13 @@ def read_marks(cluster: Cluster, names: Names) -> dict[str, dict[Partition, int]
     return marks
 
 
+def has_journal(cluster: Cluster, names: Names) -> bool:
+    with Reader(cluster, names.readers) as reader:
+        return any(True for _ in reader.read({(names.journal, 0): 0}))
+
+
 def founding(controls: Controls, topology: Topology, by: str) -> tuple[str, list[Output]]:
     """A new deployment's id, and the records that found it."""
-    with Reader(controls.cluster, controls.names.readers) as reader:
-        if any(True for _ in reader.read({(controls.names.journal, 0): 0})):
-            raise LockgrooveError(
-                f"{controls.names.journal} has records but {controls.names.control} has no "
-                "policy, which means that the control topic was deleted. To start over, give the "
-                "topology a new `name`"
-            )
     deployment = "".join(secrets.choice(_ID_LETTERS) for _ in range(8))
     return deployment, list(_change(controls, topology, NEWEST, deployment, by, "the first policy"))
 

@@ -15,7 +15,7 @@ from lockgroove.core.policy.topology import Topology
 from lockgroove.kafka.cluster import Cluster
 from lockgroove.kafka.control import Controls, NoDeploymentError, current_user
 from lockgroove.kafka.destination_topics import ensure_destinations
-from lockgroove.kafka.policies import founding
+from lockgroove.kafka.policies import founding, has_journal
 from lockgroove.kafka.topics import ensure_topics, ensure_topics_to_start
 from lockgroove.wire.records import Output
 from lockgroove.worker.keys import registrations, require_keys_in_use, unwrap_hash_key
@@ -85,11 +85,20 @@ def join(cluster: Cluster, topology: Topology, secrets: list[str]) -> tuple[Keyr
 def _found(cluster: Cluster, topology: Topology, secrets: list[str]) -> None:
     ensure_topics(cluster, topology, founded=False)
     ensure_destinations(cluster, topology)
-    with Controls(cluster, Names(topology.name)) as controls:
+    names = Names(topology.name)
+    # Before the controls are read. After that, a record could be that of a quicker founder.
+    was_founded = has_journal(cluster, names)
+    with Controls(cluster, names) as controls:
 
         def decide() -> list[Output]:
             if controls.policies:  # Another worker was quicker.
                 return []
+            if was_founded:
+                raise LockgrooveError(
+                    f"{names.journal} has records but {names.control} has no policy, which means "
+                    "that the control topic was deleted. To start over, give the topology a new "
+                    "`name`"
+                )
             deployment, outputs = founding(controls, topology, current_user())
             keys = [SigningKey(secret, deployment) for secret in secrets]
             return [*registrations(controls, keys, entropy.token_bytes(HASH_KEY_SIZE)), *outputs]
