@@ -1,0 +1,1 @@
+"""Loops and budgets inside one run of an agent: steps, `Guard`, and adapters for frameworks."""
