@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Any
 from lockgroove import _compat
 
 if TYPE_CHECKING:
-    from lockgroove.core.model.errors import BudgetExhausted, LockgrooveError
+    from lockgroove.agents.guard import Guard
+    from lockgroove.core.model.errors import BudgetExhausted, LockgrooveError, LoopDetected
     from lockgroove.jobs import Files, Kafka, Loop, LoopBusyError, Run
     from lockgroove.runtime.app import App
     from lockgroove.runtime.call import Budget, Call
@@ -22,10 +23,12 @@ __all__ = [
     "Event",
     "Exhaustion",
     "Files",
+    "Guard",
     "Kafka",
     "LockgrooveError",
     "Loop",
     "LoopBusyError",
+    "LoopDetected",
     "Run",
     "Source",
 ]
@@ -37,7 +40,9 @@ _MODULES = {
     "Call": "runtime.call",
     "Event": "runtime.event",
     "Exhaustion": "runtime.exhaustion",
+    "Guard": "agents.guard",
     "LockgrooveError": "core.model.errors",
+    "LoopDetected": "core.model.errors",
     "Source": "runtime.source",
     **dict.fromkeys(("Files", "Kafka", "Loop", "LoopBusyError", "Run"), "jobs"),
 }

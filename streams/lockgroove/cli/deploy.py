@@ -18,7 +18,7 @@ from lockgroove.cli.options import (
     deployment,
     read_topology,
 )
-from lockgroove.cli.output import say, write_json
+from lockgroove.cli.output import say, warn, write_json
 from lockgroove.cli.topology import FileArgument
 from lockgroove.core.model.errors import LockgrooveError
 from lockgroove.core.model.names import DEFAULT_BOOTSTRAP
@@ -66,7 +66,10 @@ def apply(
     wanted = read_topology(file or topology)
     with deployment(file or topology, bootstrap) as controls:
         before = json.loads(controls.policy.topology.document())
-        changes = list(_differences(before, json.loads(wanted.document())))
+        effective = wanted.as_of(NEWEST if upgrade else controls.policy.version)
+        if effective is not wanted:
+            warn("`prose` has no effect until the deployment is upgraded; see `apply --upgrade`")
+        changes = list(_differences(before, json.loads(effective.document())))
         plan = plan_upgrade(controls) if upgrade else None
         if dry_run or plan:
             policies.check_change(controls, wanted, upgrade=upgrade)

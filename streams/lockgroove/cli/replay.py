@@ -104,8 +104,7 @@ def suggest(
 
     original = read_text(topology) if out else ""
     with open_history(export, topology, bootstrap) as history, progress_bar("Trying") as bar:
-        in_force = history.policy().topology.document()
-        if out and parse_topology(original, str(topology)).document() != in_force:
+        if out and not history.policy().follows(parse_topology(original, str(topology))):
             raise LockgrooveError(
                 f"{topology} is not the policy in force. Proposals are tested against that "
                 "policy, so applying the result would also make untested changes; see the "

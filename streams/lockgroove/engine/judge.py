@@ -10,6 +10,7 @@ from lockgroove.core.judge.state import State
 from lockgroove.core.model.journal import Barrier, Entry, PolicyChange, Release, Stamp
 from lockgroove.core.model.names import Names
 from lockgroove.core.model.tokens import Keyring
+from lockgroove.core.model.turns import UNCHECKED
 from lockgroove.core.model.verdict import Signal, Verdict
 from lockgroove.core.timers import Timers
 from lockgroove.engine.ports import Stores
@@ -60,6 +61,7 @@ class JudgeStage:
             version = min((one.policy.version for one in states.values()), key=lambda v: v.number)
             values = (SIGNALS.encode(signal, version) for signal in batch.signals)
             batch.outputs.extend(Output(self._signals_topic, one, None, 0) for one in values)
+            batch.signals[:] = [one for one in batch.signals if one.reason != UNCHECKED]
         return batch
 
     def due(self, partitions: Iterable[int]) -> dict[int, int]:

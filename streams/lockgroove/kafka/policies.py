@@ -75,7 +75,7 @@ def apply(
     def decide() -> Iterator[Output]:
         current = controls.policy
         version = NEWEST if upgrade else current.version
-        if version != current.version or current.topology.document() != topology.document():
+        if version != current.version or not current.follows(topology):
             yield from _change(controls, topology, version, controls.latest.deployment, by, why)
 
     return controls.amend(decide)

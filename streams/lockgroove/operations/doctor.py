@@ -184,7 +184,7 @@ def _version(controls: Controls, topology: Topology) -> Troubles:
 
 
 def _policy(controls: Controls, topology: Topology) -> Troubles:
-    if controls.policy.topology.document() != topology.document():
+    if not controls.policy.follows(topology):
         yield (
             WARNING,
             "the topology file is not the policy in force",

@@ -1,4 +1,4 @@
-"""What a handler can do in one call: emit, reserve, report what it spent, and see what is left."""
+"""What a handler can do in one call: emit, take steps, reserve, spend, and see what is left."""
 
 import inspect
 import re
@@ -8,16 +8,16 @@ from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any, NamedTuple
 
+from lockgroove.agents.steps import Amount, read_amounts
 from lockgroove.core.model.amounts import ZERO, Amounts, parse_amount, subtract
 from lockgroove.core.model.verdict import BudgetLeft
 from lockgroove.runtime.awaiting import discards_result, is_on_a_loop, on_its_own_thread
+from lockgroove.runtime.call_steps import CallSteps
 from lockgroove.runtime.reporter import Reporter
 from lockgroove.wire import embedded_tokens
 from lockgroove.wire.causes import MOST_CAUSES
 from lockgroove.wire.outgoing import encode_data
 from lockgroove.wire.records import Headers
-
-Amount = int | float | str | Decimal
 
 _TOKEN = re.compile(r"[\w-]{64,127}", re.ASCII)
 
@@ -106,8 +106,14 @@ class LineageCarrier(NamedTuple):
 
 class Call:
     def __init__(
-        self, effects: CallEffects, left: BudgetLeft, tries: int, carrier: LineageCarrier
+        self,
+        effects: CallEffects,
+        left: BudgetLeft,
+        tries: int,
+        carrier: LineageCarrier,
+        steps: CallSteps,
     ) -> None:
+        self._steps = steps
         self._carrier = carrier
         self._effects = effects
         self._left = left
@@ -134,12 +140,25 @@ class Call:
         event = draft(type, data, subject, key, content_type, headers)
         self._effects.drafts.append(event._replace(causes=others))
 
+    def step(
+        self,
+        type: str,
+        data: Any = None,
+        *,
+        subject: str | None = None,
+        tokens: Amount = 0,
+        cost: Amount = 0,
+        branch: str | None = None,
+    ) -> None:
+        """Charge one step of this call and judge it. Raises `LoopDetected` or `BudgetExhausted`.
+
+        A step is compared only with the earlier ones of its `branch`. Nothing is emitted.
+        """
+        self._steps.take(type, data, subject, branch, self._reported(tokens, cost))
+
     def spend(self, *, tokens: Amount = 0, cost: Amount = 0) -> None:
         """Charge the lineage, at once. It counts even if the call then fails or crashes."""
-        reporter = self._effects.reporter
-        reports = parse_amount(str(tokens)), parse_amount(str(cost))
-        reporter.has_bad_report |= None in reports
-        reporter.spend(Amounts(reports[0] or ZERO, reports[1] or ZERO))
+        self._effects.reporter.spend(self._reported(tokens, cost))
 
     def reserve(self, *, tokens: Amount = 0, cost: Amount = 0, top_up: bool = False) -> Any:
         """Get a permit to spend this much more, or raise `BudgetExhausted`.
@@ -147,13 +166,10 @@ class Call:
         With `top_up`, what the try has reserved and not spent counts toward the amount.
         It waits if only other calls' reservations stand in the way. In async code, await it.
         """
-        more_tokens, more_cost = parse_amount(str(tokens)), parse_amount(str(cost))
-        if more_tokens is None or more_cost is None:
-            raise ValueError("`tokens` and `cost` must be finite numbers that are not negative")
+        amounts = read_amounts(tokens, cost)
 
         def ask(*, may_wait: bool = True) -> None:
             if self._effects.needs_permits:
-                amounts = Amounts(more_tokens, more_cost)
                 self._effects.reporter.reserve(amounts, top_up=top_up, may_wait=may_wait)
 
         if not is_on_a_loop():
@@ -195,6 +211,19 @@ class Call:
             tokens=_less(left.tokens, effects.reporter.spent.tokens),
             cost=_less(left.cost, effects.reporter.spent.cost),
         )
+
+    @property
+    def has_cost_limit(self) -> bool:
+        """Whether its lineage or its account has a `cost` budget."""
+        return self._steps.has_cost_limit
+
+    def _reported(self, tokens: Amount, cost: Amount) -> Amounts:
+        """A bad report counts as 0 and raises an alarm, as failing would only spend it again."""
+        try:
+            return read_amounts(tokens, cost)
+        except ValueError:
+            self._effects.reporter.has_bad_report = True
+            return Amounts(*(parse_amount(str(one)) or ZERO for one in (tokens, cost)))
 
 
 def left_after(left: BudgetLeft, spent: Amounts) -> BudgetLeft:

@@ -101,7 +101,7 @@ class Caller:
         wait = self._context().run(
             invocation.call, self._finish, lambda note: self.sender.send(invocation.topic, [note])
         )
-        if invocation.error is not None and not invocation.exhausted:
+        if invocation.error is not None and not (invocation.exhausted or invocation.looped):
             self.on_error(invocation, invocation.error, is_final=wait is None)
         return wait
 

@@ -14,21 +14,26 @@ from lockgroove.core.grants.terms import ANY
 from lockgroove.core.model.amounts import NO_AMOUNTS, Amounts
 from lockgroove.core.model.durations import MINUTE
 from lockgroove.core.model.enums import (
+    ENDS_A_CALL,
     EXPECTATION,
     FAILED_CALL,
     HALTS,
+    LOOP_IN_CALL,
     SILENT_CALL,
     SKIPPED_CALL,
     SPENDING,
     Reason,
     Ruling,
 )
-from lockgroove.core.model.errors import BudgetExhausted, LockgrooveError
+from lockgroove.core.model.errors import BudgetExhausted, LockgrooveError, LoopDetected
 from lockgroove.core.model.permits import Decision, TryEnding
+from lockgroove.core.model.steps import Step
 from lockgroove.core.model.verdict import BudgetLeft, Verdict
 from lockgroove.core.policy.compiled import Policy
 from lockgroove.runtime.call import Call, CallEffects, Draft, LineageCarrier, left_after
+from lockgroove.runtime.call_steps import CallSteps
 from lockgroove.runtime.event import Event
+from lockgroove.runtime.failures import chain, found_in, message_of
 from lockgroove.runtime.handler import Handler
 from lockgroove.runtime.outputs import Outputs, note
 from lockgroove.runtime.reporter import JudgeLine, Reporter
@@ -38,7 +43,6 @@ from lockgroove.wire.outgoing import Outgoing
 from lockgroove.wire.records import TRACE_HEADERS
 
 _LONGEST_BACKOFF = 1 * MINUTE
-_MESSAGE_KEPT = 2000
 
 log = structlog.get_logger()
 
@@ -70,6 +74,7 @@ class Invocation:
         self._left = judged.verdict.left or BudgetLeft(0, 0, None, None)
         self._accept: tuple[str, ...] | None = None
         self._is_done_elsewhere = False
+        self._loop: tuple[Step, ...] = ()
         self._effects = self._new_try()
 
     @classmethod
@@ -106,14 +111,16 @@ class Invocation:
     @property
     def exhausted(self) -> Reason | None:
         """The budget that ended the call."""
-        found = _exhaustion_in(self.error)
-        return Reason(found.reason) if found and found.reason in HALTS and self._line else None
+        found = found_in(self.error, BudgetExhausted) if self._line else None
+        return Reason(found.reason) if found and found.reason in ENDS_A_CALL else None
+
+    @property
+    def looped(self) -> bool:
+        """Whether a loop among its steps ended the call."""
+        return bool(self._line and self._loop and found_in(self.error, LoopDetected))
 
     def heed_halts(self) -> None:
-        if self._line and not self._is_page:
-            reason = self._line.halts.reason_against(self.judged.verdict, self._line.now())
-            if reason and (self._wiring.mode == "enforce" or reason is Reason.CANCELLED):
-                self.skipped = reason
+        self.skipped = self._halt() or self.skipped
 
     def ask_to_start(self) -> int | None:
         """Get the permit for the next try. Returns how long to wait, if it must be asked again."""
@@ -141,15 +148,19 @@ class Invocation:
         handler, effects = self.handler, self._effects
         self.tries += 1
         self.error = None
+        steps = self._new_steps()
         try:
-            call = Call(effects, self._left, self.tries, self._carrier(send))
+            call = Call(effects, self._left, self.tries, self._carrier(send), steps)
             function = partial(handler.function, Event.of(self.judged), call)
             result = run_to_its_end(function, finish, handler.timeout)
         except (Exception, asyncio.CancelledError) as error:
+            loop = found_in(error, LoopDetected)  # It may be that of a `Guard`.
+            self._loop = (loop and loop.steps) or steps.loop or self._loop
             return self._after_failure(error)
         except BaseException:  # As after any crash, the lease runs out.
             effects.reporter.finish()
             raise
+        self._loop = steps.loop or self._loop
         # Each would otherwise pass in silence, and a retry cannot help.
         if result is not None:
             self.fail(TypeError("a handler must not return a value; send events with call.emit()"))
@@ -171,7 +182,12 @@ class Invocation:
 
     def outputs(self) -> list[Outgoing]:
         """The raw records of the call. Their ids are the same on a rerun."""
-        return self._with_report(list(self._drafts()))
+        drafts = list(self._drafts())
+        if self._line and self._loop:
+            # An attempt's first outcome is final, so a loop goes first only if it ended the call.
+            said = note(LOOP_IN_CALL, {"steps": [step._asdict() for step in self._loop]})
+            drafts.insert(0 if self.looped else len(drafts), ("loop", said))
+        return self._with_report(drafts)
 
     def bare_outputs(self) -> list[Outgoing]:
         """A failure with only what the judge needs, for a topic that refused it in full."""
@@ -184,6 +200,25 @@ class Invocation:
         reporter = Reporter(self._line, self.topic, self._outputs.try_note, spent)
         return CallEffects(reporter, needs_permits=not self._is_page)
 
+    def _new_steps(self) -> CallSteps:
+        verdict, reporter = self.judged.verdict, self._effects.reporter
+        account = self.policy.topology.account_budget if verdict.account else None
+        return CallSteps(
+            self.policy,
+            self._wiring,
+            reporter,
+            self._left,
+            account,
+            self._halt,
+            is_page=self._is_page,
+        )
+
+    def _halt(self) -> Reason | None:
+        if self._is_page or not self._line:
+            return None
+        reason = self._line.halts.reason_against(self.judged.verdict, self._line.now())
+        return reason if self._wiring.mode == "enforce" or reason is Reason.CANCELLED else None
+
     def _after_failure(self, error: BaseException) -> int | None:
         self.fail(error)
         handler, reporter = self.handler, self._effects.reporter
@@ -191,11 +226,12 @@ class Invocation:
         is_final = (
             self.tries > handler.retries
             or self._accept is not None
-            or _exhaustion_in(error)
+            or found_in(error, BudgetExhausted)
+            or found_in(error, LoopDetected)
             or (timeout and timeout.is_still_running)
         )
         # A request that timed out may have been billed, whoever's timeout it was.
-        is_lost = any(isinstance(one, TimeoutError) for one in _chain(error, implicit=True))
+        is_lost = any(isinstance(one, TimeoutError) for one in chain(error, implicit=True))
         if is_lost or not is_final:
             reporter.end(TryEnding.LOST if is_lost else TryEnding.RETRY)
         if is_final:
@@ -228,8 +264,10 @@ class Invocation:
             yield "skip", note(SKIPPED_CALL, {"reason": self.skipped})
         elif self._is_done_elsewhere or not self.tries:
             return
+        elif self.looped:
+            yield "call", note(SILENT_CALL)
         elif self.error is not None:
-            yield "failure", note(FAILED_CALL, self._failure(message=_message_of(self.error)))
+            yield "failure", note(FAILED_CALL, self._failure(message=message_of(self.error)))
         elif (accept := self._accept) is not None:
             # The first outcome is final, so an accepted output goes first. A page does not count,
             # so with nothing else a note closes the attempt.
@@ -266,27 +304,3 @@ class Invocation:
         ending = {"tryid": reporter.id, "tryrecords": str(len(own))}
         reports = dict.fromkeys(own, ending) | {own[0]: ending | report}
         return [record(name, draft, reports.get(name, {})) for name, draft in drafts]
-
-
-def _exhaustion_in(error: BaseException | None) -> BudgetExhausted | None:
-    found = (one for one in _chain(error, implicit=False) if isinstance(one, BudgetExhausted))
-    return next(found, None)
-
-
-def _chain(error: BaseException | None, *, implicit: bool) -> Iterator[BaseException]:
-    """The error, and those that a task group, a client or a framework has wrapped in it."""
-    suspects, seen = [error], set()
-    while suspects:
-        one = suspects.pop()
-        if one is not None and id(one) not in seen:
-            seen.add(id(one))
-            yield one
-            suspects += [one.__cause__, one.__context__ if implicit else None]
-            suspects += one.exceptions if isinstance(one, BaseExceptionGroup) else ()
-
-
-def _message_of(error: BaseException) -> str:
-    try:
-        return str(error)[:_MESSAGE_KEPT]
-    except Exception:  # It is the handler's own class.
-        return ""

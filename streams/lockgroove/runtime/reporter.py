@@ -16,6 +16,7 @@ from lockgroove.core.model.enums import HALTS, RESERVATION, SPENDING
 from lockgroove.core.model.errors import BudgetExhausted, LockgrooveError
 from lockgroove.core.model.permits import LEASE, Decision, TryEnding
 from lockgroove.core.model.verdict import Permit
+from lockgroove.runtime.awaiting import is_on_a_loop
 from lockgroove.runtime.halts import Halts
 from lockgroove.wire.outgoing import Outgoing
 
@@ -41,7 +42,8 @@ class MustAwaitError(LockgrooveError):
 class JudgeLine(Protocol):
     """A runtime's line to the judge."""
 
-    halts: Halts
+    @property
+    def halts(self) -> Halts: ...
 
     def now(self) -> int: ...
 
@@ -85,14 +87,50 @@ class Reporter:
         spent = zip(("spenttokens", "spentcost"), self.spent, strict=True)
         return {name: format_amount(amount) for name, amount in spent if amount}
 
-    def spend(self, amounts: Amounts) -> None:
+    @property
+    def has_line(self) -> bool:
+        return self._line is not None
+
+    def spend(self, amounts: Amounts, *, at_once: bool = True) -> None:
+        """Without `at_once`, it is left for `catch_up` to report."""
         with self._lock:
             self.spent = self.spent.plus(amounts)
             self._is_open |= any(amounts)
-        if self._line and any(amounts):
-            is_due = self._line.now() - self._last_note >= _GAP_AFTER_THOSE
-            if is_due or self._notes < _NOTES_SENT_AT_ONCE or self.is_over:
-                self._report({})
+        if not (self._line and any(amounts)):
+            return
+        is_due = (
+            self._notes < _NOTES_SENT_AT_ONCE
+            or self._line.now() - self._last_note >= _GAP_AFTER_THOSE
+        )
+        if self.is_over or (at_once and is_due):
+            self._report({})
+        elif not self.is_known:
+            self.is_known = True
+            self._line.keep_alive(self)
+
+    def covers(self, amounts: Amounts) -> bool:
+        """Whether what it has reserved has room for that much more."""
+        tokens, cost = self.spent.plus(amounts)
+        return tokens <= self._ceiling.tokens and cost <= self._ceiling.cost
+
+    def try_to_hold(self, amounts: Amounts) -> bool:
+        """Top up to that much if it is there for the taking. Raises if a budget is spent."""
+        line = self._line
+        assert line, "requests need a line"
+        if not self._reserving.acquire(blocking=False):  # That request will hear of a halt.
+            return False
+        try:
+            self._is_open, asked = True, line.now()
+            ceiling = self._ceiling.at_least(self.spent.plus(amounts))
+            while not (self.is_over or (is_on_a_loop() and line.now() - asked > _LONGEST_BLOCK)):
+                if permit := self.ask(ceiling, starts=False, optional=True):
+                    if permit.decision is Decision.REFUSED and permit.reason in HALTS:
+                        raise BudgetExhausted(permit.reason)
+                    return permit.decision is Decision.GRANTED
+            return False
+        finally:
+            self._withdraw_question()
+            self._reserving.release()
 
     def reserve(self, amounts: Amounts, *, top_up: bool, may_wait: bool) -> None:
         """Returns once it may spend that much more."""
@@ -130,12 +168,13 @@ class Reporter:
                 raise LockgrooveError(f"cannot reserve: {permit.reason or 'the try has ended'}")
         raise LockgrooveError("cannot reserve: the try has ended")
 
-    def ask(self, ceiling: Amounts, *, starts: bool) -> Permit | None:
+    def ask(self, ceiling: Amounts, *, starts: bool, optional: bool = False) -> Permit | None:
         """The answer, or None if it has not come yet. Then ask again, for the same."""
         question = self._question
         if question is None:
             tokens, cost = map(format_amount, ceiling)
             data = {"tokens": tokens, "cost": cost, "starts": starts}
+            data |= {"optional": True} if optional else {}
             question = self._question = _Question(secrets.token_hex(8), data, Future())
             self._send(question)
         if not wait([question.answer], _ANSWER_PATIENCE).done or question.answer.cancelled():

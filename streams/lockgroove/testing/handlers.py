@@ -150,7 +150,6 @@ class MemoryHandlers:
             for feed in self._feeds.values():
                 feed.claims.note(notice)
         for halt in deployment.halts[self._halts_read :]:
-            self._line.halts.note(halt)
             hooks = (one for one in self._hooks.values() if one.takes(halt))
             self._hook_calls += (partial(self._tell, hook, halt) for hook in hooks)
         self._halts_read = len(deployment.halts)

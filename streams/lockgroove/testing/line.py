@@ -13,8 +13,16 @@ from lockgroove.wire.outgoing import Outgoing
 class MemoryLine:
     def __init__(self, deployment: Deployment, lock: RLock) -> None:
         self._deployment, self._lock = deployment, lock
-        self.halts = Halts()
+        self._halts, self._halts_read = Halts(), 0
         self._reporters: list[Reporter] = []
+
+    @property
+    def halts(self) -> Halts:
+        with self._lock:
+            for halt in self._deployment.halts[self._halts_read :]:
+                self._halts.note(halt)
+                self._halts_read += 1
+        return self._halts
 
     def now(self) -> int:
         return self._deployment.now

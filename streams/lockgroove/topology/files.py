@@ -48,10 +48,23 @@ def load_topology(path: str | PathLike[str]) -> Topology:
 
 
 def parse_topology(text: str, name: str = "topology") -> Topology:
+    return _validate(_read_toml(text, name), name)
+
+
+def parse_rules(text: str, name: str = "topology") -> Topology:
+    """For a `Guard`, which has no deployment, so the file needs no `name` and no wirings."""
+    stand_ins = {"name": "guard", "wirings": {"guard": {"kind": "source", "owner": "nobody"}}}
+    return _validate(stand_ins | _read_toml(text, name), name)
+
+
+def _read_toml(text: str, name: str) -> dict[str, Any]:
     try:
-        document = tomllib.loads(text, parse_float=Decimal)
+        return tomllib.loads(text, parse_float=Decimal)
     except (ValueError, RecursionError) as error:
         raise LockgrooveError(f"{name}: invalid TOML: {error}{_toml_hint(text, error)}") from None
+
+
+def _validate(document: dict[str, Any], name: str) -> Topology:
     problems = _expand_presets(document)
     try:
         topology = Topology.model_validate(document)
@@ -88,7 +101,9 @@ def _expand_presets(document: dict[str, Any]) -> list[Problem]:
             problems.append(Problem(_key(("types", name, "preset")), f"no such preset; {fix}"))
             continue
         for key, values in tomllib.loads(presets[preset].read_text("utf-8")).items():
-            if isinstance(own := rules.get(key, []), list):
+            if not isinstance(values, list):
+                rules.setdefault(key, values)
+            elif isinstance(own := rules.get(key, []), list):
                 rules[key] = own + [value for value in values if value not in own]
     return problems
 

@@ -10,8 +10,10 @@ from lockgroove.core.model.amounts import format_amount, parse_amount
 from lockgroove.core.model.durations import SECOND
 from lockgroove.core.model.enums import (
     CLAIM,
+    ENDS_A_CALL,
     FAILED_CALL,
     HALTS,
+    LOOP_IN_CALL,
     RESERVATION,
     SKIPPED_CALL,
     SKIPS,
@@ -21,13 +23,19 @@ from lockgroove.core.model.enums import (
 )
 from lockgroove.core.model.errors import UnreadableError
 from lockgroove.core.model.permits import LEASE, LONGEST_LEASE, Ask, TryEnding, TryReport
+from lockgroove.core.model.steps import LAP_SHOWN, Step, name_types
+from lockgroove.core.policy.topology import MAX_TYPE_LENGTH
 from lockgroove.core.policy.versions import Version
 from lockgroove.wire.records import Record
 
 _NONCE = re.compile(r"[\w-]{16,64}", re.ASCII)
 _NONCE_RULE = "must be a nonce of 16 to 64 letters, digits, - and _"
+_LAP_RULE = "its `steps` must be a list of objects, each with a `type`"
 _COUNT = re.compile(r"[1-9]\d{0,8}", re.ASCII)
-_KEYS = {RESERVATION: ("tokens", "cost", "starts", "lease"), SPENDING: ("ending", "lease")}
+_KEYS = {
+    RESERVATION: ("tokens", "cost", "starts", "optional", "lease"),
+    SPENDING: ("ending", "lease"),
+}
 _ERROR_NAME = re.compile(r"[A-Za-z_][\w.]{0,79}", re.ASCII)
 
 
@@ -39,8 +47,12 @@ def read_note(record: Record, payload: Any, version: Version) -> tuple[Reason | 
         # Only the error's class goes further, as its message may quote the payload.
         name = said.get("error")
         detail = name if type(name) is str and _ERROR_NAME.fullmatch(name) else ""
-        reason = said["reason"] if said.get("reason") in halts else Reason.HANDLER_FAILED
-        return Reason(reason), detail
+        is_a_budget = version.stops_calls and said.get("reason") in ENDS_A_CALL
+        return Reason(said["reason"]) if is_a_budget else Reason.HANDLER_FAILED, detail
+    if record.type == LOOP_IN_CALL:
+        if lap := read_lap(payload):
+            return Reason.LOOP, name_types(lap)
+        return Reason.BAD_ATTRIBUTE, _LAP_RULE
     if record.type == SKIPPED_CALL:
         if said.get("reason") in SKIPS + halts:
             return Reason(said["reason"]), ""
@@ -50,6 +62,19 @@ def read_note(record: Record, payload: Any, version: Version) -> tuple[Reason | 
         is_nonce = _NONCE.fullmatch(nonce)
         return (None, nonce) if is_nonce else (Reason.BAD_CLAIM, f"its id {_NONCE_RULE}")
     return None, ""
+
+
+def read_lap(payload: Any) -> tuple[Step, ...]:
+    """The steps in a note of a loop. Empty if it is not well formed."""
+    steps = payload.get("steps") if isinstance(payload, dict) else None
+    lap = []
+    for step in steps[-LAP_SHOWN:] if isinstance(steps, list) else ():
+        said = step if isinstance(step, dict) else {}
+        type, subject, fingerprint = (scalar_text(said.get(key)) for key in Step._fields)
+        if not (type and len(type) <= MAX_TYPE_LENGTH and type.isprintable()):
+            return ()
+        lap.append(Step(type, subject, fingerprint or ""))
+    return tuple(lap)
 
 
 def read_report(attributes: Mapping[str, str], payload: Any) -> TryReport | None:
@@ -85,7 +110,8 @@ def _read_ask(request: str, said: dict[str, Any]) -> Ask:
     tokens, cost = (parse_amount(scalar_text(said.get(one, 0)) or "") for one in ("tokens", "cost"))
     if tokens is None or cost is None:
         raise UnreadableError(Reason.BAD_ATTRIBUTE, "its `tokens` and `cost` must be amounts")
-    return Ask(request, format_amount(tokens), format_amount(cost), said.get("starts") is True)
+    starts, optional = (said.get(flag) is True for flag in ("starts", "optional"))
+    return Ask(request, format_amount(tokens), format_amount(cost), starts, optional)
 
 
 def _require(holds: object, rule: str) -> None:

@@ -65,7 +65,7 @@ def join(cluster: Cluster, topology: Topology, secrets: list[str]) -> tuple[Keyr
         require_keys_in_use(controls, keyring)
         if any(registrations(controls, keys, hash_key)):
             controls.amend(lambda: registrations(controls, keys, hash_key))
-        if controls.policy.topology.document() != topology.document():
+        if not controls.policy.follows(topology):
             log.warning(
                 "the topology file is not the policy in force; the worker follows the policy and "
                 "ignores the file's changes",

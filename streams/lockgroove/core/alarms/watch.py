@@ -20,6 +20,7 @@ from lockgroove.core.model.durations import HOUR, MINUTE, SECOND, format_duratio
 from lockgroove.core.model.enums import AlarmKind, Reason
 from lockgroove.core.model.journal import SwitchChange
 from lockgroove.core.model.store import Store
+from lockgroove.core.model.turns import NOTHING_NEW, UNCHECKED
 from lockgroove.core.model.verdict import Evidence, Signal
 from lockgroove.core.policy.topology import Topology
 from lockgroove.core.policy.versions import require_readable
@@ -64,12 +65,15 @@ class LoopCount(Struct, array_like=True):
 
 
 def group_of(signal: Signal) -> bytes:
-    # Each trip, grant and cancellation is news of its own, however soon it follows the last.
+    # Each trip, grant, cancellation and conversation is news of its own, however soon it follows.
     trip = signal.switch if signal.kind is AlarmKind.TRIP else 0
     about = signal.detail if signal.kind is AlarmKind.RECOVERY else ""
-    about = signal.root if signal.reason == Reason.CANCELLED else about
+    about = signal.root if signal.reason in (Reason.CANCELLED, NOTHING_NEW) else about
+    about = signal.event if signal.reason == UNCHECKED else about
     cause = [signal.reason, sorted(signal.cycle), signal.waived_by, trip, about]
-    return xxh3_128_digest(msgpack.encode([signal.kind, signal.wiring, signal.owner, cause]))
+    # Whichever of its wirings spoke last, a conversation has one alarm.
+    who = ("", "") if signal.kind is AlarmKind.REHASH else (signal.wiring, signal.owner)
+    return xxh3_128_digest(msgpack.encode([signal.kind, *who, cause]))
 
 
 def merge(signals: Iterable[Signal]) -> list[Signal]:
@@ -114,6 +118,9 @@ class Watch:
         )
         return trip
 
+    def has_open_alarm(self, signal: Signal) -> bool:
+        return self._group(group_of(signal)) is not None
+
     def next_due(self) -> int | None:
         return self._timers.next_due()
 
@@ -126,7 +133,7 @@ class Watch:
                 self._timers.cancel(due, key)
                 self._store.delete(b"g" + key)
                 continue
-            if group.revision == 0 and group.first.evidence:
+            if group.revision == 0 and group.first.evidence and group.first.reason != NOTHING_NEW:
                 group.convergence = explain(group.first.evidence)
             alarms.append(self._revise(group, key, now))
             self._save(key, group, due=group.heard + CLOSE)

@@ -2,7 +2,7 @@
 
 from lockgroove.core.judge import expiry
 from lockgroove.core.judge.accounts import AccountWindow
-from lockgroove.core.judge.paths import Paths
+from lockgroove.core.judge.paths import Paths, closes_loop
 from lockgroove.core.judge.state import (
     NO_EVENT,
     Attempt,
@@ -13,7 +13,7 @@ from lockgroove.core.judge.state import (
     root_identity_key,
 )
 from lockgroove.core.model.amounts import NO_AMOUNTS
-from lockgroove.core.model.enums import CLAIM, Reason
+from lockgroove.core.model.enums import CLAIM, EXPECTATION, LOOP_IN_CALL, SKIPPED_CALL, Reason
 from lockgroove.core.model.journal import Stamp, Ticket
 from lockgroove.core.model.phases import Phase
 
@@ -112,6 +112,15 @@ class Case:
         )
 
     @property
+    def is_loop_in_call(self) -> bool:
+        return self.is_note and self.stamp.type == LOOP_IN_CALL
+
+    @property
+    def is_free(self) -> bool:
+        """Whether it is a note that stands for no output, and so pays no `charge`."""
+        return self.stamp.type in (SKIPPED_CALL, EXPECTATION) or self.is_loop_in_call
+
+    @property
     def cause_fault(self) -> Reason | None:
         if self.pardon or self.answers_attempt:
             return None
@@ -131,9 +140,7 @@ class Case:
     def loops(self) -> bool:
         if self.pardon or self.answers_attempt:
             return False
-        if self.recurs and self.wiring.rule == "stall":
-            return self.node.step.count >= self.wiring.stall_after
-        return self.recurs
+        return closes_loop(self.wiring.rule, self.wiring.stall_after, self.node, recurs=self.recurs)
 
     def _handler(self) -> str | None:
         """The handler that led to this event, if one did so directly."""

@@ -18,10 +18,8 @@ from lockgroove.core.judge.case import Case
 from lockgroove.core.judge.state import StoredRefusal, attempt_key, lineage_key, refusal_key
 from lockgroove.core.model.enums import (
     CLAIM,
-    EXPECTATION,
     HALTS,
     RULING_FOR,
-    SKIPPED_CALL,
     SKIPS,
     Reason,
     Ruling,
@@ -145,7 +143,7 @@ def _charge(case: Case) -> None:
         return
     if stamp.report and case.cause:
         tries.take_report(case, stamp.report)
-    elif case.first_copy is None and stamp.type not in (SKIPPED_CALL, EXPECTATION):
+    elif case.first_copy is None and not case.is_free:
         budgets.charge(case)
 
 

@@ -22,7 +22,6 @@ def gather(
     """`overrun` is that of a reservation, which did not fit in a budget that is not spent."""
     event_id = case.state.event_id
     overrun = overrun or check.overruns.get(reason)
-    ancestors = list(islice(case.paths.upward(case.parent), NEAREST))
     window = check.subject_window if reason is Reason.SUBJECT_LIMIT else None
     return _with_counters(
         case.ledger,
@@ -34,8 +33,25 @@ def gather(
         limit=(overrun.limit or None) if overrun else None,
         used=(overrun.used or None) if overrun else None,
         depth=case.depth,
-        path=tuple(Hop(event_id(hop.offset), hop.wiring, hop.type) for hop in reversed(ancestors)),
+        path=_nearest(case),
         window=tuple(map(event_id, window.latest(8))) if window else (),
+    )
+
+
+def path_to(case: Case) -> Evidence:
+    """For a delivered event whose path the watch is to read. The reason means nothing."""
+    return _with_counters(
+        case.ledger,
+        event=case.state.event_id(case.offset),
+        wiring=case.stamp.wiring,
+        type=case.stamp.type,
+        reason=Reason.LOOP,
+        fingerprint="",
+        limit=None,
+        used=None,
+        depth=case.depth,
+        path=_nearest(case),
+        window=(),
     )
 
 
@@ -53,6 +69,13 @@ def of_cancellation(root: str, wiring: str, lineage: Lineage) -> Evidence:
         path=(),
         window=(),
     )
+
+
+def _nearest(case: Case) -> tuple[Hop, ...]:
+    ancestors = islice(case.paths.upward(case.parent), NEAREST)
+    return tuple(Hop(case.state.event_id(one.offset), one.wiring, one.type) for one in ancestors)[
+        ::-1
+    ]
 
 
 def _with_counters(ledger: Lineage | Attempt, **facts: Any) -> Evidence:

@@ -9,12 +9,11 @@ never read, so no shape of siblings can slow it. A second trie does the same for
 
 from collections.abc import Callable, Iterator
 from operator import attrgetter
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from xxhash import xxh3_128_digest
 
 from lockgroove.core.judge.state import NO_EVENT, Lineage, Node, State, TrieEntry, paths_prefix
-from lockgroove.core.model.journal import Stamp
 from lockgroove.core.model.store import u64
 
 _BITS = 128
@@ -32,18 +31,26 @@ class Placement(NamedTuple):
     """Whether a loop rule may see that ancestor: neither is a poll, and none lies between them."""
 
 
-class Paths:
-    def __init__(self, state: State, lineage: Lineage) -> None:
-        self._state = state
-        self.prefix = paths_prefix(lineage)
+class Keyed(Protocol):
+    """An event's stamp, or a step inside a call."""
+
+    @property
+    def key(self) -> bytes: ...
+    @property
+    def wiring(self) -> str: ...
+    @property
+    def type(self) -> str: ...
+
+
+def closes_loop(rule: str, stall_after: int, node: Node, *, recurs: bool) -> bool:
+    return recurs and (rule != "stall" or node.step.count >= stall_after)
+
+
+class Tree:
+    """The search, wherever the nodes are kept."""
 
     def get(self, offset: int) -> Node | None:
-        if offset == NO_EVENT:
-            return None
-        return self._state.read(b"%bn%b" % (self.prefix, u64(offset)), Node)
-
-    def add(self, node: Node) -> None:
-        self._state.write(b"%bn%b" % (self.prefix, u64(node.offset)), node)
+        raise NotImplementedError
 
     def upward(self, node: Node | None) -> Iterator[Node]:
         """`node` and its ancestors, as far as they have not expired."""
@@ -53,7 +60,7 @@ class Paths:
 
     def place(
         self,
-        stamp: Stamp,
+        stamp: Keyed,
         offset: int,
         depth: int,
         parent: Node | None,
@@ -108,3 +115,19 @@ class Paths:
             links.append(node.offset)
             node = self.get(mark.links[shared]) if shared < len(mark.links) else None
         return TrieEntry(digest, 1, links), None
+
+
+class Paths(Tree):
+    """A lineage's tree, in the partition's state."""
+
+    def __init__(self, state: State, lineage: Lineage) -> None:
+        self._state = state
+        self.prefix = paths_prefix(lineage)
+
+    def get(self, offset: int) -> Node | None:
+        if offset == NO_EVENT:
+            return None
+        return self._state.read(b"%bn%b" % (self.prefix, u64(offset)), Node)
+
+    def add(self, node: Node) -> None:
+        self._state.write(b"%bn%b" % (self.prefix, u64(node.offset)), node)

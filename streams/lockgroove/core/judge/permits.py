@@ -49,7 +49,10 @@ def answer(case: Case, check: BudgetCheck, report: TryReport, ask: Ask, meter: M
         return Outcome(permits=(permit(case, ask, Decision.DONE),))
     ceiling = Amounts(Decimal(ask.tokens), Decimal(ask.cost)).plus(case.wiring.charge.amounts)
     short = [room for room in _rooms(case, meter, ceiling) if room.together > room.limit]
-    refusal = _halt(case, check) or _overrun(room for room in short if room.alone > room.limit)
+    refusal = _halt(case, check)
+    if short and ask.optional and not refusal:
+        return Outcome(permits=(permit(case, ask, Decision.WAIT, short[0].budget),))
+    refusal = refusal or _overrun(room for room in short if room.alone > room.limit)
     is_enforced = case.wiring.mode == "enforce" or case.lineage.is_cancelled
     if short and is_enforced and not refusal:
         refusal = _wait(meter, short)

@@ -1,5 +1,6 @@
 """Which verdicts an owner should hear of."""
 
+from itertools import islice
 from typing import Any
 
 from msgspec.structs import replace
@@ -10,7 +11,16 @@ from lockgroove.core.judge.case import Case
 from lockgroove.core.judge.state import Overrun, Unalarmed
 from lockgroove.core.model.amounts import format_amount
 from lockgroove.core.model.durations import SECOND
-from lockgroove.core.model.enums import NO_ACCOUNT, RULING_FOR, AlarmKind, Reason, Ruling, Waiver
+from lockgroove.core.model.enums import (
+    FAILED_CALL,
+    NO_ACCOUNT,
+    RULING_FOR,
+    AlarmKind,
+    Reason,
+    Ruling,
+    Waiver,
+)
+from lockgroove.core.model.turns import CHECK_EVERY, STALE_TURNS, UNCHECKED
 from lockgroove.core.model.verdict import Signal, Verdict
 
 _WAIT_FOR_A_REFUSAL = 5 * SECOND
@@ -48,6 +58,11 @@ def for_verdict(case: Case, verdict: Verdict) -> list[Signal]:
         signals.append(
             signal(case, AlarmKind.RECOVERY, reason, waived_by=waived_by, detail=verdict.grant)
         )
+    if reason and _met_a_limit_of_its_own(case, verdict):
+        signals.append(signal(case, AlarmKind.EXHAUSTION, reason, evidence=verdict.evidence))
+    if case.rules.prose and verdict.verdict is Ruling.DELIVERED and _is_due_a_reading(case):
+        found = evidence.path_to(case)
+        signals.append(signal(case, AlarmKind.REHASH, UNCHECKED, evidence=found))
     if verdict.not_before:
         signals.append(signal(case, AlarmKind.PACING, Reason.RATE))
     return signals
@@ -102,6 +117,23 @@ def for_reservation(case: Case, check: BudgetCheck, refusal: Overrun) -> Signal:
     return _about_the_cause(case, raised)
 
 
+def _is_due_a_reading(case: Case) -> bool:
+    """The first turn of prose is, in each stretch of CHECK_EVERY events on a path."""
+    if case.depth < STALE_TURNS:
+        return False
+    earlier = islice(case.paths.upward(case.parent), (case.depth + 1) % CHECK_EVERY)
+    return not any(case.state.policy.for_type(node.type).rules.prose for node in earlier)
+
+
+def _met_a_limit_of_its_own(case: Case, verdict: Verdict) -> bool:
+    """A call's steps or its `Guard` can run out while the judge's counters have room."""
+    return (
+        case.stamp.type == FAILED_CALL
+        and verdict.reason in (Reason.REPEATS, Reason.TOKENS, Reason.COST)
+        and not (verdict.evidence and verdict.evidence.limit)
+    )
+
+
 def _about_the_cause(case: Case, raised: Signal) -> Signal:
     """A note with no verdict cannot be looked up, and the event that its call handled can."""
     if not (case.cause and case.state.policy.version.stops_calls):
@@ -118,13 +150,15 @@ def _loop(case: Case, verdict: Verdict, responsible: str) -> Signal:
         and wiring.kill_switch
         and not switch.stopped
     )
+    went_on = case.is_loop_in_call and wiring.mode == "observe"
     return signal(
         case,
         AlarmKind.LOOP,
         Reason.LOOP,
         responsible,
         cycle=verdict.cycle,
-        waived_by=verdict.waived_by,
+        detail=verdict.detail,
+        waived_by=Waiver.OBSERVE if went_on else verdict.waived_by,
         switch=switch.number,
         offences=(case.arrived,) if offends else (),
     )

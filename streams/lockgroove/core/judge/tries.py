@@ -12,7 +12,7 @@ from lockgroove.core.judge import budgets, expiry
 from lockgroove.core.judge.case import Case
 from lockgroove.core.judge.state import Holds, State, StoredCall, Try, lineage_key
 from lockgroove.core.model.amounts import NO_AMOUNTS, Amounts
-from lockgroove.core.model.enums import SKIPPED_CALL, SPENDING, TRY_NOTES
+from lockgroove.core.model.enums import SPENDING, TRY_NOTES
 from lockgroove.core.model.journal import Stamp, Ticket
 from lockgroove.core.model.permits import TryEnding, TryReport
 from lockgroove.core.model.store import u64
@@ -125,7 +125,7 @@ def take_report(case: Case, report: TryReport) -> Meter:
     """Charge what is new in a record's report, and end the try if the record does."""
     meter, type = Meter(case, report.id), case.stamp.type
     record = meter.record
-    is_free = type in TRY_NOTES or type == SKIPPED_CALL or case.first_copy is not None
+    is_free = type in TRY_NOTES or case.is_free or case.first_copy is not None
     meter.report(budgets.reported(case), NO_AMOUNTS if is_free else case.wiring.charge.amounts)
     if report.records:
         case.charged, record.shown = record.charged.beyond(record.shown), record.charged

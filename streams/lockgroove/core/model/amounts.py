@@ -37,7 +37,7 @@ class Amounts(NamedTuple):
     cost: Decimal = ZERO
 
     def plus(self, other: "Amounts") -> "Amounts":
-        return Amounts(*map(add, self, other))
+        return Amounts(add(self.tokens, other.tokens), add(self.cost, other.cost))
 
     def beyond(self, other: "Amounts") -> "Amounts":
         """By how much it exceeds `other`, which is never less than 0."""

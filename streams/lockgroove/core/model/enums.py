@@ -79,6 +79,8 @@ BUDGETS = (
 
 HALTS = (Reason.CANCELLED, Reason.TOKENS, Reason.COST, Reason.AGE, Reason.ACCOUNT)
 """The reasons for which a handler is not called, as its call could only waste more."""
+ENDS_A_CALL = (*HALTS, Reason.REPEATS)
+"""The budgets that can cut a call short."""
 
 _OUTSIDE_A_GRANT = (
     Reason.NOT_ACCEPTED,
@@ -122,6 +124,7 @@ class AlarmKind(StrEnum):
     TRIP = "trip"
     RECOVERY = "recovery"
     INPUT = "input"
+    REHASH = "rehash"
 
 
 class Severity(StrEnum):
@@ -135,6 +138,9 @@ SILENT_CALL = "lockgroove.call"
 
 FAILED_CALL = "lockgroove.failure"
 """The type of a runtime's note that a handler failed on every try."""
+
+LOOP_IN_CALL = "lockgroove.loop"
+"""The type of a runtime's note that the steps inside a call made a loop."""
 
 SKIPPED_CALL = "lockgroove.skip"
 """The type of a runtime's note that it did not call its handler, for one of SKIPS or HALTS."""
@@ -150,8 +156,10 @@ SPENDING = "lockgroove.spend"
 """The type of a runtime's note of what a try has spent so far."""
 
 TRY_NOTES = frozenset({RESERVATION, SPENDING})
-NOTES = frozenset({SILENT_CALL, FAILED_CALL, SKIPPED_CALL, EXPECTATION, CLAIM}) | TRY_NOTES
-ABOUT_A_CALL = (FAILED_CALL, SKIPPED_CALL)
+FIRST_NOTES = frozenset({SILENT_CALL, FAILED_CALL, SKIPPED_CALL, EXPECTATION, CLAIM})
+"""Those of deployment version 1."""
+NOTES = FIRST_NOTES | TRY_NOTES | {LOOP_IN_CALL}
+ABOUT_A_CALL = (FAILED_CALL, SKIPPED_CALL, LOOP_IN_CALL)
 """The notes whose refusal stands for a call. Recovering one gives the handler its event again."""
 
 NO_ACCOUNT = "missing-account"

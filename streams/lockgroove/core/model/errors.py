@@ -1,6 +1,7 @@
 """The ways that things go wrong on purpose."""
 
 from lockgroove.core.model.enums import Reason
+from lockgroove.core.model.steps import Step, name_types
 
 
 class LockgrooveError(Exception):
@@ -8,15 +9,28 @@ class LockgrooveError(Exception):
 
 
 class BudgetExhausted(LockgrooveError):  # noqa: N818
-    """A reservation that cannot be had. A call that raises it is never retried."""
+    """A reservation or a step that a budget refuses. A call that raises it is never retried."""
 
-    def __init__(self, reason: str = Reason.TOKENS) -> None:
+    def __init__(self, reason: str = Reason.TOKENS, message: str = "") -> None:
         super().__init__(reason)
         self.reason = str(reason)
-        """`tokens`, `cost`, `account`, `age` or `cancelled`."""
+        """`tokens`, `cost`, `account`, `age`, `cancelled`, `repeats`, or a guard's `steps`."""
+        self._message = message
 
     def __str__(self) -> str:
-        return f"the reservation was refused: {self.reason}"
+        return self._message or f"the reservation was refused: {self.reason}"
+
+
+class LoopDetected(LockgrooveError):  # noqa: N818
+    """A step that closes a loop. A call that raises it is never retried."""
+
+    def __init__(self, steps: tuple[Step, ...] = ()) -> None:
+        super().__init__(steps)
+        self.steps = steps
+        """The last lap, oldest first."""
+
+    def __str__(self) -> str:
+        return f"the same steps keep coming back with the same data: {name_types(self.steps)}"
 
 
 class UnreadableError(Exception):

@@ -34,6 +34,8 @@ class Ask(Struct, frozen=True):
     cost: str
     starts: bool
     """Whether the handler is yet to be called."""
+    optional: bool = False
+    """Whether the try can do without it. If it does not fit, that is then no news."""
 
 
 class TryReport(Struct, frozen=True, kw_only=True):

@@ -18,6 +18,7 @@ class TypePolicy(NamedTuple):
     """The `[types]` table that applies."""
     rules: TypeRules
     normaliser: Normaliser
+    prose: Matcher | None = None
 
 
 class Attributes(NamedTuple):
@@ -37,13 +38,8 @@ class Policy:
         self.topology = topology
         self.version = version
         self._attributes = {
-            name: Attributes(
-                *(
-                    compile_paths([path]) if path else None
-                    for path in (wiring.type_from, wiring.subject_from, wiring.id_from)
-                )
-            )
-            for name, wiring in topology.wirings.items()
+            name: Attributes(*map(_matcher, (one.type_from, one.subject_from, one.id_from)))
+            for name, one in topology.wirings.items()
         }
         writers = topology.writers()
         self.claimed = frozenset(
@@ -60,12 +56,16 @@ class Policy:
         self.counts_bytes = any(budget.bytes for budget in self.budgets.values())
         self._reshapes_all = topology.delivered_format == "passthrough" or self.has_baggage_handlers
         self._types = {
-            pattern: TypePolicy(pattern, rules, Normaliser(rules))
+            pattern: TypePolicy(pattern, rules, Normaliser(rules), _matcher(rules.prose))
             for pattern, rules in topology.types.items()
         }
         # Producers choose types, so the caches are bounded.
         self.for_type = lru_cache(maxsize=4096)(self._for_type)
         self.consumes = lru_cache(maxsize=4096)(self._consumes)
+
+    def follows(self, topology: Topology) -> bool:
+        """Whether applying that topology would change nothing."""
+        return self.topology.document() == topology.as_of(self.version).document()
 
     def wiring(self, name: str) -> Wiring:
         return self.topology.wirings.get(name, NOBODY)
@@ -100,3 +100,7 @@ class Policy:
     def _consumes(self, wiring: str, type: str) -> bool:
         declared = self.wiring(wiring).consumes
         return not declared or any_matches(declared, type)
+
+
+def _matcher(path: str | None) -> Matcher | None:
+    return compile_paths([path]) if path else None

@@ -46,7 +46,7 @@ def require_version(topology: Topology, version: Version) -> None:
 
 def policy_document(topology: Topology, version: Version) -> str:
     require_version(topology, version)
-    document = topology.document()
+    document = topology.as_of(version).document()
     return document if version.number == 1 else f'{{"version":{version.number},{document[1:]}'
 
 

@@ -23,7 +23,7 @@ from lockgroove.core.fingerprint.patterns import Mask
 from lockgroove.core.model.amounts import LARGEST, ZERO, Amounts, format_amount, parse_amount
 from lockgroove.core.model.durations import DAY, MINUTE, SECOND, format_duration, parse_duration
 from lockgroove.core.model.enums import Severity
-from lockgroove.core.policy.versions import NEWEST, versions_needed
+from lockgroove.core.policy.versions import NEWEST, Version, versions_needed
 
 MAX_TYPE_LENGTH = 256
 MIN_RAW_BYTES = 128 << 10
@@ -274,6 +274,7 @@ class Wiring(Section):
     consumes: tuple[TypeName, ...] = ()
     emits: tuple[TypeName, ...] = ()
     rule: Literal["repeat", "stall", "relay"] = "repeat"
+    step_rule: Literal["repeat", "stall"] | None = None
     stall_after: Annotated[int, Field(strict=True, ge=2, le=10**9)] = 3
     mode: Literal["enforce", "observe"] = "enforce"
     rounds: Positive | None = None
@@ -335,6 +336,8 @@ class Wiring(Section):
                 )
         if self.kind == "source" and self.reserve:
             raise ValueError("`reserve` applies only to handlers, as a source makes no calls")
+        if self.kind == "source" and self.step_rule:
+            raise ValueError("`step_rule` applies only to handlers, as a source makes no calls")
         if self.account and self.account_from:
             raise ValueError("it has both `account` and `account_from`; keep one")
         for key in () if self.may_start_lineages else ("budget", "account", "account_from"):
@@ -366,6 +369,7 @@ class TypeRules(Section):
     subject_masks: tuple[Pattern, ...] = ()
     repeats: Count | None = None
     must_deliver: Flag = False
+    prose: JsonPath | None = None
 
 
 class Contact(Section):
@@ -469,6 +473,13 @@ class Topology(Section):
     @property
     def needs_outbox(self) -> bool:
         return any(wiring.deliver_to or wiring.ordered for wiring in self.wirings.values())
+
+    def as_of(self, version: Version) -> Self:
+        """Without `prose`, if that version lacks it. It is no error there, as a preset sets it."""
+        if version.reads_prose or not any(rules.prose for rules in self.types.values()):
+            return self
+        types = {name: one.model_copy(update={"prose": None}) for name, one in self.types.items()}
+        return self.model_copy(update={"types": types})
 
     def newer_keys(self) -> dict[str, int]:
         """The keys in use that version 1 lacks, with the deployment version that each needs."""

@@ -11,7 +11,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from lockgroove.core.model.enums import NOTES, TRY_NOTES, AlarmKind, Reason
+from lockgroove.core.model.enums import FIRST_NOTES, NOTES, AlarmKind, Reason
 from lockgroove.core.model.errors import LockgrooveError
 
 
@@ -35,7 +35,7 @@ class Version:
     """Whether an event may carry more than one token."""
     observe_delivers_all: bool = False
     """Whether observe mode waives every refusal, and not only those of the wiring's own rules."""
-    notes: frozenset[str] = NOTES - TRY_NOTES
+    notes: frozenset[str] = FIRST_NOTES
     """The types that are a runtime's notes, and not events."""
     stops_calls: bool = False
     """Whether the judge follows tries, gives permits, publishes halts and takes cancellations."""
@@ -45,6 +45,8 @@ class Version:
     """The newest format of a grant that it admits."""
     bounds_allowances: bool = False
     """Whether a grant that names no allowance for the budget that was spent still gets a limit."""
+    reads_prose: bool = False
+    """Whether a type's `prose` takes effect."""
     keys: tuple[str, ...] = ()
     """The topology keys that it adds. Each defaults to None, so it is journalled only when set."""
     changes: tuple[str, ...] = ()
@@ -66,6 +68,7 @@ VERSIONS = (
         remembers_slow_steps=True,
         newest_terms=2,
         bounds_allowances=True,
+        reads_prose=True,
         keys=(
             "min_version",
             "budget.age",
@@ -84,6 +87,7 @@ VERSIONS = (
             "wirings.*.ordered",
             "wirings.*.cause",
             "wirings.*.content_type",
+            "wirings.*.step_rule",
         ),
         changes=(
             "A parked event is judged at the time of its release. Rates, subject limits and "
@@ -101,6 +105,8 @@ VERSIONS = (
             "Reservations, accounts, `budget.age`, `budget.bytes`, a source's `budget`, a wiring's "
             "`recovery` and `lockgroove cancel` are available. Consumers may see the reasons "
             "`age`, `bytes`, `account` and `cancelled`, and runtimes' notes in budget-exhausted.",
+            "A loop that `call.step` finds is a note in suppressed-loop, and no longer a failed "
+            "call. A type's `prose` takes effect, and raises the new kind of alarm `rehash`.",
             "`rounds` and `repeats` last as long as tokens do, and a grant's allowance always has "
             "a limit where its lineage has one.",
             "The journal and the control topic are written with schemas/journal.v2.avsc. "
