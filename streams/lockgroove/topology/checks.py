@@ -8,7 +8,7 @@ from lockgroove.core.grants.terms import ANY
 from lockgroove.core.model.names import Names
 from lockgroove.core.policy import graph
 from lockgroove.core.policy.compiled import Policy
-from lockgroove.core.policy.topology import RecoveryDefaults, Topology, When
+from lockgroove.core.policy.topology import RecoveryDefaults, Topology, When, Wiring
 from lockgroove.text.display import suggestion
 
 _KAFKAS_OWN = ("__consumer_offsets", "__transaction_state", "__share_group_state")
@@ -88,6 +88,7 @@ def warnings(topology: Topology) -> Iterator[Problem]:
         )
     yield from _delivery_warnings(topology)
     yield from _spending_warnings(topology)
+    yield from _chat_warnings(topology)
     # A cycle that `emits` declares is an error. `type` is only a fallback, which may go unused.
     yield from map(_unstoppable, graph.cycles(topology, Policy(topology).may_be_must_deliver))
     declared = all(map(graph.declared_types, wirings.values()))
@@ -193,6 +194,43 @@ def _spending_warnings(topology: Topology) -> Iterator[Problem]:
                 f"requests for permits are written to {wiring.topic}, where its consumers see them"
             )
             yield Problem(key, said)
+
+
+def _chat_warnings(topology: Topology) -> Iterator[Problem]:
+    policy = Policy(topology)
+    for name, wiring in topology.wirings.items():
+        # A root has no path, so no rule can fire on a source that never joins a lineage.
+        has_causes = wiring.kind == "handler" or wiring.needs_joining or wiring.token_header
+        if wiring.rule == "stall" or not has_causes:
+            continue
+        if types := _chat_types(wiring, policy):
+            may = "can emit" if graph.declared_types(wiring) else "has no `emits`, so it may emit"
+            yield Problem(
+                f"wirings.{name}.rule",
+                f"it {may} {', '.join(types)}, with the `chat` preset. `{wiring.rule}` cuts a "
+                "conversation as soon as a message or a tool's result comes again, even if it is "
+                'getting somewhere; set rule = "stall"',
+            )
+
+
+def _chat_types(wiring: Wiring, policy: Policy) -> list[str]:
+    """The tables with that preset that may apply to what it emits. No rule fires on a poll."""
+    tables: list[str | None] = []
+    for type in graph.declared_types(wiring) or ["*"]:
+        # A table that fits the whole of a pattern hides the shorter ones.
+        covering = policy.for_type(type).pattern
+        tables.append(covering)
+        if "*" in type:
+            tables += (
+                one
+                for one in policy.topology.types
+                if may_overlap(type, one) and ("*" not in one or len(one) >= len(covering or ""))
+            )
+    return [
+        name
+        for name, rules in policy.topology.types.items()
+        if name in tables and rules.preset == "chat" and rules.repeats is None
+    ]
 
 
 def _in_lower_case(when: When | None) -> When | None:
