@@ -1,11 +1,13 @@
 import json
 from collections import Counter
+from hashlib import sha256
 from uuid import UUID
 
 from lockgroove.audit.history import History
 from lockgroove.audit.replay import Range
 from lockgroove.audit.suggest import suggest
 from lockgroove.audit.whatif import what_if
+from lockgroove.audit.why import tell
 from lockgroove.topology import parse_topology
 from tests.support.grants import Exhausted
 from tests.support.memory import Memory, topology_text
@@ -15,12 +17,20 @@ from tests.support.recordings import MemoryRecording, exported
 BUDGET = "[budget]\ndepth = 30\n"
 
 
+class Paced(Memory):
+    """Its events are a second apart."""
+
+    def emit(self, *event, **attributes):
+        self.wait("1s")
+        return super().emit(*event, **attributes)
+
+
 def at(second):
     return f"2030-01-01T09:00:{second:02}Z"
 
 
 def disguised_loop_beside_pagination():
-    memory = Memory(BUDGET)
+    memory = Paced(BUDGET)
     memory.chain(*({"plan": "gold", "synced_at": at(n)} for n in range(32)))
     memory.chain(*({"offset": 50 * n, "synced_at": at(n)} for n in range(12)))
     return memory
@@ -70,7 +80,7 @@ def test_suggest_gives_the_line_that_catches_a_loop_and_spares_the_pagination(tm
 
 
 def test_an_offset_a_retry_count_or_an_id_that_pages_is_never_proposed():
-    memory = Memory(BUDGET)
+    memory = Paced(BUDGET)
     steps = dict.fromkeys(("offset", "retry", "attempt", "item_id"), int) | {
         "order_id": lambda n: str(UUID(int=n)),
         "day": lambda n: f"2026-01-{n % 28 + 1:02}T09:{n:02}:00Z",
@@ -104,7 +114,7 @@ def test_pagination_that_met_its_budget_is_still_a_spiral():
 
 
 def test_a_timestamped_poll_that_can_end_gets_repeats_and_not_a_cut():
-    memory = Memory(BUDGET)
+    memory = Paced(BUDGET)
     memory.chain(*({"checked_at": at(n + 1)} for n in range(32)))
     memory.emit("a", memory.chain(*({"checked_at": at(n + 1)} for n in range(5)))[-1], type="done")
     (proposal,) = suggestions(memory)
@@ -113,7 +123,7 @@ def test_a_timestamped_poll_that_can_end_gets_repeats_and_not_a_cut():
 
 def test_suggest_sees_a_runaway_in_observe_mode_and_still_spares_a_spiral():
     def observed(*chains):
-        memory = Memory(BUDGET, a='mode = "observe"')
+        memory = Paced(BUDGET, a='mode = "observe"')
         for payloads in chains:
             memory.chain(*payloads)
         return [one.settings for one in suggestions(memory) if one.kind == "ignore"]
@@ -121,3 +131,45 @@ def test_suggest_sees_a_runaway_in_observe_mode_and_still_spares_a_spiral():
     runaway = [{"plan": "gold", "synced_at": at(n)} for n in range(35)]
     assert observed(runaway) == [{"ignore": ["synced_at"]}]
     assert observed(runaway, [*runaway[:3], {"plan": "done"}]) == []
+
+
+def test_a_drifting_date_is_a_spiral_even_where_it_ran_away():
+    memory = Paced(BUDGET)
+    memory.chain(*({"updated_at": f"{1990 - n}-05-01T09:30:00Z"} for n in range(32)))
+    careless = BUDGET + '[types.t]\nignore = ["updated_at"]'
+    assert (effects(memory, careless), suggestions(memory)) == ([("breaks-spiral", 1, 30)], [])
+
+
+def test_events_at_one_instant_do_not_show_a_clock():
+    memory = Memory(BUDGET)
+    memory.chain(*({"synced_at": at(n)} for n in range(32)))
+    guess = BUDGET + '[types.t]\nignore = ["synced_at"]'
+    assert (effects(memory, guess), suggestions(memory)) == ([("other", 1, 30)], [])
+
+
+def test_a_clock_of_any_name_is_noise_in_a_lineage_that_is_still_running():
+    memory = Paced(BUDGET)
+    memory.chain(*({"when": at(n)} for n in range(6)))
+    assert effects(memory, BUDGET + '[types.t]\nignore = ["when"]') == [("catches-loop", 1, 4)]
+
+
+def test_suggest_proposes_every_path_and_doubts_an_id():
+    memory, clocks = Paced(BUDGET), list("abcdefghijkl")
+    memory.chain(
+        *(dict.fromkeys(clocks, at(n)) | {"ref": sha256(bytes(n)).hexdigest()} for n in range(32))
+    )
+    (proposal,) = suggestions(memory)
+    assert proposal.settings == {"ignore": [*clocks, "ref"]}
+    assert proposal.reason.endswith("so check ref first)")
+
+
+def test_why_and_suggest_see_progress_in_the_other_half_of_a_cycle():
+    memory = Paced(BUDGET)
+    cause = memory.emit("start", type="task")
+    for n in range(16):
+        asked = memory.emit("a", cause, {"at": at(2 * n)}, "asked")
+        cause = asked.token and memory.emit("b", asked, {"text": "word " * n}, "draft")
+    with History(MemoryRecording(memory)) as history:
+        found = tell(history, history.find(asked.verdict.event)[0]).convergence
+    assert (found.ignore, found.marked("(progress in)")) == (None, ["draft"])
+    assert suggestions(memory) == []

@@ -91,7 +91,7 @@ _MAIL = r"A: b\r\n\r\n«--x\r\nContent-Type: a\r\n»№\n--x--"
 CHARSET_WITH_NUL = case("start", f"{_TEXT}; charset=utf-16\0", b"a\0")
 NAMES_THAT_COMPOSE_ALIKE = case("start", _T, r'«{"\u00e9":0,"e\u0301":»0«}»', repeats=60)
 MANY_CHANGING_IDS = case(
-    "handler", _T, '«{"' + "a" * 40 + '":»{«"¶_id":№,»"z":0}«}»', SPIRAL, repeats=120
+    "handler", _T, '«{"' + "a" * 40 + '":»{«"¶nonce":№,»"z":0}«}»', SPIRAL, repeats=120
 )
 DEEP_AND_WIDE = case("handler", _T, "«[»«" + "0," * 12 + "»№«]»", SPIRAL, repeats=120)
 NESTED_MASKS = case("start", "ce_type=masked", '«{"body":»[«"a","a","a",»0]«}»', repeats=120)
@@ -106,6 +106,7 @@ RELEASED_FAULTS = [
 ORDINARY = [
     case("handler", f"{_T}\nce_id=№\nce_subject=a/№", '{"n":№.5e1,"s":"«a »"}', SPIRAL, key="k"),
     case("handler", _T, '{"at":"2030-01-01T00:00:0№Z","rows":[«{"¶_id":№},»{}]}', SPIRAL),
+    case("handler", _T, '{"request_id":"r№","rows":[«{"¶nonce":№},»{}]}', SPIRAL),
     case("handler", f"{_T}\nce_spentcost=1.5\nce_spenttokens=«9»\nce_badreport=1", "№", SPIRAL),
     case("handler", "ce_type=page\ntraceparent=░\n«h¶=░\n»", '"░"', SPIRAL | Flag.PASSTHROUGH),
     case("handler", "ce_type=lockgroove.failure", '{"error":"E"}'),

@@ -168,8 +168,12 @@ def test_a_sample_shows_the_trend():
 
 @pytest.mark.parametrize("bulk", [[0] * 20_000, "word " * 100_000])
 def test_a_sample_is_never_a_loop_in_disguise(bulk):
-    found = report({"at": f"2030-01-01T00:00:0{n}Z", "bulk": bulk} for n in range(4))
-    assert (found.sampled, found.ignore, [one.path for one in found.paths]) == (True, None, ["at"])
+    found = report({"etag": "abcd"[n], "bulk": bulk} for n in range(4))
+    assert (found.sampled, found.ignore, [one.path for one in found.paths]) == (
+        True,
+        None,
+        ["etag"],
+    )
 
 
 def test_a_change_that_the_sample_misses_is_still_a_change():
@@ -191,7 +195,7 @@ def test_what_if_finds_a_cursor_that_a_sample_would_miss():
 
 @pytest.mark.parametrize(("count", "has_hint"), [(100, True), (6000, False)])
 def test_a_hint_is_whole_or_absent(count, has_hint):
-    names = ["".join(chr(97 + int(digit)) for digit in str(n)) + "_id" for n in range(count)]
+    names = ["".join(chr(97 + int(digit)) for digit in str(n)) + "_nonce" for n in range(count)]
     found = report(dict.fromkeys(names, lap) for lap in range(3))
     assert not found.sampled
-    assert (found.ignore or "").count("_id") == count * has_hint
+    assert (found.ignore or "").count("_nonce") == count * has_hint

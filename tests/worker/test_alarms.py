@@ -2,6 +2,8 @@
 
 import shutil
 from collections import Counter
+from datetime import UTC, datetime
+from functools import cache
 
 from lockgroove.core.model.journal import EventId
 from lockgroove.wire.outgoing import Outgoing
@@ -115,8 +117,9 @@ def test_a_planted_address_stays_in_the_records_that_carry_it(deploy):
         "@app.handler('b', retries=0)\ndef b(event, call): raise KeyError(event.data)"
     ).ready()
 
+    @cache
     def data(lap):
-        return {"to": address, "seen": {address: f"2030-01-01T00:00:0{lap}Z"}}
+        return {"to": address, "seen": {address: datetime.now(UTC).isoformat()}}
 
     about = {"subject": address, "id": address, "source": address, "key": address}
     chain = [site.emit("start", None, data(0), **about)]

@@ -2,6 +2,7 @@
 
 import json
 import re
+import tomllib
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -12,13 +13,13 @@ from lockgroove.audit.index import Row
 from lockgroove.audit.recording import Progress
 from lockgroove.audit.replay import Range
 from lockgroove.audit.whatif import Effect, WhatIf, what_if
-from lockgroove.audit.why import tell
+from lockgroove.audit.why import laps_in, tell
 from lockgroove.core.alarms.convergence import compare
+from lockgroove.core.alarms.messages import doubt_about_ids
 from lockgroove.core.model.enums import Reason, Ruling
 from lockgroove.core.policy.compiled import Policy
 from lockgroove.core.policy.topology import Topology
 from lockgroove.wire.faults import if_possible
-from lockgroove.wire.laps import as_laps
 from lockgroove.wire.payloads import comparable_payload
 
 _LINEAGES_SAMPLED = 3  # for each wiring and type
@@ -123,9 +124,15 @@ def _enforced(topology: Topology) -> Topology:
 def _for_spent(history: History, row: Row) -> Iterator[Proposal]:
     laps = tell(history, row).convergence
     if laps and laps.ignore:
-        paths, table = [one.path for one in laps.changed], _table(history.policy(), laps.type)
+        # The report lists only some of the paths, and its hint has them all.
+        (hinted,) = tomllib.loads(laps.ignore)["types"].values()
+        known = history.policy(row.time).for_type(laps.type).rules.ignore
+        paths = [path for path in hinted["ignore"] if path not in known]
+        table = _table(history.policy(), laps.type)
         table["ignore"] = list(dict.fromkeys([*table.get("ignore", []), *paths]))
         reason = f"the lineage exhausted its budget while only {', '.join(paths)} changed"
+        if doubt := doubt_about_ids(laps):
+            reason += f" ({doubt} first)"
         yield Proposal(
             "ignore", "types", laps.type, table, reason, history.id(row.home, row.offset)
         )
@@ -140,12 +147,12 @@ def _for_loop(history: History, row: Row) -> Iterator[Proposal]:
     read = history.read([row, *filter(None, causes)])
     if row not in read or row.wiring not in policy.topology.wirings:
         return
-    laps = as_laps(read[one][1] for one in causes if one in read)
+    laps = laps_in(filter(None, causes), read)
     types, between = {one.type for one in causes if one}, None
     with if_possible():
-        between = compare(types.pop(), laps, policy) if len(types) == 1 else None
+        between = compare(types.pop(), laps, policy, None) if len(types) == 1 else None
     # A sample cannot tell new data from a timestamp.
-    if between and between.changed and not (between.ignore or between.sampled):
+    if between and between.unexplained and not between.sampled:
         reason = (
             f"{row.type} repeated with the same data, but the {between.type} before it had new data"
         )

@@ -11,7 +11,8 @@ from msgspec.structs import replace
 from lockgroove.audit.recording import Progress, ProgressMeter, Recording, Stored
 from lockgroove.audit.replay import Range
 from lockgroove.audit.scratch import Scratch, in_force_at
-from lockgroove.core.alarms.convergence import left_out
+from lockgroove.core.alarms.omissions import Omission
+from lockgroove.core.fingerprint.normaliser import Normaliser
 from lockgroove.core.judge import judge
 from lockgroove.core.judge.paths import Paths
 from lockgroove.core.judge.state import Lineage, State, lineage_key
@@ -63,7 +64,7 @@ class VerdictChange(Struct):
     reason: Reason | None
     effect: Effect = Effect.OTHER
     left_out: str = "nothing"
-    """What of its payload would no longer count: `noise`, `progress` or `data`."""
+    """What of its payload would no longer count: `noise`, `progress`, `data` or `unknown`."""
     ran_away: bool = False
     """Whether the record shows it, or something that descends from it, to have been stopped."""
     unreached: int = 0
@@ -84,15 +85,21 @@ class _Cut:
     """An event that would be refused, and what the record shows to have followed from it."""
 
     def __init__(
-        self, change: VerdictChange, keys: set[bytes], types: set[str], dropped: str
+        self, change: VerdictChange, keys: set[bytes], types: set[str], omission: Omission | None
     ) -> None:
         self.change = change
         self._keys, self._types = keys, types
-        change.left_out = dropped
+        self._omission = omission
         self._ran_away = _was_stopped(change.was, change.was_reason)
         self._brought_new_data = self._reached_another_type = False
 
-    def follow(self, stamp: Stamp, verdict: Verdict) -> None:
+    def follow(
+        self, stamp: Stamp, verdict: Verdict, record: Record | None, normaliser: Normaliser
+    ) -> None:
+        omission = self._omission
+        if record and omission and omission.wants_laps and stamp.type == self.change.type:
+            with if_possible():
+                omission.add_lap(normaliser.normalise(comparable_payload(record)), stamp.time)
         self.change.unreached += 1
         self._ran_away |= _was_stopped(verdict.verdict, verdict.reason)
         self._brought_new_data |= stamp.type == self.change.type and stamp.key not in self._keys
@@ -101,6 +108,8 @@ class _Cut:
     def effect(self) -> Effect:
         change = self.change
         change.ran_away = self._ran_away
+        if self._omission:
+            change.left_out = self._omission.kind()
         if change.verdict is Ruling.EXHAUSTED:
             return Effect.STOPS_SOONER if self._ran_away else Effect.BREAKS_SPIRAL
         if change.reason is not Reason.LOOP:
@@ -109,6 +118,8 @@ class _Cut:
             change.left_out == "noise" and not self._reached_another_type
         )
         is_loop = went_nowhere and not self._brought_new_data and change.left_out != "progress"
+        if is_loop and change.left_out == "unknown":
+            return Effect.OTHER
         return Effect.CATCHES_LOOP if is_loop else Effect.BREAKS_SPIRAL
 
 
@@ -145,7 +156,7 @@ class _World:
         if stamp and stamp.cause and (mark := state.store.get(b"?" + u64(stamp.cause.event))):
             state.store.put(b"?" + u64(offset), mark)
             if (cut := self._cuts[int.from_bytes(mark)]) and was.verdict:
-                cut.follow(stamp, was.verdict)
+                cut.follow(stamp, was.verdict, record, policy.for_type(stamp.type).normaliser)
             return
 
         now = judge(self._under_this_policy(entry), offset, state)
@@ -193,14 +204,15 @@ class _World:
             one.for_type(stamp.type).normaliser.normalise(comparable_payload(record))
             for one in (policy, self._policy)
         )
-        dropped = "data"
-        with if_possible():
-            dropped = "noise" if was.reason is Reason.LOOP else left_out(*counted)
+        change.left_out, omission = "noise" if was.reason is Reason.LOOP else "data", None
+        if was.reason is not Reason.LOOP:
+            with if_possible():
+                omission = Omission(next(counted), next(counted), stamp.time)
         return _Cut(
             change,
             {stamp.key, *(node.key.digest for node in recalled)},
             {stamp.type, *(node.type for node in recalled)},
-            dropped,
+            omission,
         )
 
     def _restamp(self, stamp: Stamp, record: Record) -> Stamp:

@@ -1,18 +1,25 @@
 """The story of one event: its path from the root, and what repeated or changed along it."""
 
 from collections import Counter
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from lockgroove.audit.history import History, RecordedEvent
 from lockgroove.audit.index import ATTEMPT, Row
-from lockgroove.core.alarms.convergence import changes_between, compare, paths_that_differ
+from lockgroove.core.alarms.convergence import (
+    Lap,
+    between_laps,
+    changes_between,
+    compare,
+    paths_that_differ,
+)
 from lockgroove.core.model.alarm import Convergence
 from lockgroove.core.model.enums import NOTES, Reason
 from lockgroove.core.model.journal import EventId
 from lockgroove.core.model.verdict import Halt, HaltKind, Verdict
 from lockgroove.core.policy.compiled import Policy
 from lockgroove.wire.faults import if_possible
-from lockgroove.wire.laps import as_laps
+from lockgroove.wire.laps import LapRecord, as_laps
 from lockgroove.wire.reports import with_times
 
 LAPS = 12
@@ -54,20 +61,22 @@ def tell(history: History, row: Row, laps: int = LAPS) -> Story:
     recurring = [] if is_loop else _recurring(path)[-laps - 1 :]
     read = history.read([row, *recurring, *([first] if first else [])])
     verdict = read[row][0] if row in read else None
-    if verdict and verdict.evidence and verdict.evidence.window:
+    window = verdict.evidence.window if verdict and verdict.evidence else ()
+    if window:
         # A subject's limit counts across lineages, so its laps are not on the path.
-        found = (history.index.get(*EventId.parse(one)[1:]) for one in verdict.evidence.window)
+        found = (history.index.get(*EventId.parse(one)[1:]) for one in window)
         recurring = [*filter(None, found), row]
         read |= history.read(recurring)
 
     recurring = [one for one in recurring if one in read]
     type = recurring[-1].type if recurring else row.type
-    records = [read[one][1] for one in recurring]
+    others = between_laps(type, [(one.type, one) for one in path if one.verdict != ATTEMPT])
+    between = ((name, laps_in(rows, history.read(rows))) for name, rows in others.items())
     lap_changes, convergence = [], None
     with if_possible():  # The path is worth showing even if a payload defeats the comparison.
-        changes = changes_between(as_laps(records), policy.for_type(type).normaliser)
+        changes = changes_between(laps_in(recurring, read), policy.for_type(type).normaliser)
         lap_changes = [LapChange(*one) for one in zip(recurring[1:], changes, strict=True)]
-        convergence = compare(type, as_laps(records), policy)
+        convergence = compare(type, laps_in(recurring, read), policy, None if window else between)
     return Story(
         path,
         verdict,
@@ -77,6 +86,10 @@ def tell(history: History, row: Row, laps: int = LAPS) -> Story:
         read,
         _stop(history.index.halts(history.id(row.home, row.root) or "")),
     )
+
+
+def laps_in(rows: Iterable[Row], read: dict[Row, RecordedEvent]) -> Iterator[Lap]:
+    return as_laps(LapRecord(read[row][1], row.time, row.wiring) for row in rows if row in read)
 
 
 def story_json(history: History, story: Story) -> dict[str, object]:

@@ -17,8 +17,8 @@ from lockgroove.wire.entries import decode_entry
 from lockgroove.wire.envelopes import ALARMS, SIGNALS
 from lockgroove.wire.faults import class_of
 from lockgroove.wire.framing import unframed
-from lockgroove.wire.laps import as_laps, read_laps
-from lockgroove.wire.records import Output, RawRecord, Record
+from lockgroove.wire.laps import LapRecord, as_laps, lap_records, read_between, read_laps
+from lockgroove.wire.records import Output, RawRecord
 from lockgroove.wire.stamp import SMALLEST_LIMIT
 
 _LARGEST_ALARM = SMALLEST_LIMIT - 1024  # Its key and Kafka's own fields take the rest.
@@ -74,17 +74,18 @@ class WatchStage:
             return None
         try:
             type, records = read_laps(evidence, self._events)
-            self._bytes_compared += sum(len(one.decoded or one.value or b"") for one in records)
-            return compare(type, as_laps(records), self._controls.policy)
+            between = read_between(evidence, type, self._events)
+            return compare(type, as_laps(records), self._controls.policy, between)
         except Exception as error:
             self._unexplained(evidence.event, class_of(error))
             return None
 
-    def _events(self, events: list[EventId]) -> list[Record]:
+    def _events(self, events: list[EventId]) -> list[LapRecord]:
         journal = self._controls.names.journal
         found = self._fetch(((journal, one.partition), one.offset) for one in events)
-        records = (decode_entry(unframed(raw.value, raw.headers)[0])[1] for raw in found)
-        return [record for record in records if record]
+        laps = lap_records(decode_entry(unframed(raw.value, raw.headers)[0]) for raw in found)
+        self._bytes_compared += sum(len(one.decoded or one.value or b"") for one, _, _ in laps)
+        return laps
 
 
 def _fitted(alarm: Alarm) -> Alarm:

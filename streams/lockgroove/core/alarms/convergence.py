@@ -1,40 +1,39 @@
 """Is it converging? Compares the laps of a spiral, and reports field paths and counts only."""
 
 import json
-import re
-from collections import Counter
-from collections.abc import Iterable
-from functools import lru_cache, partial
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from functools import partial
 from itertools import pairwise
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
-from lockgroove.core.alarms import differences
-from lockgroove.core.fingerprint.jsonvalue import scalar_text
+from lockgroove.core.alarms import clocks, differences, fields
+from lockgroove.core.alarms.omissions import LeftOut, Omission
+from lockgroove.core.alarms.trends import Changes, trend
+from lockgroove.core.fingerprint.jsonpath import NOTHING
 from lockgroove.core.fingerprint.normaliser import Normaliser, digest
-from lockgroove.core.model.alarm import SAMPLED, ChangedPath, Convergence
+from lockgroove.core.model.alarm import SAMPLED, ChangedPath, Convergence, Mark
+from lockgroove.core.model.enums import NOTES
 from lockgroove.core.model.verdict import Evidence
 from lockgroove.core.policy.compiled import Policy
+from lockgroove.core.policy.topology import TypeRules
+
+T = TypeVar("T")
 
 LAPS = 8
 _PATHS_SHOWN = 10
 _LONGEST_HINT = 16 << 10  # characters; nobody would paste more into a topology
-_MARGIN = 0.75  # a change counts as smaller when it is under this share of the other
-
-_TIME_VALUE = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d.{0,25}|\w{3}, \d\d? \w{3} \d{4} .{8,16}")
-_EPOCH_VALUE = re.compile(r"\d{10}(\d{3}){0,3}(\.\d+)?|\d{1,12}e\d+")
-_TIME_NAME = re.compile(r"(?i:time|stamp|date|modified|updated|(^|_)(at|ts)$)|[a-z]At$")
-_CLOCK_NAME = re.compile(r"(?i:time|stamp|modified|updated|(^|_)(at|ts)$)|[a-z]At$")
-_REQUEST_NAME = re.compile(r"(?i)(request|trace|span|delivery|event)[_-]?id$|nonce$|etag$")
-_ID_VALUE = re.compile(r"(?i)[0-9a-f]{8}(-?[0-9a-f]{4}){3}-?[0-9a-f]{12}")
-_ID_NAME = re.compile(r"(?i:(^|[_-])(id|uuid|guid|etag|nonce)$)|[a-z]I[dD]$")
-# These move on every lap of honest work.
-_PROGRESS_NAME = re.compile(r"(?i)cursor|offset|page|after|before|since|until|next|last_?id")
+_NOISE = (Mark.FRESH_ID, Mark.REQUEST_ID, Mark.CLOCK)
+_BY_DOUBT = (None, Mark.TIME, Mark.COUNTER, *_NOISE)
 
 
 class Lap(NamedTuple):
     subject: str | None
     payload: Any
     """Not yet normalised."""
+    time: int | None = None
+    """When the event arrived. Without it, nothing is known to be a clock."""
+    wiring: str = ""
 
 
 class _Kept(NamedTuple):
@@ -45,6 +44,27 @@ class _Kept(NamedTuple):
     digest: bytes
     """Of the whole content."""
     is_sample: bool
+    time: int | None
+    wiring: str
+
+
+class _Movement(NamedTuple):
+    """What moved in the laps of one type."""
+
+    laps: list[_Kept]
+    """Those that are judged, which may lack the first."""
+    steps: list[Changes]
+    marks: dict[str, Mark | None]
+    """For each path that moved in `steps`."""
+    counts: Counter[str]
+    """On how many laps each path moved, the first included."""
+    compared: int
+
+    @property
+    def is_only_noise(self) -> bool:
+        # What a sample leaves out may be the very thing that makes progress.
+        hides_something = self.marks and self.laps[0].is_sample
+        return not hides_something and all(mark in _NOISE for mark in self.marks.values())
 
 
 def laps_of(evidence: Evidence) -> tuple[str, list[str]]:
@@ -52,34 +72,61 @@ def laps_of(evidence: Evidence) -> tuple[str, list[str]]:
     type = evidence.type
     if evidence.window:
         return type, [*evidence.window, evidence.event][-LAPS:]
-    hops = [*((hop.type, hop.event) for hop in evidence.path), (type, evidence.event)]
+    hops = hops_of(evidence)
     counts = Counter(name for name, _ in hops)
     recurring = type if counts[type] > 1 else counts.most_common(1)[0][0]
     return recurring, [event for name, event in hops if name == recurring][-LAPS:]
 
 
-def compare(type: str, laps: Iterable[Lap], policy: Policy) -> Convergence | None:
-    """Give `laps` lazily, and only one whole payload is in memory at a time."""
-    normaliser = policy.for_type(type).normaliser
-    kept = _keep_all(laps, normaliser)
-    if len(kept) < 2:
+def hops_of(evidence: Evidence) -> list[tuple[str, str]]:
+    """The type and the id of each event on the path, and of the refused one."""
+    return [*((hop.type, hop.event) for hop in evidence.path), (evidence.type, evidence.event)]
+
+
+def between_laps(type: str, hops: Sequence[tuple[str, T]]) -> dict[str, list[T]]:
+    """The latest events of each other type that recurs among the latest laps of `type`."""
+    places = [place for place, (name, _) in enumerate(hops) if name == type][-LAPS:]
+    others = defaultdict(list)
+    for name, event in hops[places[0] :] if places else ():
+        if name != type and name not in NOTES:
+            others[name].append(event)
+    return {name: events[-LAPS:] for name, events in others.items() if len(events) > 1}
+
+
+def compare(
+    type: str,
+    laps: Iterable[Lap],
+    policy: Policy,
+    between: Iterable[tuple[str, Iterable[Lap]]] | None = (),
+) -> Convergence | None:
+    """Give `laps` lazily, and only one whole payload is in memory at a time.
+
+    `between` has the laps of the cycle's other types, and is read only before advising `ignore`.
+    It is None where the laps are not on one path, so that no loop rule would compare them.
+    """
+    moved = _movement(type, laps, policy)
+    if moved is None:
         return None
-    steps = [_changes(before, after) for before, after in pairwise(kept)]
-    counts = Counter(path for step in steps for path in step)
-    # A field that moved once, as between a root and its first lap, did not keep changing.
-    moving = {path for path, count in counts.items() if count * 2 >= len(steps)} or set(counts)
-    noise = _noise(kept[-1], moving)
-    subjects = {normaliser.mask_subject(lap.subject or "") for lap in kept}
-    disguised = bool(noise) and len(subjects) == 1 and set(steps[-1]) <= noise == moving
-    shown = sorted(moving, key=lambda path: (-counts[path], path))[:_PATHS_SHOWN]
-    # What a sample leaves out may be the very thing that makes progress.
-    sampled = kept[0].is_sample
+    marks, counts = moved.marks, moved.counts
+    # The doubtful come first, so that a list which is cut short never looks safer than it is.
+    shown = sorted(marks, key=lambda path: (_BY_DOUBT.index(marks[path]), -counts[path], path))
+    shown = sorted(shown[:_PATHS_SHOWN], key=lambda path: (-counts[path], path))
+    notes = [mark.entry(path) for path in shown if (mark := marks[path])]
+    direction, is_stuck = _direction(moved)
+    ignore = None
+    if marks and moved.is_only_noise and between is not None:
+        progress, would_be_cut = _rest_of_cycle(type, moved, between, policy)
+        notes += [Mark.PROGRESS_IN.entry(progress)] if progress else []
+        ignore = _ignore_lines(type, moved, policy) if would_be_cut else None
+    notes += [Mark.STUCK.entry()] * is_stuck + [Mark.MORE.entry()] * (len(marks) > len(shown))
+    notes += [SAMPLED] * moved.laps[0].is_sample
     return Convergence(
         type=type,
-        laps=len(kept),
-        trend=_trend(kept, steps, (set(counts) - noise) or set(counts)),
-        changed=tuple(ChangedPath(path, counts[path]) for path in shown) + (SAMPLED,) * sampled,
-        ignore=_ignore_lines(type, policy, sorted(noise)) if disguised and not sampled else None,
+        # A first lap that alone differed is not among those that had the same payload.
+        laps=len(moved.laps) if counts and not marks else moved.compared,
+        trend=direction,
+        changed=(*(ChangedPath(path, counts[path]) for path in shown), *notes),
+        ignore=ignore,
     )
 
 
@@ -95,26 +142,10 @@ def paths_that_differ(two_laps: Iterable[Lap]) -> list[str]:
     return [*paths, SAMPLED.path] if paths and one.is_sample else paths
 
 
-def left_out(counted: Any, still_counted: Any) -> Literal["nothing", "noise", "progress", "data"]:
-    """What the second form of a payload lacks of the first.
-
-    It is noise only if it is unmistakably a clock's reading or a request's id. Any other time or id
-    may be all that tells one piece of work from the next. So this takes no sample, and it keeps
-    only hashes of paths.
-    """
-    lost = {hash(path) for path, _, _ in differences.differing(counted, still_counted)}
-    found: Literal["nothing", "noise", "data"] = "nothing"
-    last_name = lru_cache(maxsize=256)(_last_name)
-    for path, value in differences.leaves(counted) if lost else ():
-        if hash(path) not in lost:
-            continue
-        name = last_name(path)
-        if _PROGRESS_NAME.search(name):
-            return "progress"
-        if found != "data":
-            is_noise = _is_clock(name, scalar_text(value) or "") or _REQUEST_NAME.search(name)
-            found = "noise" if is_noise else "data"
-    return found
+def left_out(counted: Any, still_counted: Any) -> LeftOut:
+    """What the second form of a payload lacks of the first. One payload cannot show a clock."""
+    found = Omission(counted, still_counted, None).kind()
+    return "data" if found == "unknown" else found
 
 
 def _keep_all(laps: Iterable[Lap], normaliser: Normaliser | None) -> list[_Kept]:
@@ -125,7 +156,7 @@ def _keep_all(laps: Iterable[Lap], normaliser: Normaliser | None) -> list[_Kept]
 
 def _keep(normaliser: Normaliser | None, lap: Lap) -> _Kept:
     content = normaliser.normalise(lap.payload) if normaliser else lap.payload
-    whole = _Kept(lap.subject, content, digest(content), is_sample=False)
+    whole = _Kept(lap.subject, content, digest(content), False, lap.time, lap.wiring)
     return whole if differences.is_affordable(content) else _as_sample(whole)
 
 
@@ -142,76 +173,114 @@ def _changes(before: _Kept, after: _Kept) -> dict[str, float]:
     return differences.changes(before.content, after.content) or {"$": 1}
 
 
-def _is_clock(name: str, value: str) -> bool:
-    is_time = _TIME_VALUE.fullmatch(value) or _EPOCH_VALUE.fullmatch(value)
-    return bool(is_time and _CLOCK_NAME.search(name)) and "00:00:00" not in value
+def _movement(type: str, laps: Iterable[Lap], policy: Policy) -> _Movement | None:
+    kept = _keep_all(laps, policy.for_type(type).normaliser)
+    if len(kept) < 2:
+        return None
+    steps = [_changes(before, after) for before, after in pairwise(kept)]
+    counts = Counter(path for step in steps for path in step)
+    # The first lap may be the root, which no handler made, and which differs in ways of its own.
+    first = int(len(steps) >= 3)
+    marks = _marks(kept[first:], {path for step in steps[first:] for path in step})
+    return _Movement(kept[first:], steps[first:], marks, counts, len(kept))
 
 
-def _last_name(path: str) -> str:
-    """Empty where the path has been cut short."""
-    return "" if path.endswith(differences.CUT) else path.replace("[*]", "").rpartition(".")[2]
+def _marks(laps: list[_Kept], paths: set[str]) -> dict[str, Mark | None]:
+    values: dict[str, list[list[Any]]] = {path: [[] for _ in laps] for path in paths}
+    for number, lap in enumerate(laps):
+        for path, value in differences.leaves(lap.content):
+            if path in values:
+                values[path][number].append(value)
+    # Where a value comes or goes, a list's length or a member's name is what changed.
+    reshaped = {
+        path
+        for before, after in pairwise(laps)
+        for path, old, new in differences.differing(before.content, after.content)
+        if old is NOTHING or new is NOTHING
+    }
+    arrivals = [lap.time for lap in laps]
+    return {
+        path: None if path in reshaped else _mark(path, values[path], arrivals) for path in paths
+    }
 
 
-def _trend(laps: list[_Kept], steps: list[dict[str, float]], paths: set[str]) -> str:
-    if not paths:
-        return "unchanged"
-    if len(steps) < 2:
-        return "steady"
-    series = {path: [step.get(path, 0) for step in steps] for path in paths}
-    # A lap counter moves alike every time, and would hide what the work itself does.
-    uneven = {path: one for path, one in series.items() if min(one) < _MARGIN * max(one)}
-    scales = {path: max(one) for path, one in (uneven or series).items()}
+def _mark(path: str, laps: list[list[Any]], arrivals: list[int | None]) -> Mark | None:
+    """A path may hold many values on each lap, and is as doubtful as the worst that moves."""
+    found: set[Mark | None] = set()
+    holds_data = path == "$"
+    for values in zip(*laps, strict=False):
+        if any(value != values[0] for value in values):
+            found.add(fields.mark_of(path, values, arrivals))
+        elif not fields.is_a_request_id(path) and clocks.instant(values[0]) is None:
+            holds_data = True
+        if None in found:
+            break
+    mark = min(found, key=_BY_DOUBT.index, default=None)
+    # To ignore the path would be to ignore the whole payload, or data that happens to be still.
+    return None if holds_data and mark is not Mark.COUNTER else mark
 
-    def size(changes: dict[str, float]) -> float:
-        return sum(changes.get(path, 0) / scale for path, scale in scales.items())
 
-    sizes = [size(step) for step in steps]
-    half = len(sizes) // 2
-    early, late = sum(sizes[:half]), sum(sizes[-half:])
-    jumps = sum(a < _MARGIN * b for a, b in pairwise(sizes))
-    drops = sum(b < _MARGIN * a for a, b in pairwise(sizes))
-    if late < _MARGIN * early and jumps <= len(sizes) // 4:
-        return "converging"
-    if early < _MARGIN * late and drops <= len(sizes) // 4:
-        return "diverging"
-    # A field swings when it keeps coming back nearer to where it was two laps ago.
-    two_back = [_changes(before, after) for before, after in zip(laps, laps[2:], strict=False)]
-    returns = any(
-        all(
-            far.get(path, 0) * 2 < near.get(path, 0)
-            for far, near in zip(two_back, steps[1:], strict=True)
-        )
-        for path in paths
+def _direction(moved: _Movement) -> tuple[str, bool]:
+    """The trend of the work, and whether the work has stopped while a counter goes on."""
+    laps, steps, marks = moved.laps, moved.steps, moved.marks
+    if not marks:
+        return "unchanged", False
+    work = {path for path, mark in marks.items() if mark in (None, Mark.TIME)}
+    lately = {path for step in steps[-min(max(len(steps) // 2, 1), 3) :] for path in step}
+    if not work & lately:
+        has_counter = any(marks[path] is Mark.COUNTER for path in lately)
+        return "steady", has_counter and not laps[0].is_sample
+    return trend(steps, work, lambda: list(map(_changes, laps, laps[2:]))), False
+
+
+def _rest_of_cycle(
+    type: str, moved: _Movement, between: Iterable[tuple[str, Iterable[Lap]]], policy: Policy
+) -> tuple[str | None, bool]:
+    """Another type that may be making progress, and whether equal laps of `type` would be cut."""
+    rules = policy.for_type(type).rules
+    would_be_cut = (
+        rules.repeats is None
+        and not rules.must_deliver
+        and _has_one_subject(type, moved.laps, policy)
     )
-    return "swinging" if returns or min(jumps, drops) >= 2 else "steady"
+    needs_all_equal = policy.wiring(moved.laps[-1].wiring).rule == "stall"
+    for name, laps in between:
+        other = _movement(name, laps, policy)
+        if other is None:
+            continue
+        if not (other.is_only_noise and _has_one_subject(name, other.laps, policy)):
+            return name, False
+        # No rule looks further back than a poll.
+        if policy.for_type(name).rules.repeats is not None or (needs_all_equal and other.marks):
+            would_be_cut = False
+    return None, would_be_cut
 
 
-def _noise(last: _Kept, paths: set[str]) -> set[str]:
-    """Those of `paths` that hold nothing but timestamps and ids."""
-    noise, present = {path for path in paths if not path.endswith(differences.CUT)} - {"$"}, set()
-    for path, value in differences.leaves(last.content):
-        present.add(path)
-        if path in noise and not _is_noise(path, scalar_text(value) or ""):
-            noise.remove(path)
-    return noise & present
+def _has_one_subject(type: str, laps: list[_Kept], policy: Policy) -> bool:
+    mask = policy.for_type(type).normaliser.mask_subject
+    return len({mask(lap.subject or "") for lap in laps}) == 1
 
 
-def _is_noise(path: str, value: str) -> bool:
-    name = _last_name(path)
-    if _PROGRESS_NAME.search(name):
-        return False
-    return bool(
-        _TIME_VALUE.fullmatch(value)
-        or _ID_VALUE.fullmatch(value)
-        or (_TIME_NAME.search(name) and _EPOCH_VALUE.fullmatch(value))
-        or _ID_NAME.search(name)
-    )
-
-
-def _ignore_lines(type: str, policy: Policy, paths: list[str]) -> str | None:
+def _ignore_lines(type: str, moved: _Movement, policy: Policy) -> str | None:
     # Tables do not merge, so the line goes into the table that applies, and keeps what it has.
-    settings = policy.for_type(type)
+    settings, paths = policy.for_type(type), sorted(moved.marks)
     table = json.dumps(settings.pattern or type, ensure_ascii=False)
     ignore = json.dumps([*settings.rules.ignore, *paths], ensure_ascii=False)
     # Part of the list would not catch the loop, so a hint is whole or absent.
-    return f"[types.{table}]\nignore = {ignore}" if len(ignore) <= _LONGEST_HINT else None
+    if len(ignore) > _LONGEST_HINT or not _drops_just(paths, moved.laps[-1].content):
+        return None
+    return f"[types.{table}]\nignore = {ignore}"
+
+
+def _drops_just(paths: list[str], content: Any) -> bool:
+    """Whether `ignore` would drop these and no more: its `*` also fits members that have names.
+
+    It changes `content`.
+    """
+    expected = {path for path, _ in differences.leaves(content)}.difference(paths)
+    try:
+        left = Normaliser(TypeRules(ignore=tuple(paths))).normalise(content)
+    except ValueError:
+        return False
+    remaining = {path for path, _ in differences.leaves(left)}
+    return expected <= remaining and remaining.isdisjoint(paths)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from decimal import Decimal
 
 from lockgroove.core.alarms import deliveries, inputs
-from lockgroove.core.model.alarm import Alarm, Convergence
+from lockgroove.core.model.alarm import Alarm, Convergence, Mark
 from lockgroove.core.model.enums import (
     ABOUT_A_CALL,
     NO_ACCOUNT,
@@ -28,6 +28,11 @@ _TRENDS = {
     "swinging": "swung back and forth",
     "diverging": "changed more and more",
     "unchanged": "had the same payload",
+}
+_NOISE = {
+    Mark.CLOCK: "clocks",
+    Mark.REQUEST_ID: "request ids",
+    Mark.FRESH_ID: "ids that are new on every lap",
 }
 _ADVICE = {
     AlarmKind.LOOP: (
@@ -218,15 +223,64 @@ def describe_spending(spending: Sequence[Spending]) -> str:
 
 
 def describe_convergence(found: Convergence) -> str:
-    said = f"The last {found.laps} laps of {found.type} {_TRENDS[found.trend]}."
+    """One line, and then any lines of topology."""
+    laps = f"last {found.laps} laps of {found.type}"
+    said = [f"The {laps} {_TRENDS[found.trend]}."]
+    if found.has(Mark.STUCK):
+        said = [_only_counters(found, laps)]
     if found.paths:
         paths = ", ".join(f"{one.path} ({one.laps}x)" for one in found.paths)
-        said += f" Kept changing: {paths}."
+        said.append(f"Kept changing: {paths}{', and more' * found.has(Mark.MORE)}.")
     if found.sampled:
-        said += " The payloads are large, so only a sample of each was compared."
-    if found.ignore:
-        said += (
-            " Only a timestamp or an id changed, so this is probably a loop in disguise. To "
-            f"catch it:\n{found.ignore}"
+        said.append("The payloads are large, so only a sample of each was compared.")
+    if times := found.marked(Mark.TIME):
+        said.append(
+            "The events' own times do not show whether these are clocks or data, so that is not "
+            f"known: {', '.join(times)}."
         )
+    return " ".join([*said, *_hint(found)])
+
+
+def doubt_about_ids(found: Convergence) -> str | None:
+    ids = ", ".join(found.marked(Mark.FRESH_ID))
+    return f"an id can be the work itself, such as the next order, so check {ids}" if ids else None
+
+
+def _only_counters(found: Convergence, laps: str) -> str:
+    counters = found.marked(Mark.COUNTER)
+    what = "only counters" if len(counters) > 1 else "only a counter"
+    named = f" ({', '.join(counters)})" if counters else ""
+    beside = ", apart from clocks and ids" if found.marked(*_NOISE) else ""
+    when = "In" if found.unexplained == counters else "By the end of"
+    return f"{when} the {laps}, {what} moved{named}{beside}."
+
+
+def _hint(found: Convergence) -> list[str]:
+    groups = [
+        f"{name} ({', '.join(paths)})"
+        for mark, name in _NOISE.items()
+        if (paths := found.marked(mark))
+    ]
+    # A report from an older release has a hint and no marks.
+    noise, doubt = " and ".join(groups) or "timestamps and ids", doubt_about_ids(found)
+    if found.ignore and doubt:
+        return [
+            f"Only {noise} changed, so this may be a loop in disguise. But {doubt} first.",
+            f"If it is a loop, this would catch it:\n{found.ignore}",
+        ]
+    if found.ignore:
+        return [
+            f"Only {noise} changed, so this is probably a loop in disguise.",
+            f"To catch it:\n{found.ignore}",
+        ]
+    if not groups:
+        return []
+    if found.unexplained:
+        return [
+            f"Some of that is {noise}. Left unexplained: {', '.join(found.unexplained)}.",
+            "That may be progress, so no setting is advised.",
+        ]
+    said = [f"{'Some of that is' if found.marked(Mark.TIME) else 'Those are'} {noise}."]
+    if others := found.marked(Mark.PROGRESS_IN):
+        said.append(f"But the {others[0]} events between them changed too, which may be progress.")
     return said

@@ -1,5 +1,7 @@
 """What an owner is told. An alarm holds ids, names, field paths and counts, and never a value."""
 
+from enum import StrEnum
+
 from msgspec import Struct
 
 from lockgroove.core.model.enums import AlarmKind, Severity, Waiver
@@ -12,8 +14,36 @@ class ChangedPath(Struct, frozen=True):
     """On how many laps it differed from the lap before."""
 
 
-SAMPLED = ChangedPath("(sampled)", 0)
-"""Ends the paths of a report that compared only a sample. The alarm's schema can gain no field."""
+class Mark(StrEnum):
+    """A further fact in `changed`, as the alarm's schema can gain no field.
+
+    Its entry has 0 laps, which no field's has, and a path that starts with the mark.
+    """
+
+    # Each of these is followed by a space and the path of a field.
+    CLOCK = "(clock)"
+    REQUEST_ID = "(request id)"
+    FRESH_ID = "(fresh id)"
+    """New on every lap. It may name the request, or the work itself."""
+    TIME = "(time)"
+    """The events' own times cannot show whether it is a clock."""
+    COUNTER = "(counter)"
+    # Followed by a type.
+    PROGRESS_IN = "(progress in)"
+    """The events of this type, between the laps, changed in more than clocks and ids."""
+    # These stand alone.
+    STUCK = "(stuck)"
+    """On the latest laps only counters moved, beside any clocks and ids."""
+    MORE = "(more)"
+    """More fields changed than are listed."""
+    SAMPLED = "(sampled)"
+
+    def entry(self, about: str = "") -> ChangedPath:
+        return ChangedPath(f"{self} {about}".rstrip(), 0)
+
+
+SAMPLED = Mark.SAMPLED.entry()
+"""Ends the paths of a report that compared only a sample."""
 
 
 class Convergence(Struct, frozen=True, kw_only=True):
@@ -25,7 +55,7 @@ class Convergence(Struct, frozen=True, kw_only=True):
     """`converging`, `steady`, `swinging`, `diverging` or `unchanged`."""
     changed: tuple[ChangedPath, ...]
     ignore: str | None
-    """Where only timestamps and ids moved: the lines of topology that would catch the loop."""
+    """Where only clocks and ids moved: the lines of topology that would catch the loop."""
 
     @property
     def sampled(self) -> bool:
@@ -34,8 +64,26 @@ class Convergence(Struct, frozen=True, kw_only=True):
 
     @property
     def paths(self) -> tuple[ChangedPath, ...]:
-        """`changed`, without the mark of a sample."""
-        return tuple(one for one in self.changed if one != SAMPLED)
+        """`changed`, without the marks."""
+        return tuple(one for one in self.changed if one.laps)
+
+    @property
+    def unexplained(self) -> list[str]:
+        """The listed paths that are not clocks or ids, and are not suspected of being clocks."""
+        known = self.marked(Mark.CLOCK, Mark.REQUEST_ID, Mark.FRESH_ID, Mark.TIME)
+        return [one.path for one in self.paths if one.path not in known]
+
+    def has(self, mark: Mark) -> bool:
+        return mark.entry() in self.changed
+
+    def marked(self, *marks: Mark) -> list[str]:
+        """What these marks are about."""
+        return [
+            one.path.removeprefix(f"{mark} ")
+            for one in self.changed
+            for mark in marks
+            if one.path.startswith(f"{mark} ")
+        ]
 
 
 class Alarm(Struct, frozen=True, kw_only=True):
