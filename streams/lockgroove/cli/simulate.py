@@ -2,6 +2,7 @@
 
 import sys
 from collections import Counter, defaultdict
+from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -11,11 +12,20 @@ from lockgroove.cli.describe import listed, ruling, show_alarm
 from lockgroove.cli.options import DEFAULT_TOPOLOGY, Json
 from lockgroove.cli.output import STYLES, Part, counted, say, warn, write_json
 from lockgroove.cli.trees import TreeRow, draw_tree
+from lockgroove.core.model.errors import LockgrooveError
 from lockgroove.text.files import decode_text, read_text
+from lockgroove.text.jsonlines import LineError
 from lockgroove.topology import load_topology
 
 if TYPE_CHECKING:
+    from lockgroove.core.policy.topology import Topology
     from lockgroove.simulation.simulate import Result, Simulation
+
+
+class TraceFormat(StrEnum):
+    EVENTS = "events"
+    CHAT = "chat"
+    OTLP = "otlp"
 
 
 def simulate(
@@ -32,19 +42,53 @@ def simulate(
     ] = None,
     unfolded: Annotated[bool, typer.Option("--all", help="Do not fold long runs.")] = False,
     as_json: Json = False,
+    form: Annotated[
+        TraceFormat,
+        typer.Option(
+            "--format",
+            case_sensitive=False,
+            help="`chat` is OpenAI or Anthropic messages. `otlp` is OpenTelemetry GenAI spans.",
+        ),
+    ] = TraceFormat.EVENTS,
+    wiring: Annotated[
+        str | None,
+        typer.Option(
+            metavar="NAME",
+            help="For `chat` and `otlp`: the agent's wiring, if the topology has several handlers.",
+        ),
+    ] = None,
+    root_wiring: Annotated[
+        str | None,
+        typer.Option(
+            metavar="NAME",
+            help="For `chat` and `otlp`: the first event's wiring, if there are several sources.",
+        ),
+    ] = None,
 ) -> None:
     """Judge a recorded trace with no broker. Exits 0 whatever the verdicts.
 
     Each event has an `id` and a `type`, and may have `cause` (an earlier id, or a list),
     `wiring`, `subject`, `data`, `time`, `spenttokens` and `spentcost`.
-    """
-    from lockgroove.simulation.simulate import simulate as run
-    from lockgroove.simulation.trace import parse_trace
 
+    With `--format chat` or `--format otlp`, the events are made from an agent's own trace.
+    Without a topology, those are judged by the `stall` rule.
+    """
+    if (wiring or root_wiring) and (form is TraceFormat.EVENTS or not topology):
+        raise LockgrooveError(
+            "--wiring and --root-wiring need --topology, and --format chat or --format otlp"
+        )
     policy = load_topology(topology) if topology else None
     name = "standard input" if str(events) == "-" else str(events)
     text = decode_text(sys.stdin.buffer.read(), name) if str(events) == "-" else read_text(events)
-    simulation = run(parse_trace(text, name), policy, name)
+    try:
+        simulation = _run(text, name, form, policy, root_wiring, wiring)
+    except LineError as error:
+        if hint := _hint(text, form):
+            raise LockgrooveError(f"{error}\n{hint}") from None
+        raise
+    # Whole responses have an `id` and a `type` too, so they pass for events with no data.
+    if not any(one.line.data for one in simulation.results) and (hint := _hint(text, form)):
+        warn(hint)
     if not simulation.results:
         warn(f"{name} holds no events")
     if policy is None and DEFAULT_TOPOLOGY.exists():
@@ -67,6 +111,36 @@ def simulate(
             }
             | ({"links": [ids[one] for one in verdict.links]} if verdict and verdict.links else {})
         )
+
+
+def _run(
+    text: str,
+    name: str,
+    form: TraceFormat,
+    topology: "Topology | None",
+    root_wiring: str | None,
+    wiring: str | None,
+) -> "Simulation":
+    from lockgroove.simulation.formats import read_agent_trace
+    from lockgroove.simulation.simulate import simulate as run
+    from lockgroove.simulation.trace import parse_trace
+
+    if form is TraceFormat.EVENTS:
+        return run(parse_trace(text, name), topology, name)
+    trace = read_agent_trace(text, name, form, topology, root_wiring=root_wiring, wiring=wiring)
+    for warning in trace.warnings:
+        warn(warning)
+    return run(trace.lines, trace.topology, name)
+
+
+def _hint(text: str, form: TraceFormat) -> str | None:
+    from lockgroove.simulation.formats import likely_format
+
+    likely = likely_format(text)
+    if likely is None or likely == form:
+        return None
+    what = "chat messages" if likely == TraceFormat.CHAT else "OpenTelemetry spans"
+    return f"this looks like {what}; use --format {likely}"
 
 
 def _line_ids(simulation: "Simulation") -> dict[str, str]:
