@@ -6,6 +6,7 @@ from examples import (
     plan_review,
     refinement,
     renewal_reminder,
+    research_team,
     two_way_sync,
     writer_and_reviewer,
 )
@@ -48,6 +49,21 @@ def test_the_fan_out_stops_inside_its_budget(capsys):
     question = driver.send("people", "question.asked", {"topics": list("abcdefgh")}, subject="q/1")
     assert (driver.spent(question).tokens, len(driver.exhausted)) == (17_500, 3)
     assert "q/1 ran out of tokens" in capsys.readouterr().out
+
+
+def test_the_team_reports_in_spite_of_a_stuck_researcher(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(research_team, "SECONDS_PER_REQUEST", 0)
+    driver = Driver(research_team.app)
+    study = driver.send("people", "study.requested", {"topics": ["bees", "tides", "why?"]})
+    report = driver.delivered[-1]
+    assert report.data == {"bees": "3 pages read", "tides": "3 pages read", "why?": "nothing found"}
+    assert (len(report.links), driver.spent(study).tokens) == (2, 5500)
+    assert [(alarm.kind, alarm.wiring) for alarm in driver.alarms] == [("loop", "investigator")]
+
+    study = driver.send("people", "study.requested", {"topics": list("abcdefghijklmnop")})
+    assert driver.spent(study).tokens == 20_000
+    assert "ran out of tokens" in capsys.readouterr().out
 
 
 def test_the_page_gets_through_a_spent_budget():

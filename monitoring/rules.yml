@@ -14,6 +14,12 @@ groups:
         annotations:
           summary: "{{ $labels.wiring }} (owner: {{ $labels.owner }}) exhausted a budget"
           description: "Run: lockgroove tail budget-exhausted --since 15m --wiring {{ $labels.wiring }}"
+      - alert: LockgrooveGoingInCircles
+        expr: time() - max by (job, wiring, owner) (lockgroove_last_signal_timestamp_seconds{kind="rehash"}) < 900
+        labels: {severity: warning}
+        annotations:
+          summary: "A conversation of {{ $labels.wiring }} (owner: {{ $labels.owner }}) may be going in circles"
+          description: "Run: lockgroove tail alarms --since 20m --wiring {{ $labels.wiring }}"
       - alert: LockgrooveRejections
         # Resends have severity "info", and do not alert.
         expr: time() - max by (job, wiring, owner) (lockgroove_last_signal_timestamp_seconds{kind="rejection", severity!="info"}) < 600

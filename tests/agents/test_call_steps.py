@@ -46,7 +46,8 @@ def test_a_loop_is_recorded_once_alarmed_and_not_retried(wiring):
     (alarm,) = driver.alarms
     assert (alarm.kind, alarm.wiring, alarm.event) == ("loop", "b", driver.suppressed[0].event_id)
     assert alarm.summary == (
-        "b (owner: team-b) went round a loop inside one call, with the steps tool.result, tool.call."
+        "b (owner: team-b) went round a loop inside one call, with the steps "
+        "tool.result, tool.call."
     )
 
 

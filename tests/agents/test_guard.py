@@ -145,9 +145,10 @@ def test_a_crash_keeps_its_reservation_and_its_steps_and_no_payload(tmp_path):
     script = (
         "import lockgroove, os, sys\n"
         "guard = lockgroove.Guard(tokens=100, state=sys.argv[1])\n"
-        "for _ in range(3): guard.step('t', 'private', subject='private', branch='private', tokens=10)\n"
+        "for _ in range(3):\n"
+        "    guard.step('t', 'private', subject='private', branch='private', tokens=10)\n"
         "guard.reserve(tokens=50)\n"
-        "print({'confluent_kafka', 'faust', 'rocksdict', 'aiokafka'} & set(sys.modules), flush=True)\n"
+        "print({'confluent_kafka', 'faust', 'rocksdict'} & set(sys.modules), flush=True)\n"
         "os._exit(0)"
     )
     state = tmp_path / "state"

@@ -8,7 +8,7 @@ from typer.testing import CliRunner
 
 from lockgroove.cli import app
 from lockgroove.core.model.errors import LockgrooveError
-from lockgroove.simulation.formats import read_agent_trace
+from lockgroove.simulation.agent_traces.formats import read_agent_trace
 from lockgroove.simulation.simulate import simulate
 from lockgroove.topology import parse_topology
 

@@ -16,7 +16,7 @@ from lockgroove.audit.whatif import Effect, WhatIf, what_if
 from lockgroove.audit.why import laps_in, tell
 from lockgroove.core.alarms.convergence import compare
 from lockgroove.core.alarms.messages import doubt_about_ids
-from lockgroove.core.model.enums import Reason, Ruling
+from lockgroove.core.model.enums import NOTES, Reason, Ruling
 from lockgroove.core.policy.compiled import Policy
 from lockgroove.core.policy.topology import Topology
 from lockgroove.wire.faults import if_possible
@@ -145,7 +145,7 @@ def _for_loop(history: History, row: Row) -> Iterator[Proposal]:
         index.get(row.home, one.cause) for one in (first, row) if one and one.cause is not None
     ]
     read = history.read([row, *filter(None, causes)])
-    if row not in read or row.wiring not in policy.topology.wirings:
+    if row not in read or row.wiring not in policy.topology.wirings or row.type in NOTES:
         return
     laps = laps_in(filter(None, causes), read)
     types, between = {one.type for one in causes if one}, None

@@ -13,13 +13,19 @@ from lockgroove.core.alarms.convergence import (
     compare,
     paths_that_differ,
 )
+from lockgroove.core.alarms.rehash import is_rehash, read_turn
+from lockgroove.core.judge.evidence import NEAREST
 from lockgroove.core.model.alarm import Convergence
-from lockgroove.core.model.enums import NOTES, Reason
+from lockgroove.core.model.enums import LOOP_IN_CALL, NOTES, Reason
 from lockgroove.core.model.journal import EventId
+from lockgroove.core.model.steps import Step
+from lockgroove.core.model.turns import STALE_TURNS
 from lockgroove.core.model.verdict import Halt, HaltKind, Verdict
 from lockgroove.core.policy.compiled import Policy
 from lockgroove.wire.faults import if_possible
 from lockgroove.wire.laps import LapRecord, as_laps
+from lockgroove.wire.notes import read_lap
+from lockgroove.wire.payloads import comparable_payload
 from lockgroove.wire.reports import with_times
 
 LAPS = 12
@@ -48,6 +54,9 @@ class Story(NamedTuple):
     read: dict[Row, RecordedEvent]
     stop: Halt | None = None
     """What has become of its lineage, if that has met a limit or been cancelled."""
+    steps: tuple[Step, ...] = ()
+    """The last lap of a loop inside a call."""
+    is_rehash: bool = False
 
     @property
     def event(self) -> Row:
@@ -58,7 +67,7 @@ def tell(history: History, row: Row, laps: int = LAPS) -> Story:
     path, policy = history.index.path(row), history.policy(row.time)
     first = next((one for one in path if one.offset == row.repeats), None)
     is_loop = first is not None and row.reason != Reason.DUPLICATE
-    recurring = [] if is_loop else _recurring(path)[-laps - 1 :]
+    recurring = [] if is_loop or row.type == LOOP_IN_CALL else _recurring(path)[-laps - 1 :]
     read = history.read([row, *recurring, *([first] if first else [])])
     verdict = read[row][0] if row in read else None
     window = verdict.evidence.window if verdict and verdict.evidence else ()
@@ -85,6 +94,10 @@ def tell(history: History, row: Row, laps: int = LAPS) -> Story:
         convergence,
         read,
         _stop(history.index.halts(history.id(row.home, row.root) or "")),
+        read_lap(comparable_payload(read[row][1]))
+        if row.type == LOOP_IN_CALL and row in read
+        else (),
+        _is_rehash(history, path, policy),
     )
 
 
@@ -121,6 +134,8 @@ def story_json(history: History, story: Story) -> dict[str, object]:
             "responsible": verdict and verdict.responsible,
             "owner": verdict and verdict.responsible_owner,
         },
+        "steps": [step._asdict() for step in story.steps],
+        "rehash": story.is_rehash,
         "laps": [
             {
                 "event": history.id(row.home, row.offset),
@@ -132,6 +147,22 @@ def story_json(history: History, story: Story) -> dict[str, object]:
         ],
         "convergence": story.convergence,
     }
+
+
+def _is_rehash(history: History, path: list[Row], policy: Policy) -> bool:
+    """The watch's measure, on the same stretch of the path."""
+    if len(path) <= STALE_TURNS or not policy.for_type(path[-1].type).prose:
+        return False
+    rows = path[-NEAREST - 1 :]
+    read, turns = history.read(rows), []
+    with if_possible():
+        for row in (row for row in rows if row in read):
+            (verdict, record), settings = read[row], policy.for_type(row.type)
+            subject = settings.normaliser.mask_subject(record.subject or "")
+            key = repr((row.type, subject, verdict.fingerprint if verdict else row.offset)).encode()
+            turns.append(read_turn(key, comparable_payload(record), settings))
+        return is_rehash(turns)
+    return False
 
 
 def _stop(halts: list[Halt]) -> Halt | None:

@@ -108,6 +108,7 @@ def simulate(
                 "root": result.root,
                 "fingerprint": result.fingerprint,
                 "coalesced": verdict.coalesced if verdict else False,
+                "alarms": result.alarms,
             }
             | ({"links": [ids[one] for one in verdict.links]} if verdict and verdict.links else {})
         )
@@ -121,7 +122,7 @@ def _run(
     root_wiring: str | None,
     wiring: str | None,
 ) -> "Simulation":
-    from lockgroove.simulation.formats import read_agent_trace
+    from lockgroove.simulation.agent_traces.formats import read_agent_trace
     from lockgroove.simulation.simulate import simulate as run
     from lockgroove.simulation.trace import parse_trace
 
@@ -134,7 +135,7 @@ def _run(
 
 
 def _hint(text: str, form: TraceFormat) -> str | None:
-    from lockgroove.simulation.formats import likely_format
+    from lockgroove.simulation.agent_traces.formats import likely_format
 
     likely = likely_format(text)
     if likely is None or likely == form:

@@ -137,13 +137,7 @@ def _is_ours(message: "Message") -> bool:
 
 
 def _explainer(controls: "Controls", journal: "Journal") -> Callable[[Verdict], Convergence | None]:
-    from lockgroove.core.model.journal import EventId
-    from lockgroove.kafka.messages import journal_value
-    from lockgroove.wire.entries import decode_entry
-    from lockgroove.wire.laps import LapRecord, explain, lap_records
-
-    def fetch(events: list[EventId]) -> list[LapRecord]:
-        return lap_records(decode_entry(journal_value(one)) for one in journal.messages(events))
+    from lockgroove.wire.laps import explain
 
     # A spent lineage can refuse thousands of events, and its laps are read back only once.
     known: dict[tuple[str, ...], Convergence | None] = {}
@@ -156,7 +150,7 @@ def _explainer(controls: "Controls", journal: "Journal") -> Callable[[Verdict], 
         if len(known) > 10_000:
             known.clear()
         if key not in known:
-            known[key] = explain(found, controls.policy, fetch)
+            known[key] = explain(found, controls.policy, journal.laps)
         return known[key]
 
     return explain_once

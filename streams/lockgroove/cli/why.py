@@ -14,8 +14,9 @@ from lockgroove.cli.trees import TreeRow as Drawn
 from lockgroove.cli.trees import draw_tree
 from lockgroove.core.alarms import messages
 from lockgroove.core.model.durations import format_time
-from lockgroove.core.model.enums import ABOUT_A_CALL, SKIPPED_CALL, Reason, Ruling
+from lockgroove.core.model.enums import ABOUT_A_CALL, LOOP_IN_CALL, SKIPPED_CALL, Reason, Ruling
 from lockgroove.core.model.names import DEFAULT_BOOTSTRAP
+from lockgroove.core.model.turns import STALE_TURNS
 from lockgroove.core.model.verdict import Halt
 
 if TYPE_CHECKING:
@@ -38,6 +39,8 @@ Subject = Annotated[
     str | None, typer.Option(metavar="TEXT", help="Look the event up by its subject.")
 ]
 Unfolded = Annotated[bool, typer.Option("--all", help="Do not fold long runs.")]
+
+_WHAT_A_CALL_DID = {SKIPPED_CALL: "was not made.", LOOP_IN_CALL: "kept repeating these steps:"}
 
 
 class Format(StrEnum):
@@ -194,8 +197,15 @@ def _tell(history: "History", story: "Story", *, unfolded: bool) -> None:
     if verdict:
         say(*ruling(verdict))
     if event.type in ABOUT_A_CALL and event.cause is not None:
-        ended = "was not made" if event.type == SKIPPED_CALL else "did not finish"
-        say(f"The call of {event.wiring} for {history.id(event.home, event.cause)} {ended}.")
+        ended = _WHAT_A_CALL_DID.get(event.type, "did not finish.")
+        say(f"The call of {event.wiring} for {history.id(event.home, event.cause)} {ended}")
+    for step in story.steps:
+        about = " ".join(filter(None, (step.type, step.subject)))
+        say(
+            f"  {about} ", (f"[fingerprint {step.fingerprint[:8]}]" * bool(step.fingerprint), "dim")
+        )
+    if story.is_rehash:
+        say(f"The last {STALE_TURNS} turns said nothing new, so this may be going in circles.")
     if verdict and verdict.cycle:
         say(f"Cycle: {messages.ring(verdict.cycle)}.")
     if repeat and repeat.ignored:

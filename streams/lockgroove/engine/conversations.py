@@ -6,7 +6,7 @@ Turns are cached in memory, so each is fetched about once. Nothing here is store
 from collections import OrderedDict
 from collections.abc import Callable, Sequence
 
-from lockgroove.core.alarms.rehash import Turn, is_rehash, read_turn
+from lockgroove.core.alarms.rehash import Utterance, is_rehash, read_turn
 from lockgroove.core.model.journal import EventId, stamp_of
 from lockgroove.core.model.verdict import Signal
 from lockgroove.core.policy.compiled import Policy
@@ -32,7 +32,7 @@ class Conversations:
     ) -> None:
         """`unread` is told the event and the cause whenever a conversation is left out."""
         self._controls, self._fetch, self._unread = controls, fetch, unread
-        self._turns: OrderedDict[_Place, Turn] = OrderedDict()
+        self._turns: OrderedDict[_Place, Utterance] = OrderedDict()
         self._words = 0
         self._policy: Policy | None = None
 
@@ -68,16 +68,16 @@ class Conversations:
             self._turns[raw.partition, raw.offset] = turn = self._turn_of(raw)
             self._words += _weight(turn)
 
-    def _turn_of(self, raw: RawRecord) -> Turn:
+    def _turn_of(self, raw: RawRecord) -> Utterance:
         entry, record = decode_entry(unframed(raw.value, raw.headers)[0])
         stamp = stamp_of(entry)
         assert stamp, "only events are on a path"
         settings = self._controls.policy.for_type(stamp.type)
         if not (record and settings.prose):
-            return Turn(stamp.key)
+            return Utterance(stamp.key)
         return read_turn(stamp.key, comparable_payload(record), settings)
 
-    def _recall(self, path: list[_Place]) -> list[Turn]:
+    def _recall(self, path: list[_Place]) -> list[Utterance]:
         """Less the oldest, if the journal has deleted them."""
         held = [one for one in path if one in self._turns]
         for place in held:
@@ -90,5 +90,5 @@ def _path(signal: Signal) -> list[_Place]:
     return [EventId.parse(one)[1:] for one in (*events, signal.event)]
 
 
-def _weight(turn: Turn) -> int:
+def _weight(turn: Utterance) -> int:
     return len(turn.content) + len(turn.phrases) + _WORDS_FOR_ANY_TURN

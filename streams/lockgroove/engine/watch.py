@@ -6,11 +6,13 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from lockgroove.core.alarms.convergence import compare
-from lockgroove.core.alarms.watch import Watch
+from lockgroove.core.alarms.watch import Watch, merge
 from lockgroove.core.model.alarm import Alarm, Convergence
 from lockgroove.core.model.journal import EventId
-from lockgroove.core.model.verdict import Evidence
+from lockgroove.core.model.turns import NOTHING_NEW, UNCHECKED
+from lockgroove.core.model.verdict import Evidence, Signal
 from lockgroove.core.timers import Timers
+from lockgroove.engine.conversations import Conversations
 from lockgroove.engine.ports import Fetch, Stores
 from lockgroove.wire.controls import ControlLog
 from lockgroove.wire.entries import decode_entry
@@ -31,6 +33,8 @@ _BYTES_COMPARED_PER_CALL = 64 << 20
 class WatchedBatch(NamedTuple):
     outputs: list[Output]
     alarms: list[Alarm]
+    rehashes: list[Signal]
+    """The signals that the watch raised itself."""
 
 
 class WatchStage:
@@ -42,27 +46,34 @@ class WatchStage:
         stores: Stores,
         fetch: Fetch,
         unexplained: Callable[[str, str], object] = lambda event, cause: None,
+        unread: Callable[[str, str], object] = lambda event, cause: None,
     ) -> None:
         """`fetch` reads the journal, for the laps that an alarm compares. `unexplained` is told
-        the event and the cause whenever an alarm goes without that comparison.
+        the event and the cause whenever an alarm goes without that comparison, and `unread`
+        whenever a conversation is not checked.
         """
         self._controls = controls
         self._stores = stores
         self._fetch = fetch
         self._unexplained = unexplained
+        self._conversations = Conversations(controls, fetch, unread)
         self._bytes_compared = 0
 
     def process(self, records: Iterable[RawRecord], now: int) -> WatchedBatch:
         """Also publishes the alarms that are due, so call it with no records at `next_due`."""
         controls, outputs = self._controls, []
         watch = Watch(self._stores(0), controls.policy.topology)
-        for raw in records:
-            if trip := watch.hear(SIGNALS.decode(raw.value), now):
+        suspects = []
+        for signal in (SIGNALS.decode(raw.value) for raw in records):
+            if signal.reason == UNCHECKED:
+                suspects.append(replace(signal, reason=NOTHING_NEW))
+            elif trip := watch.hear(signal, now):
                 outputs += controls.broadcast(trip)
+        rehashes = self._find_rehashes(watch, suspects, now)
         self._bytes_compared = 0
         alarms = list(map(_fitted, watch.publish(now, self.explain)))
         published = [Output(controls.names.alarms, ALARMS.encode(a), a.id.encode()) for a in alarms]
-        return WatchedBatch(outputs + controls.framed(published), alarms)
+        return WatchedBatch(outputs + controls.framed(published), alarms, rehashes)
 
     def next_due(self) -> int | None:
         return Timers(self._stores(0)).next_due()
@@ -79,6 +90,15 @@ class WatchStage:
         except Exception as error:
             self._unexplained(evidence.event, class_of(error))
             return None
+
+    def _find_rehashes(self, watch: Watch, suspects: list[Signal], now: int) -> list[Signal]:
+        """A conversation is not read again until its alarm has closed."""
+        unheard = [one for one in suspects if not watch.has_open_alarm(one)]
+        found = merge(self._conversations.going_in_circles(unheard))
+        found = [replace(signal, count=1) for signal in found]
+        for signal in found:
+            watch.hear(signal, now)
+        return found
 
     def _events(self, events: list[EventId]) -> list[LapRecord]:
         journal = self._controls.names.journal

@@ -11,6 +11,7 @@ from lockgroove.kafka.cluster import Cluster
 from lockgroove.kafka.messages import journal_value
 from lockgroove.kafka.reader import Reader
 from lockgroove.wire.entries import decode_entry
+from lockgroove.wire.laps import LapRecord, lap_records
 from lockgroove.wire.records import Record
 
 
@@ -36,6 +37,8 @@ class Journal:
         found = [decode_entry(journal_value(message)) for message in self.messages([event])]
         return found[0] if found else (None, None)
 
+    def laps(self, events: list[EventId]) -> list[LapRecord]:
+        return lap_records(decode_entry(journal_value(one)) for one in self.messages(events))
+
     def records(self, events: list[EventId]) -> list[Record]:
-        found = (decode_entry(journal_value(message))[1] for message in self.messages(events))
-        return [record for record in found if record]
+        return [lap.record for lap in self.laps(events)]

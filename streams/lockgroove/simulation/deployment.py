@@ -15,7 +15,7 @@ from lockgroove.core.model.enums import AlarmKind, Ruling
 from lockgroove.core.model.journal import Entry, EventId, SwitchChange
 from lockgroove.core.model.names import Names
 from lockgroove.core.model.tokens import HASH_KEY_SIZE, Keyring, SigningKey
-from lockgroove.core.model.verdict import Halt, Permit
+from lockgroove.core.model.verdict import Halt, Permit, Signal
 from lockgroove.core.policy.compiled import Policy
 from lockgroove.core.policy.topology import Topology
 from lockgroove.core.policy.versions import NEWEST, Version
@@ -74,6 +74,7 @@ class Deployment:
         self.permits: list[Permit] = []
         self.halts: list[Halt] = []
         self.alarms: list[Alarm] = []
+        self.signals: list[Signal] = []
         # Nothing here is stored, so the hash key need not be secret, and runs can repeat exactly.
         self.keyring = Keyring([SigningKey(token_hex(), _DEPLOYMENT)], bytes(HASH_KEY_SIZE))
         self.names = names = Names(topology.name)
@@ -90,7 +91,6 @@ class Deployment:
         self._verdict_topics = dict.fromkeys(map(names.of, Ruling), topology.partitions)
         self._delivered = names.of(Ruling.DELIVERED)
         self._by_raw_record: dict[tuple[str, int], Judged] = {}
-        self._first_signalled: dict[str, int] = {}
         self._write(self._policy_change(topology, version))
         self._stamp = StampStage(self.controls, self.keyring, registry=registry)
         self._join = JoinStage(self.controls, self.join_stores.__getitem__, self.topics.fetch)
@@ -256,9 +256,11 @@ class Deployment:
         watch = WatchStage(self.controls, lambda _: ahead, self.topics.fetch)
         while (due := watch.next_due()) is not None:
             alarms += watch.process([], due).alarms
+        events = dict.fromkeys(signal.event for signal in self.signals)
+        order = {event: place for place, event in enumerate(events)}
         return sorted(
             {alarm.id: alarm for alarm in alarms}.values(),
-            key=lambda alarm: (self._first_signalled[alarm.event], alarm.kind is AlarmKind.TRIP),
+            key=lambda alarm: (order[alarm.event], alarm.kind is AlarmKind.TRIP),
         )
 
     # Ways in between two stages, for a test of a race
@@ -316,13 +318,14 @@ class Deployment:
                 self._write(self._join.process(records))
             if records := unread.pop(names.journal, None):
                 judged = self._judge.process(records)
-                for signal in judged.signals:
-                    self._first_signalled.setdefault(signal.event, len(self._first_signalled))
+                self.signals += judged.signals
                 self._write(judged.outputs)
             if (records := unread.pop(names.outbox, [])) or self._deliver.has_work:
                 self._write(self._deliver.process(records, self.now).outputs)
             if records := unread.pop(names.signals, None):
-                self._write(self._watch.process(records, self.now).outputs)
+                watched = self._watch.process(records, self.now)
+                self.signals += watched.rehashes
+                self._write(watched.outputs)
 
     def _write(self, outputs: Iterable[Output]) -> None:
         for output in outputs:

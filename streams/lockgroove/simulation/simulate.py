@@ -5,14 +5,14 @@ and waits when paced.
 import re
 from collections import defaultdict
 from collections.abc import Callable, Container
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from xxhash import xxh32_hexdigest
 
 from lockgroove.core.model.alarm import Alarm
-from lockgroove.core.model.enums import EXPECTATION, SILENT_CALL, TRY_NOTES
-from lockgroove.core.model.verdict import Verdict
+from lockgroove.core.model.enums import EXPECTATION, SILENT_CALL, TRY_NOTES, AlarmKind
+from lockgroove.core.model.verdict import Signal, Verdict
 from lockgroove.core.policy.topology import Topology, Wiring
 from lockgroove.simulation.calls import Calls
 from lockgroove.simulation.deployment import Deployment
@@ -35,6 +35,8 @@ class Result:
     parent: "Result | None" = None
     depth: int = 0
     root: str = ""
+    alarms: list[AlarmKind] = field(default_factory=list)
+    """The kinds that it raised, or added to."""
 
     @property
     def ruling(self) -> str:
@@ -80,15 +82,22 @@ def simulate(lines: list[TraceLine], topology: Topology | None, name: str = "tra
             result = Result(line, stamp.fingerprint.hex(), parent=cause, depth=cause.depth + 1)
         else:
             result, time = Result(line, ""), _time_of(line, cause, clock)
+            heard = len(deployment.signals)
             sent[result] = calls.post(
                 wiring, event, cause.token if cause else None, cause_type, time
             )
+            # The signal of a request for a permit names the cause, which is not to blame.
+            asking = (one for one in deployment.signals[heard:] if one.type in TRY_NOTES)
+            result.alarms += (one.kind for one in asking)
             if line.time is None:  # Only its place says when it came: after all the lines above.
                 settled(result)
         by_id[line.id].append(result)
         results.append(result)
     _link(list(map(settled, results)))
-    return Simulation(results, deployment.latest_alarms())
+    alarms = deployment.latest_alarms()
+    trips = [one for one in alarms if one.kind is AlarmKind.TRIP]
+    _attribute(results, [*(one for one in deployment.signals if one.type not in TRY_NOTES), *trips])
+    return Simulation(results, alarms)
 
 
 def as_event(line: TraceLine, token: str | None) -> Outgoing:
@@ -131,6 +140,15 @@ def _link(results: list[Result]) -> None:
         if result.verdict:
             result.parent = by_event.get(result.verdict.cause or "")
         result.root = result.parent.root if result.parent else result.line.id
+
+
+def _attribute(results: list[Result], raised: list[Signal | Alarm]) -> None:
+    by_event = {one.verdict.event: one for one in reversed(results) if one.verdict}
+    for one in raised:
+        if result := by_event.get(one.event):
+            result.alarms.append(one.kind)
+    for result in results:
+        result.alarms = list(dict.fromkeys(result.alarms))
 
 
 def _wiring_of(line: TraceLine, topology: Topology | None, name: str) -> str:

@@ -2,8 +2,7 @@
 
 import structlog
 
-from lockgroove.core.model.alarm import Alarm
-from lockgroove.engine.watch import WatchStage
+from lockgroove.engine.watch import WatchedBatch, WatchStage
 from lockgroove.kafka.control import Controls
 from lockgroove.kafka.messages import own_record, wall_clock
 from lockgroove.kafka.prefetched import Batch
@@ -24,6 +23,10 @@ def _log_unexplained(event: str, cause: str) -> None:
     )
 
 
+def _log_unread(event: str, cause: str) -> None:
+    log.warning("did not check a conversation for `rehash` this time", event_id=event, error=cause)
+
+
 class WatchRunner(StatefulRunner):
     name = "watch"
     waits_on_io = True
@@ -33,8 +36,10 @@ class WatchRunner(StatefulRunner):
         self._input = (self.topic, 0)
         self._controls = Controls(context.cluster, self.names)
         self._journal = Reader(context.cluster, self.names.readers, seeks=True)
-        self._stage = WatchStage(self._controls, self.store, self._journal.fetch, _log_unexplained)
-        self._alarms: list[Alarm] = []
+        self._stage = WatchStage(
+            self._controls, self.store, self._journal.fetch, _log_unexplained, _log_unread
+        )
+        self._watched = WatchedBatch([], [], [])
 
     def open(self) -> None:
         self._controls.sync()
@@ -57,10 +62,11 @@ class WatchRunner(StatefulRunner):
             return []
         # Even a batch with no input commits its offset, so that a zombie cannot publish.
         batch.positions.setdefault(self._input, self.inbox.positions[self._input])
-        outputs, self._alarms = self._stage.process(map(own_record, batch.messages), wall_clock())
-        return outputs
+        self._watched = self._stage.process(map(own_record, batch.messages), wall_clock())
+        return self._watched.outputs
 
     def after_commit(self, batch: Batch) -> None:
         super().after_commit(batch)
-        for alarm in (alarm for alarm in self._alarms if alarm.notify):
+        self.context.metrics.count([], [], self._watched.rehashes)
+        for alarm in (alarm for alarm in self._watched.alarms if alarm.notify):
             log.warning("alarm", kind=str(alarm.kind), detail=alarm.summary, run=alarm.command)

@@ -7,6 +7,7 @@ from lockgroove.core.alarms import deliveries, inputs
 from lockgroove.core.model.alarm import Alarm, Convergence, Mark
 from lockgroove.core.model.enums import (
     ABOUT_A_CALL,
+    LOOP_IN_CALL,
     NO_ACCOUNT,
     RESERVATION,
     SKIPS,
@@ -15,6 +16,7 @@ from lockgroove.core.model.enums import (
     Severity,
     Waiver,
 )
+from lockgroove.core.model.turns import STALE_TURNS
 from lockgroove.core.model.verdict import Evidence, Signal, Spending
 
 _WAIVED = {
@@ -53,8 +55,16 @@ _ADVICE = {
     AlarmKind.REJECTION: "The record is in the rejected topic. Fix its producer.",
     AlarmKind.IGNORED: "Fix the producer.",
     AlarmKind.RECOVERY: "The corrected payload is kept. Another attempt needs a new grant.",
+    AlarmKind.REHASH: (
+        "This is a guess from the words, so nothing was refused. Read the last turns with "
+        "`lockgroove why --data`, and if they are going nowhere, cancel the lineage."
+    ),
     AlarmKind.TRIP: "The wiring's output is being parked. Fix the loop, then resume the wiring.",
 }
+_LOOP_IN_CALL = (
+    "Find out why the agent repeats itself; `lockgroove recover` then gives the handler one more "
+    "attempt. If the repeat is intended, as in polling, declare `repeats` on the step's type."
+)
 _TOPIC_FIXES = inputs.FIXES | deliveries.FIXES
 _ROUTINE = (Reason.CANCELLED, Reason.DUPLICATE, Reason.COOLDOWN, Reason.MAX_ATTEMPTS)
 _COPY_THE_TOKEN = (
@@ -119,9 +129,20 @@ def severity(signal: Signal) -> Severity:
 def summary(signal: Signal, count: int) -> str:
     who = f"{signal.wiring} (owner: {signal.owner})"
     detail = f" ({signal.detail})" if signal.detail else ""
+    waived: str | None = _WAIVED[signal.waived_by]
     match AlarmKind.INPUT if is_about_a_topic(signal) else signal.kind:
         case AlarmKind.INPUT:
             said = f"{who}: {signal.detail}."
+        case AlarmKind.LOOP if signal.type == LOOP_IN_CALL:
+            said = f"{who} went round a loop inside one call, with the steps {signal.detail}."
+            waived = (
+                signal.waived_by and " The call went on, because the wiring is in observe mode."
+            )
+        case AlarmKind.REHASH:
+            said = (
+                f"{who}: this conversation may be going in circles. Its last {STALE_TURNS} turns "
+                f"of {signal.type} said nothing new."
+            )
         case AlarmKind.LOOP:
             said = f"{who} closed a loop: {signal.type} came back through {ring(signal.cycle)}."
         case AlarmKind.EXHAUSTION if signal.reason == Reason.CANCELLED:
@@ -158,12 +179,14 @@ def summary(signal: Signal, count: int) -> str:
         case AlarmKind.TRIP:
             said = f"{who} is stopped: its kill switch tripped{detail}."
     times = f" This has happened {count:,} times." if count > 1 else ""
-    return said + _WAIVED[signal.waived_by] + times
+    return said + (waived or "") + times
 
 
 def advice(signal: Signal) -> str:
     if is_about_a_topic(signal):
         return _TOPIC_FIXES[signal.reason]
+    if signal.kind is AlarmKind.LOOP and signal.type == LOOP_IN_CALL:
+        return _LOOP_IN_CALL
     # Version 1 has no `unreadable`. It borrows a reason whose own details are sentences.
     if signal.reason == Reason.BAD_ATTRIBUTE and signal.detail.isidentifier():
         return _ADVICE_BY_REASON[Reason.UNREADABLE]
@@ -188,6 +211,8 @@ def command(signal: Signal) -> str:
         return f"lockgroove wiring resume {signal.wiring} --release"
     if signal.kind is AlarmKind.RECOVERY:
         return f"lockgroove recover status {signal.detail}"
+    if signal.kind is AlarmKind.REHASH:
+        return f"lockgroove cancel {signal.event} --reason 'going in circles'"
     return f"lockgroove why {signal.event}"
 
 

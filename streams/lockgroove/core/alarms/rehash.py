@@ -34,7 +34,7 @@ _ENDING = re.compile(r"(?<=\w{3})(?:'\w+|ations?|ing|ed|ly|es|s|e)$")
 _PUNCTUATION = ".,;:!?()\"'*"
 
 
-class Turn(NamedTuple):
+class Utterance(NamedTuple):
     """All that is compared of an event."""
 
     key: bytes
@@ -47,16 +47,17 @@ class Turn(NamedTuple):
     words: int = 0
 
 
-def read_turn(key: bytes, payload: Any, settings: TypePolicy) -> Turn:
+def read_turn(key: bytes, payload: Any, settings: TypePolicy) -> Utterance:
     """It may change `payload`."""
-    assert settings.prose, "only prose is read"
+    if settings.prose is None:
+        return Utterance(key)
     # What the type ignores, such as a completion's id, is no news here either.
     texts = _texts(settings.prose.keep(settings.normaliser.normalise(payload)))
     if not texts:
-        return Turn(key)
+        return Utterance(key)
     literals: list[str] = []
     passages = [_words_of(text, literals) for text in texts]
-    return Turn(
+    return Utterance(
         key,
         is_prose=True,
         literals=hash(tuple(literals)),
@@ -68,7 +69,7 @@ def read_turn(key: bytes, payload: Any, settings: TypePolicy) -> Turn:
     )
 
 
-def is_rehash(turns: Iterable[Turn]) -> bool:
+def is_rehash(turns: Iterable[Utterance]) -> bool:
     """Whether the last of a path's turns, which come oldest first, are all stale."""
     keys, literals, content, phrases = set[bytes](), {hash(())}, set[str](), set[int]()
     stale = 0

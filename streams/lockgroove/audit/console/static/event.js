@@ -19,6 +19,8 @@ export function eventPage({ about, argument }) {
         html("div", {}, card(`Its lineage: ${events}`, picture(story)), about.payloads && payloads(story.event)),
         html("div", {},
           story.loop && comparison(story.loop),
+          story.steps.length > 0 && card("The steps that its call kept repeating",
+            table(["Type", "Subject"], story.steps.map((step) => [theirs(step.type), theirs(step.subject ?? "")]))),
           story.links.length > 0 && card("Its other causes", table(["Event"], story.links.map((id) => [eventAnchor(id)]))),
           story.laps.length > 0 && laps(story),
           card("Budget burn", burnPlots(story)))));
@@ -26,12 +28,14 @@ export function eventPage({ about, argument }) {
   return { frame, draw, load: () => ask("event", { id: id() }) };
 }
 
-function finding({ verdict, reason, loop, limit, used, detail, waived_by: waiver, depth }) {
+function finding({ verdict, reason, loop, limit, used, detail, waived_by: waiver, depth, steps, rehash, wiring, owner }) {
   const waived = waiver ? ` It was still delivered (${waiver}).` : "";
   if (reason === "loop" && loop?.cycle) {
     const ring = [...loop.cycle, loop.cycle[0]].join(" → ");
     return `The same data came back through ${ring}. ${loop.responsible} is responsible, and its owner is ${loop.owner}.${waived}`;
   }
+  if (steps.length) return `${wiring} went round a loop inside one call. Its owner is ${owner}.`;
+  if (rehash && !reason) return `Delivered at depth ${depth}. The last turns said nothing new, so this may be going in circles.`;
   if (limit) return `The ${reason} budget is exhausted: this event brought it to ${number(used)} of ${number(limit)}.${waived}`;
   if (reason) return `Reason: ${reason}${detail ? ` (${detail})` : ""}.${waived}`;
   return verdict === "attempt" ? "A person corrected the refused event, and one handler received the correction." : `Delivered at depth ${depth}.`;

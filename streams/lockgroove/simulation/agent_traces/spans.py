@@ -5,7 +5,13 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import Any
 
-from lockgroove.simulation.documents import member, objects, read_documents, whole_number, word
+from lockgroove.simulation.agent_traces.documents import (
+    member,
+    objects,
+    read_documents,
+    whole_number,
+    word,
+)
 from lockgroove.text.jsonlines import LineError
 
 _SIGNALS = ("resourceSpans", "resourceLogs", "resourceMetrics")

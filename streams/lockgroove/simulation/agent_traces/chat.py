@@ -4,9 +4,14 @@ from collections.abc import Iterator
 from typing import Any
 
 from lockgroove.core.model.errors import UnreadableError
-from lockgroove.simulation.conversation import Conversation, FilePlace, Transcript
-from lockgroove.simulation.documents import member, objects, read_documents, whole_number
-from lockgroove.simulation.messages import is_item, read_message
+from lockgroove.simulation.agent_traces.conversation import Conversation, FilePlace, Transcript
+from lockgroove.simulation.agent_traces.documents import (
+    member,
+    objects,
+    read_documents,
+    whole_number,
+)
+from lockgroove.simulation.agent_traces.messages import is_item, read_message
 from lockgroove.text.jsonlines import LineError
 
 _Entries = list[tuple[int, Any]]

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 from lockgroove.core.fingerprint.jsonvalue import parse
 from lockgroove.core.model.errors import UnreadableError
 from lockgroove.core.policy.compiled import Policy
-from lockgroove.simulation.messages import (
+from lockgroove.simulation.agent_traces.messages import (
     ASSISTANT,
     UNRECORDED,
     ChatMessage,

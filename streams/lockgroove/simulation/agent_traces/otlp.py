@@ -9,16 +9,16 @@ from dataclasses import dataclass, field
 from itertools import takewhile
 
 from lockgroove.core.model.errors import UnreadableError
-from lockgroove.simulation.conversation import (
+from lockgroove.simulation.agent_traces.conversation import (
     Conversation,
     FilePlace,
     ToolExchange,
     Transcript,
     Unmatched,
 )
-from lockgroove.simulation.genai import Operation, read_operation
-from lockgroove.simulation.messages import ASSISTANT, UNRECORDED, ChatMessage, Request
-from lockgroove.simulation.spans import Span, read_traces
+from lockgroove.simulation.agent_traces.genai import Operation, read_operation
+from lockgroove.simulation.agent_traces.messages import ASSISTANT, UNRECORDED, ChatMessage, Request
+from lockgroove.simulation.agent_traces.spans import Span, read_traces
 from lockgroove.text.jsonlines import LineError
 
 _NANOSECONDS_IN_A_MILLISECOND = 1_000_000

@@ -6,11 +6,11 @@ from typing import NamedTuple
 from lockgroove.core.model.errors import LockgrooveError
 from lockgroove.core.policy.compiled import Policy
 from lockgroove.core.policy.topology import KillSwitch, Topology, Wiring
-from lockgroove.simulation.chat import looks_like_chat, read_chat
-from lockgroove.simulation.conversation import Transcript
-from lockgroove.simulation.documents import read_documents
-from lockgroove.simulation.otlp import read_otlp
-from lockgroove.simulation.spans import looks_like_otlp
+from lockgroove.simulation.agent_traces.chat import looks_like_chat, read_chat
+from lockgroove.simulation.agent_traces.conversation import Transcript
+from lockgroove.simulation.agent_traces.documents import read_documents
+from lockgroove.simulation.agent_traces.otlp import read_otlp
+from lockgroove.simulation.agent_traces.spans import looks_like_otlp
 from lockgroove.simulation.trace import TraceLine
 from lockgroove.text.display import suggestion
 from lockgroove.text.jsonlines import LineError

@@ -5,8 +5,8 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from lockgroove.simulation.documents import unpacked, whole_number, word
-from lockgroove.simulation.messages import (
+from lockgroove.simulation.agent_traces.documents import unpacked, whole_number, word
+from lockgroove.simulation.agent_traces.messages import (
     ASSISTANT,
     UNRECORDED,
     ChatMessage,
@@ -14,7 +14,7 @@ from lockgroove.simulation.messages import (
     read_message,
     recorded,
 )
-from lockgroove.simulation.spans import Span, SpanEvent
+from lockgroove.simulation.agent_traces.spans import Span, SpanEvent
 
 SpanKind = Literal["model", "tool", "agent", "other"]
 

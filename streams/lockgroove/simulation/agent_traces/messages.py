@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from xxhash import xxh3_128_hexdigest
 
 from lockgroove.core.fingerprint.jsonvalue import parse, spell
-from lockgroove.simulation.documents import member, objects, unpacked, word
+from lockgroove.simulation.agent_traces.documents import member, objects, unpacked, word
 from lockgroove.wire.outgoing import encode_data
 
 ASSISTANT = "assistant"
