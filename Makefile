@@ -2,7 +2,10 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
+FRAMEWORKS := $(VENV)/frameworks
+ADAPTERS := $(patsubst %,streams/lockgroove/agents/%.py,langgraph openai_agents pydantic_ai)
 
+.PHONY: interop-types interop-tests
 .PHONY: demo test interop lint chaos fuzz bench bench-scale bench-audit bench-lock install lock wheels
 
 demo: $(INSTALLED)  ## a broker, a worker and real handlers, with a loop, two spirals and a page
@@ -12,9 +15,16 @@ test: $(INSTALLED)  ## every test; those marked `broker` start a real Kafka
 	@$(BIN)/python -m compileall -q streams tests examples chaos  # They start many programs.
 	$(BIN)/pytest --numprocesses 3 --dist worksteal $(ARGS)
 
-interop: $(INSTALLED)  ## unmodified kafkajs, Java and Kafka Streams services; needs npm and a JDK
+interop: $(FRAMEWORKS)/.installed  ## kafkajs, Java, Kafka Streams and agent frameworks; needs npm and a JDK
 	cd interop/node && npm ci --loglevel=error
-	$(BIN)/pytest interop $(ARGS)
+	@$(MAKE) --no-print-directory --jobs 2 interop-types interop-tests
+
+interop-types: $(FRAMEWORKS)/.installed
+	$(FRAMEWORKS)/bin/mypy --cache-dir $(FRAMEWORKS)/mypy-cache $(ADAPTERS)
+
+# uv compiles nothing, and the tests start many programs, so the first must keep its bytecode.
+interop-tests: $(FRAMEWORKS)/.installed
+	PYTHONDONTWRITEBYTECODE= $(FRAMEWORKS)/bin/pytest interop $(ARGS)
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .
@@ -60,9 +70,20 @@ $(INSTALLED): requirements.lock pyproject.toml
 	$(BIN)/python -m pip install --quiet --no-deps --editable .
 	@touch $@
 
+# The agent frameworks have an environment of their own, so that nothing else comes to need them.
+$(FRAMEWORKS)/.installed: interop/agents/requirements.lock $(INSTALLED)
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(FRAMEWORKS)
+	$(BIN)/uv pip install --quiet --python $(FRAMEWORKS) --require-hashes -r $<
+	$(BIN)/uv pip install --quiet --python $(FRAMEWORKS) --no-deps --editable .
+	@touch $@
+
 lock:  ## after a change to the dependencies in pyproject.toml
 	$(BIN)/uv pip compile pyproject.toml --extra dev --universal --python-version 3.11 \
 		--generate-hashes --no-header --no-annotate --quiet --output-file requirements.lock
+	$(BIN)/uv pip compile pyproject.toml interop/agents/requirements.in \
+		--extra langgraph --extra openai-agents --extra pydantic-ai \
+		--constraints requirements.lock --universal --python-version 3.11 --generate-hashes \
+		--no-header --no-annotate --quiet --output-file interop/agents/requirements.lock
 	@$(MAKE) --no-print-directory wheels
 
 # faust-streaming has no wheel for Linux on arm64. With no compiler, its source installs as pure

@@ -1,0 +1,70 @@
+"""Turns whatever a tool takes or returns into JSON values that differ when the originals do."""
+
+import dataclasses
+import json
+import math
+import secrets
+from collections.abc import Mapping
+from typing import Any
+
+import msgspec
+from pydantic import BaseModel
+from xxhash import xxh3_128_hexdigest
+
+_DEEPEST = 50
+
+
+def as_json(value: object) -> Any:
+    try:
+        return _convert(value, _DEEPEST)
+    except RecursionError:
+        return _unlike_any_other()
+
+
+def parse_arguments(arguments: object) -> Any:
+    """Models send arguments as JSON text, and now and then as text that is not JSON."""
+    if isinstance(arguments, str):
+        try:
+            arguments = json.loads(arguments or "{}")
+        except (ValueError, RecursionError):
+            return arguments
+    return as_json({} if arguments is None else arguments)
+
+
+def value_hash(value: Any) -> str:
+    return xxh3_128_hexdigest(json.dumps(value, sort_keys=True).encode())
+
+
+def _convert(value: object, room: int) -> Any:
+    if not room:
+        raise RecursionError
+    if value is None or type(value) in (str, int, bool):
+        return value
+    if isinstance(value, str):
+        return str.__str__(value)  # A subclass, such as LangChain's `message.text`.
+    if isinstance(value, float):
+        return float(value) if math.isfinite(value) else str(value)
+    if isinstance(value, bytes | bytearray | memoryview):
+        return f"data:;xxh3,{xxh3_128_hexdigest(bytes(value))}"
+    if isinstance(value, BaseModel):
+        value = dict(iter(value))
+    elif dataclasses.is_dataclass(value):
+        value = {one.name: getattr(value, one.name, None) for one in dataclasses.fields(value)}
+    if isinstance(value, Mapping):
+        return {
+            key if type(key) is str else repr(key): _convert(item, room - 1)
+            for key, item in value.items()
+        }
+    if isinstance(value, list | tuple):
+        return [_convert(item, room - 1) for item in value]
+    if isinstance(value, set | frozenset):
+        return sorted((_convert(item, room - 1) for item in value), key=value_hash)
+    try:
+        return _convert(msgspec.to_builtins(value), room - 1)
+    except TypeError:
+        return _unlike_any_other()
+
+
+def _unlike_any_other() -> str:
+    """A `repr` may hide what changed, and that would make a false loop."""
+    return f"opaque:{secrets.token_hex(16)}"
