@@ -38,6 +38,7 @@ bench: $(INSTALLED)  ## the worker beside its peers, and how costs grow in memor
 	@$(BIN)/python -m benchmarks.ordering
 	@$(BIN)/python -m benchmarks.permits
 	@$(BIN)/python -m benchmarks.growth
+	@$(BIN)/python -m benchmarks.guard
 	@$(BIN)/python -m benchmarks.loops
 
 chaos: $(INSTALLED)  ## three brokers and three workers under faults, and an audit

@@ -7,6 +7,7 @@ from itertools import count
 import pytest
 
 from lockgroove import BudgetExhausted, Guard, LoopDetected
+from lockgroove.agents.prices import UnknownPriceError
 from lockgroove.testing import Driver
 from tests.support.research import reasons, research
 
@@ -163,6 +164,13 @@ def test_a_limit_that_only_the_call_knows_still_raises_an_alarm():
         driver = run(researcher, "[types.poll]\nrepeats = 5")
         assert reasons(driver.exhausted) == [("lockgroove.failure", reason)]
         assert [(one.kind, one.reason) for one in driver.alarms] == [("exhaustion", reason)]
+
+
+def test_a_model_with_no_price_is_not_tried_again():
+    def researcher(event, call):
+        raise UnknownPriceError("in-house")
+
+    assert [one.data["tries"] for one in run(researcher).rejected] == [1]
 
 
 def test_a_grant_gives_the_handler_its_event_again():

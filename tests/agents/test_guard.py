@@ -53,6 +53,7 @@ def test_a_repeated_tool_call_is_stopped_at_its_third_result_and_new_data_goes_o
     loop = pickle.loads(pickle.dumps(raised.value))
     assert [one[:2] for one in loop.steps] == [("tool.result", "search"), ("tool.call", "search")]
     assert str(loop).endswith("the same data: tool.result, tool.call")
+    assert "search" not in repr(raised.value) + repr(loop)
     guard.step("tool.call", {"q": "another"}, subject="search")
     guard.step("tool.call", {"q": "secret"}, subject="search")
 
@@ -91,6 +92,12 @@ def test_data_is_compared_by_the_topologys_fingerprints(tmp_path):
     assert noisy[0] == {"q": 1, "at": 0}
     assert accepted(Guard(rule="repeat"), [{"a": 1, "b": 2.0}, {"b": 2, "a": 1.0}]) == 1
     assert accepted(Guard(stall_after=5), ["same"] * 9) == 5
+
+
+@pytest.mark.parametrize("value", ["text", 7, 0.5])
+def test_a_subclass_of_text_or_of_a_number_is_its_value(value):
+    subclass = type("Special", (type(value),), {})
+    assert accepted(Guard(rule="repeat"), [[value], [subclass(value)]]) == 1
 
 
 def test_branches_and_subjects_are_told_apart():

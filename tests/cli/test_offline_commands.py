@@ -31,6 +31,7 @@ def test_simulate_reads_a_trace_however_it_was_saved():
         "root": "e0",
         "fingerprint": "",
         "coalesced": False,
+        "alarms": [],
     }
     array = json.dumps(
         [json.loads(line) for line in text.splitlines()], indent=2, ensure_ascii=False

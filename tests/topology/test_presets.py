@@ -526,7 +526,7 @@ def test_a_presets_settings_are_copied_into_the_document(preset):
     settings = tomllib.loads((PRESETS / f"{preset}.toml").read_text())
     stored = json.loads(topology_with(preset).document())["types"]["t"]
     assert settings
-    assert settings.keys() <= {"only", "ignore", "masks", "unordered", "subject_masks"}
+    assert settings.keys() <= {"only", "ignore", "masks", "unordered", "subject_masks", "prose"}
     assert {key: stored[key] for key in settings} == settings
 
 

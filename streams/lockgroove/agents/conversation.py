@@ -65,7 +65,7 @@ class RunConversations:
                 return Exchange(heard=set(said)), []
             steps = [] if exchange.is_answered else _result_steps(exchange, answers)
             steps += (
-                AgentStep("user.message", message, None, exchange.branch)
+                AgentStep("chat.message", message, None, exchange.branch)
                 for key, message in said.items()
                 if key not in exchange.heard
             )

@@ -10,6 +10,7 @@ from typing import Self
 
 import structlog
 
+from lockgroove.agents.prices import UnknownPriceError
 from lockgroove.core.grants.terms import ANY
 from lockgroove.core.model.amounts import NO_AMOUNTS, Amounts
 from lockgroove.core.model.durations import MINUTE
@@ -43,6 +44,7 @@ from lockgroove.wire.outgoing import Outgoing
 from lockgroove.wire.records import TRACE_HEADERS
 
 _LONGEST_BACKOFF = 1 * MINUTE
+_NEVER_RETRIED = (BudgetExhausted, LoopDetected, UnknownPriceError)
 
 log = structlog.get_logger()
 
@@ -226,8 +228,7 @@ class Invocation:
         is_final = (
             self.tries > handler.retries
             or self._accept is not None
-            or found_in(error, BudgetExhausted)
-            or found_in(error, LoopDetected)
+            or any(found_in(error, kind) for kind in _NEVER_RETRIED)
             or (timeout and timeout.is_still_running)
         )
         # A request that timed out may have been billed, whoever's timeout it was.

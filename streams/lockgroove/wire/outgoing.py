@@ -12,13 +12,19 @@ from pydantic import BaseModel
 from lockgroove.wire.records import Headers
 
 
-def _dump_model(value: object) -> Any:
-    if not isinstance(value, BaseModel):
-        raise TypeError(f"{type(value).__name__} cannot be sent as JSON")
-    return value.model_dump(mode="json")
+def _as_builtin(value: object) -> Any:
+    if isinstance(value, BaseModel):
+        return value.model_dump(mode="json")
+    # Subclasses, such as LangChain's `message.text` and NumPy's float64.
+    if isinstance(value, str):
+        return str.__str__(value)
+    for number in (int, float):
+        if isinstance(value, number):
+            return number(value)
+    raise TypeError(f"{type(value).__name__} cannot be sent as JSON")
 
 
-_encode_json = msgspec.json.Encoder(enc_hook=_dump_model, decimal_format="number").encode
+_encode_json = msgspec.json.Encoder(enc_hook=_as_builtin, decimal_format="number").encode
 
 
 class Outgoing(NamedTuple):
@@ -38,7 +44,7 @@ def encode_data(data: Any, content_type: str | None = None) -> tuple[bytes | Non
     try:
         encoded = _encode_json(data)
     except UnicodeEncodeError:  # Half of a surrogate pair can only be written as an escape.
-        encoded = json.dumps(msgspec.to_builtins(data, enc_hook=_dump_model)).encode()
+        encoded = json.dumps(msgspec.to_builtins(data, enc_hook=_as_builtin)).encode()
     if (b"null" in encoded or b"NaN" in encoded or b"Infinity" in encoded) and _is_unspeakable(
         data
     ):

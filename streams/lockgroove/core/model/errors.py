@@ -25,7 +25,7 @@ class LoopDetected(LockgrooveError):  # noqa: N818
     """A step that closes a loop. A call that raises it is never retried."""
 
     def __init__(self, steps: tuple[Step, ...] = ()) -> None:
-        super().__init__(steps)
+        super().__init__()  # `repr` shows `args`, and frameworks log that, so it has no subjects.
         self.steps = steps
         """The last lap, oldest first."""
 
