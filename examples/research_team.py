@@ -1,6 +1,7 @@
 """A planner, researchers that work in parallel, and a synthesiser, all under one budget.
 
-The "model" is a stand-in that needs no network. It gets stuck on any topic with "?" in it.
+The "model" is a stand-in that needs no network. It gets stuck on any topic with "?" in it. Start a
+study with `app.source("people").send("study.requested", {"topics": ["bees", "why?"]})`.
 """
 
 import asyncio

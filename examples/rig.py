@@ -33,6 +33,11 @@ ROOT = Path(__file__).parents[1]
 PATIENCE = 120
 
 
+def demo_topology() -> str:
+    parts = (Path(__file__).with_name(f"{name}.toml") for name in ("topology", "existing_service"))
+    return "\n".join(part.read_text() for part in parts)
+
+
 @contextmanager
 def _java_broker(folder: Path) -> Iterator[str]:
     with JavaBroker(folder) as broker:
@@ -60,9 +65,8 @@ class Rig:
 
         # A name of its own, as the broker may have seen the demo before.
         name, topology = name or f"demo-{secrets.token_hex(3)}", self.folder / "topology.toml"
-        original = Path(__file__).with_name("topology.toml").read_text()
         approvers = f'\n[approvers]\nplanning-lead = "{self._make_key()}"\n'
-        topology.write_text(original.replace('= "demo', f'= "{name}') + approvers)
+        topology.write_text(demo_topology().replace('= "demo', f'= "{name}') + approvers)
         self.topology = load_topology(topology)
         self.environment = os.environ | {
             "DEPLOYMENT": name,

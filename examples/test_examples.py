@@ -17,6 +17,10 @@ def brief(word_limit):
     return {"text": "word " * 400, "draft": 0, "word_limit": word_limit}
 
 
+def test_the_topology_needs_no_topic_to_exist_beforehand():
+    assert fan_out.app.topology.adopted_topics() == []
+
+
 def test_the_sync_is_cut_at_its_first_repeat():
     driver = Driver(two_way_sync.app)
     driver.send("people", "contact.updated", {"plan": "gold"}, subject="contact/7")

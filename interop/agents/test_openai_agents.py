@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+import threading
 import weakref
 
 import agents
@@ -9,7 +10,7 @@ import pytest
 
 from interop.agents.programs import OpenAIAgent
 from interop.agents.scripts import STUCK, delegating, for_turns, forever, look
-from lockgroove import Guard, LoopDetected
+from lockgroove import BudgetExhausted, Guard, LoopDetected
 from lockgroove.agents.openai_agents import GuardHooks
 from lockgroove.agents.prices import UnknownPriceError
 
@@ -64,3 +65,39 @@ def test_nothing_of_a_stopped_run_is_kept(stub):
     del guard
     gc.collect()
     assert kept() is None
+
+
+def test_requests_that_are_given_up_do_not_go_on_for_free(stub):
+    arrived, may_answer, guard = threading.Event(), threading.Event(), Guard(tokens=12_000)
+    model = stub.model(lambda *_: (arrived.set(), may_answer.wait(30), "done")[-1])
+
+    async def give_up():
+        arrived.clear()
+        run = asyncio.ensure_future(OpenAIAgent(guard, model.url, max_tokens=5000).run_async())
+        await asyncio.to_thread(arrived.wait, 30)
+        run.cancel()
+        await asyncio.wait([run])
+
+    for _ in range(2):
+        asyncio.run(give_up())
+    may_answer.set()
+    gc.collect()
+    with pytest.raises(BudgetExhausted):
+        OpenAIAgent(guard, model.url, max_tokens=5000).go()
+    assert 10_000 < guard.spent.tokens < 11_000
+
+
+def test_a_loop_is_followed_through_approvals(stub):
+    program = OpenAIAgent(Guard(), stub.model(STUCK).url)
+    agent = program.build().clone(tools=[agents.function_tool(program.look, needs_approval=True)])
+
+    async def approve_all():
+        state = "go"
+        for _ in range(8):
+            result = await agents.Runner.run(agent, state, hooks=program.hooks())
+            state = result.to_state()
+            state.approve(result.interruptions[0])
+
+    with pytest.raises(LoopDetected):
+        asyncio.run(approve_all())
+    assert len(program.looks) == 3

@@ -1,6 +1,7 @@
 """pydantic-ai's ways of carrying on after an error, and its own test model."""
 
 import asyncio
+from contextlib import suppress
 from decimal import Decimal
 
 import pytest
@@ -10,7 +11,7 @@ from pydantic_ai.messages import ModelResponse
 from pydantic_ai.models.fallback import FallbackModel
 
 from interop.agents.programs import PydanticAgent
-from interop.agents.scripts import STUCK, look
+from interop.agents.scripts import STUCK, delegating, look
 from lockgroove import Guard, LoopDetected
 from lockgroove.agents.prices import UnknownPriceError
 from lockgroove.agents.pydantic_ai import GuardCapability
@@ -83,3 +84,17 @@ def test_one_capability_serves_many_runs_of_its_agent():
     agent.tool_plain(name="look")(lambda: looks.append(1))
     used = sum(asyncio.run(agent.run("go")).usage.total_tokens for _ in range(5))
     assert (len(looks), guard.spent.tokens) == (5, used)
+
+
+def test_a_tool_cannot_swallow_the_stop_of_an_agent_with_a_capability_of_its_own(stub):
+    program = PydanticAgent(Guard(), stub.model(delegating(["task"], STUCK)).url)
+
+    async def delegate(input: str):  # noqa: A002
+        with suppress(Exception):
+            await program.build(program.look).run(
+                input, capabilities=[GuardCapability(program.guard)]
+            )
+        return "it failed"
+
+    with pytest.raises(LoopDetected):
+        program.build(delegate).run_sync("go", capabilities=[GuardCapability(program.guard)])

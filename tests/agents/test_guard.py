@@ -11,6 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 from decimal import Decimal
 from itertools import count
+from threading import Barrier
 
 import pytest
 
@@ -146,6 +147,37 @@ def test_reserving_first_makes_the_budget_a_cap_and_a_refusal_spends_nothing(tmp
     guard.reserve(tokens=60)
     guard.reserve(tokens=60, top_up=True)
     assert refusal(guard.reserve, tokens=60) == "tokens"
+
+
+@pytest.mark.parametrize("top_up", [False, True])
+def test_each_thread_and_each_task_has_a_reservation_of_its_own(top_up):
+    def fits(guard):
+        with suppress(BudgetExhausted):
+            return bool(guard.reserve(tokens=1000, top_up=top_up))
+        return False
+
+    def thread(number):
+        granted = fits(guard)
+        together.wait(30)
+        guard.spend(tokens=1000 * granted)
+
+    guard, together = Guard(tokens=3500), Barrier(8)
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(thread, range(8)))
+    assert guard.spent.tokens == 3000
+
+    async def task(guard, spends):
+        granted = fits(guard)
+        if spends:
+            guard.spend(tokens=1)
+        await asyncio.sleep(0)
+        return granted
+
+    async def tasks(guard):
+        first = await asyncio.gather(*(task(guard, spends) for spends in (0, 1, 0, 0)))
+        return [*first, await task(guard, 0)]  # Those that ended hold nothing.
+
+    assert asyncio.run(tasks(Guard(tokens=2500))) == [True, True, True, False, True]
 
 
 def test_a_crash_keeps_its_reservation_and_its_steps_and_no_payload(tmp_path):

@@ -86,7 +86,7 @@ def test_progress_raises_none(turn):
         (lambda n: f"Next is {WORDS[n]}.", 1),
         (lambda n: f"{THANKS[n]} May {' and '.join(WORDS[4 * n : 4 * n + 4])} be yours.", 0),
         (lambda n: f"{THANKS[n]} Turn {n}.", 0),
-        (lambda n: THANKS[: n + 1], 0),
+        (lambda n: [" ".join(WORDS[:30]), *THANKS[: n + 1]], 0),
     ],
     ids=["a small vocabulary", "inventive farewells", "numbered turns", "the whole history"],
 )
@@ -94,6 +94,20 @@ def test_what_the_docs_say_that_it_gets_wrong(turn, alarms):
     memory = Memory(PROSE, **STALL)
     talk(memory, map(turn, range(len(THANKS))))
     assert len(rehashes(memory)) == alarms
+
+
+def test_a_stock_sign_off_is_no_edit():
+    memory = Memory(PROSE, **STALL)
+    sign_off = "Please let me know if there is anything else I can help you with regarding haiku."
+    talk(memory, (f"{turn} {sign_off}" for turn in THANKS))
+    assert len(rehashes(memory)) == 1
+
+
+def test_a_path_that_finds_no_text_is_not_silent():
+    memory = Memory('[types.t]\nprose = "txet"', **STALL)
+    talk(memory, ({"text": turn} for turn in THANKS[:11]))
+    (alarm,) = memory.latest_alarms()
+    assert (alarm.kind, alarm.reason) == ("ignored", "missing-prose")
 
 
 def test_new_data_between_the_turns_is_progress_and_repeated_data_is_not():
@@ -144,7 +158,7 @@ def test_each_turn_is_fetched_once_and_a_crowd_of_conversations_is_put_off(monke
 
     monkeypatch.setattr(reading, "_FETCHED_PER_CALL", 20)
     reader = reading.Conversations(memory.controls, fetch, lambda *said: unread.append(said))
-    assert [len(reader.going_in_circles(memory.signals)) for _ in range(2)] == [2, 3]
+    assert [len(reader.check(memory.signals)) for _ in range(2)] == [2, 3]
     assert (len(fetched), len(unread)) == (36, 1)
 
 

@@ -256,3 +256,11 @@ def test_a_list_that_is_cut_short_keeps_what_is_unexplained():
 def test_a_report_stored_by_an_older_release_keeps_its_hint():
     old = Convergence(type="t", laps=8, trend="steady", changed=(ChangedPath("at", 7),), ignore="x")
     assert describe_convergence(old).endswith("probably a loop in disguise. To catch it:\nx")
+
+
+@pytest.mark.parametrize(
+    "value", [lambda n, at: f"1990-05-1{n}", lambda n, at: f"synced at {iso(at)[:19]}"]
+)
+def test_a_date_or_a_time_is_no_counter(value):
+    found = report(lambda n, at: {"note": value(n, at)}, gap=SECOND)
+    assert (found.unexplained, found.marked(Mark.COUNTER), found.ignore) == (["note"], [], None)

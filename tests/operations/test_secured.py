@@ -4,14 +4,14 @@ import pytest
 from confluent_kafka.admin import AclBinding, AclBindingFilter
 
 from examples import demo
-from examples.rig import Rig
+from examples.rig import Rig, demo_topology
 from lockgroove import LockgrooveError
 from lockgroove.devbroker.java import find_java
 from lockgroove.kafka.cluster import Cluster
 from lockgroove.kafka.sender import Sender
 from lockgroove.kafka.settings import parse_settings
 from lockgroove.wire.records import Output
-from tests.support.programs import ROOT, lacking, lockgroove
+from tests.support.programs import lacking, lockgroove
 from tests.support.secured import SecuredBroker
 
 
@@ -19,7 +19,8 @@ from tests.support.secured import SecuredBroker
 def test_the_demo_runs_under_tls_scram_and_the_printed_acls(tmp_path, monkeypatch):
     find_java() or lacking("Java 17")
     with SecuredBroker(tmp_path / "kafka") as broker, ExitStack() as stack:
-        options = "--topology", ROOT / "examples/topology.toml", "--on-exhausted", "researcher"
+        (tmp_path / "demo.toml").write_text(demo_topology())
+        options = "--topology", tmp_path / "demo.toml", "--on-exhausted", "researcher"
         script = lockgroove("acls", *options).stdout
         monkeypatch.setenv("LOCKGROOVE_CLIENT_CONFIG", str(broker.admit(script, "demo")))
         monkeypatch.setenv("LOCKGROOVE_BOOTSTRAP", broker.secured)

@@ -1,12 +1,14 @@
 """What every adapter does around a model request: judge, reserve, and then charge."""
 
+import secrets
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from decimal import Decimal
 from threading import Lock
-from typing import Any, Protocol
-from weakref import WeakKeyDictionary, WeakSet
+from typing import Any, NamedTuple, Protocol
+from weakref import WeakKeyDictionary, ref
 
 import structlog
 
@@ -16,8 +18,11 @@ from lockgroove.agents.conversation import (
     RunConversations,
     ToolAnswer,
     ToolUse,
+    Unanswered,
 )
 from lockgroove.agents.estimates import Estimator, guess_tokens
+from lockgroove.agents.guard import Guard
+from lockgroove.agents.holders import holding_for
 from lockgroove.agents.prices import ModelName, Price, TokenCount, UnknownPriceError, cost_of
 from lockgroove.core.model.amounts import ZERO
 from lockgroove.core.model.errors import LockgrooveError
@@ -49,19 +54,28 @@ class ModelTurn:
     guess: int
     estimate: TokenCount
     cost: Decimal
+    id: str = field(default_factory=lambda: secrets.token_hex(8))
+
+
+class _Flight(NamedTuple):
+    turn: ref[ModelTurn]
+    """Weak, since a framework may drop a request without a word."""
+    tokens: int
+    cost: Decimal
 
 
 @dataclass
 class _Spender:
-    """What the adapters of one `Call` or `Guard` share, since they share its reservation."""
+    """What the adapters of one `Call` or `Guard` share."""
 
     lock: Lock = field(default_factory=Lock)
     estimator: Estimator = field(default_factory=Estimator)
-    # Weak, since a framework may drop a request without a word.
-    in_flight: WeakSet[ModelTurn] = field(default_factory=WeakSet)
+    in_flight: dict[str, _Flight] = field(default_factory=dict)
+    unanswered: Unanswered = field(default_factory=Unanswered)
 
 
 _SPENDERS: WeakKeyDictionary[CallOrGuard, _Spender] = WeakKeyDictionary()
+_ENCLOSING: ContextVar[tuple["Adapter", ...]] = ContextVar("enclosing", default=())
 
 
 class Adapter:
@@ -80,6 +94,15 @@ class Adapter:
         if self.stop:
             raise self.stop
 
+    @contextmanager
+    def enclosing(self) -> Iterator[None]:
+        """Around a tool, so that an adapter which stops inside it stops this one too."""
+        token = _ENCLOSING.set((*_ENCLOSING.get(), self))
+        try:
+            yield
+        finally:
+            _ENCLOSING.reset(token)
+
     def begin(
         self,
         conversations: RunConversations,
@@ -92,7 +115,7 @@ class Adapter:
     ) -> ModelTurn:
         """Judge what a request tells the model, and estimate it. Reserve for it next."""
         with self._stopping():
-            exchange, steps = conversations.request(answers, messages)
+            exchange, steps = conversations.request(answers, messages, self._spender.unanswered)
             self._take(steps)
             guess = guess_tokens(*contents)
             with self._spender.lock:
@@ -130,21 +153,19 @@ class Adapter:
             if not self._has_warned:
                 self._has_warned = True
                 log.warning("no usage was reported; charging estimates", model=turn.models[0].name)
-        self.charge(model or turn.models[0], count, cost)
-        self._land(turn)
+        cost = cost_of(model or turn.models[0], count, self._prices, cost)
+        self._land(turn.id, count.total, cost or ZERO)
 
     def fail(self, turn: ModelTurn, error: BaseException) -> None:
         """Charge a request that had no answer. One that we gave up on may yet be billed."""
         if _was_given_up(error):
-            self._guard.spend(tokens=turn.estimate.total, cost=turn.cost)
-            self._land(turn)
+            self._land(turn.id, turn.estimate.total, turn.cost)
         else:
             self.release(turn)
 
     def release(self, turn: ModelTurn) -> None:
         """End a request that cost nothing."""
-        self._guard.spend()
-        self._land(turn)
+        self._land(turn.id, 0, ZERO)
 
     def charge(self, model: ModelName, count: TokenCount, cost: Decimal | None = None) -> None:
         cost = cost_of(model, count, self._prices, cost)
@@ -153,27 +174,43 @@ class Adapter:
     def judge(self, turn: ModelTurn, calls: Iterable[ToolUse]) -> None:
         """Judge a response's tool calls, before any of them runs."""
         with self._stopping():
-            self._take(turn.conversations.response(turn.exchange, calls))
+            self._take(turn.conversations.response(turn.exchange, calls, self._spender.unanswered))
 
     def _take(self, steps: Iterable[AgentStep]) -> None:
         for step in steps:
             self._guard.step(step.type, step.data, subject=step.subject, branch=step.branch)
 
-    def _land(self, turn: ModelTurn) -> None:
+    def _land(self, request: str, tokens: int, cost: Decimal) -> None:
+        with holding_for(request):
+            self._guard.spend(tokens=tokens, cost=cost)
         with self._spender.lock:
-            self._spender.in_flight.discard(turn)
+            self._spender.in_flight.pop(request, None)
+
+    def _charge_dropped_requests(self) -> None:
+        """Nobody knows whether they were billed, so they are charged as after a crash."""
+        flights = self._spender.in_flight
+        with self._spender.lock:
+            dropped = {id: flights.pop(id) for id, one in list(flights.items()) if not one.turn()}
+        for request, flight in dropped.items():
+            self._land(request, flight.tokens, flight.cost)
 
     @contextmanager
     def _reserving(self, turn: ModelTurn) -> Iterator[tuple[int, Decimal]]:
         with self._stopping():
+            self._charge_dropped_requests()
+            flights, own = (
+                self._spender.in_flight,
+                _Flight(ref(turn), turn.estimate.total, turn.cost),
+            )
             with self._spender.lock:
-                self._spender.in_flight.add(turn)
-                turns = list(self._spender.in_flight)
-            tokens = sum(one.estimate.total for one in turns)
+                flights[turn.id] = own
+                # A call has one reservation for all its requests. A guard has one for each.
+                needed = [own] if isinstance(self._guard, Guard) else list(flights.values())
             try:
-                yield tokens, sum((one.cost for one in turns), ZERO)
+                with holding_for(turn.id):
+                    yield sum(one.tokens for one in needed), sum((one.cost for one in needed), ZERO)
             except BaseException:
-                self._land(turn)
+                self.release(turn)
                 raise
 
     @contextmanager
@@ -182,7 +219,8 @@ class Adapter:
         try:
             yield
         except LockgrooveError as error:
-            self.stop = self.stop or error
+            for adapter in (self, *_ENCLOSING.get()):
+                adapter.stop = adapter.stop or error
             raise
 
 

@@ -47,6 +47,29 @@ class Exchange:
     is_continued: bool = False
 
 
+class Unanswered:
+    """Exchanges whose tools have yet to answer. After a person's approval, another run does."""
+
+    def __init__(self) -> None:
+        self._lock = Lock()
+        self._by_call: dict[str, Exchange] = {}
+
+    def add(self, exchange: Exchange) -> None:
+        with self._lock:
+            for call_id in _ids(exchange):
+                if self._by_call.pop(call_id, None) is None:  # An id that two use names neither.
+                    self._by_call[call_id] = exchange
+            while len(self._by_call) > _MOST_CONVERSATIONS:
+                del self._by_call[next(iter(self._by_call))]
+
+    def take(self, call_id: str) -> Exchange | None:
+        with self._lock:
+            exchange = self._by_call.get(call_id)
+            for one in _ids(exchange) if exchange else ():
+                self._by_call.pop(one, None)
+            return exchange
+
+
 class RunConversations:
     """Those of one run."""
 
@@ -55,12 +78,13 @@ class RunConversations:
         self._latest: dict[frozenset[str], Exchange] = {}
 
     def request(
-        self, answers: Sequence[ToolAnswer], messages: Iterable[object]
+        self, answers: Sequence[ToolAnswer], messages: Iterable[object], unanswered: Unanswered
     ) -> tuple[Exchange, list[AgentStep]]:
         """Takes all of a request's tool results and user messages, oldest first."""
         said = {value_hash(one): one for one in map(as_json, messages)}
         with self._lock:
-            exchange = self._answered_by(answers[-1].id) if answers else None
+            resumed = unanswered.take(answers[-1].id) if answers else None
+            exchange = (self._answered_by(answers[-1].id) or resumed) if answers else None
             if exchange is None:
                 return Exchange(heard=set(said)), []
             steps = [] if exchange.is_answered else _result_steps(exchange, answers)
@@ -73,7 +97,9 @@ class RunConversations:
             exchange.heard.update(said)
             return exchange, steps
 
-    def response(self, before: Exchange, calls: Iterable[ToolUse]) -> list[AgentStep]:
+    def response(
+        self, before: Exchange, calls: Iterable[ToolUse], unanswered: Unanswered
+    ) -> list[AgentStep]:
         calls = [one._replace(arguments=parse_arguments(one.arguments)) for one in calls]
         if not calls:
             return []
@@ -88,6 +114,7 @@ class RunConversations:
                 self._latest[_ids(exchange)] = exchange
             if len(self._latest) > _MOST_CONVERSATIONS:
                 del self._latest[next(iter(self._latest))]
+        unanswered.add(exchange)
         return _each_once(
             AgentStep("tool.call", one.arguments, one.name, exchange.branch) for one in calls
         )

@@ -1,6 +1,5 @@
 """The loop rules and a budget for one script or agent, with no Kafka."""
 
-import secrets
 import weakref
 from collections.abc import Awaitable, Generator
 from decimal import Decimal
@@ -10,6 +9,7 @@ from pathlib import Path
 from threading import RLock
 from typing import Any, Literal, Self
 
+from lockgroove.agents.holders import Holders
 from lockgroove.agents.ledger import Counters, GuardLedger, Left, MemoryLedger, Used
 from lockgroove.agents.ledger_file import LedgerFile
 from lockgroove.agents.steps import Amount, read_amounts, read_step
@@ -30,7 +30,7 @@ from lockgroove.topology.files import parse_rules
 
 
 class Guard:
-    """Threads may share one, and processes may share its `state`."""
+    """Threads and tasks may share one, and processes may share its `state`."""
 
     def __init__(
         self,
@@ -55,9 +55,9 @@ class Guard:
         self._limits = Left(
             steps, _limit("tokens", tokens, budget.tokens), _limit("cost", cost, budget.cost)
         )
-        self._id, self._lock = secrets.token_hex(8), RLock()
+        self._holders, self._lock = Holders(), RLock()
         self._ledger: GuardLedger = MemoryLedger() if state is None else LedgerFile(Path(state))
-        self._close = weakref.finalize(self, _let_go, self._ledger, self._id)
+        self._close = weakref.finalize(self, _let_go, self._ledger, self._holders)
         self._judge = StepJudge(self._policy, rule, stall_after, self._ledger.hash_key)
         for step in self._ledger.remembered():
             self._judge.restore(step)
@@ -94,16 +94,19 @@ class Guard:
     def reserve(
         self, *, tokens: Amount = 0, cost: Amount = 0, top_up: bool = False
     ) -> Awaitable[None]:
-        """Raise `BudgetExhausted` unless this much more fits. It is held until the next charge.
+        """Raise `BudgetExhausted` unless this much more fits.
 
-        It never waits, but may be awaited, so that one function can take a `Call` or a `Guard`.
+        It is held for this thread or task, until that next charges something or ends. It never
+        waits, but may be awaited, so that one function can take a `Call` or a `Guard`.
         """
         amounts = read_amounts(tokens, cost)
         with self._lock, self._ledger.change() as counters:
             self._note_overrun(counters)
             _require_open(counters)
-            held = counters.holds.get(self._id, NO_AMOUNTS)
-            wanted = {self._id: held.at_least(amounts) if top_up else held.plus(amounts)}
+            self._holders.free_finished(counters.holds)
+            holder = self._holders.current()
+            held = counters.holds.get(holder, NO_AMOUNTS)
+            wanted = {holder: held.at_least(amounts) if top_up else held.plus(amounts)}
             together = reduce(Amounts.plus, (counters.holds | wanted).values(), counters.spent)
             for name, needed in together._asdict().items():
                 limit = getattr(self._limits, name)
@@ -114,7 +117,7 @@ class Guard:
         return _Granted()
 
     def spend(self, *, tokens: Amount = 0, cost: Amount = 0) -> None:
-        """Charge it, and free what is reserved. If that spends a budget, the next step raises."""
+        """Charge it, and free the caller's reservation. Past a budget, the next step raises."""
         amounts = read_amounts(tokens, cost)
         with self._lock, self._ledger.change() as counters:
             self._charge(counters, amounts)
@@ -151,7 +154,7 @@ class Guard:
 
     def _charge(self, counters: Counters, amounts: Amounts) -> None:
         counters.spent = counters.spent.plus(amounts)
-        counters.holds.pop(self._id, None)
+        self._holders.free_current(counters.holds)
         self._note_overrun(counters)
 
     def _note_overrun(self, counters: Counters) -> None:
@@ -176,9 +179,9 @@ def _require_open(counters: Counters) -> None:
         raise BudgetExhausted(name, f"the {name} budget is spent")
 
 
-def _let_go(ledger: GuardLedger, guard: str) -> None:
+def _let_go(ledger: GuardLedger, holders: Holders) -> None:
     with ledger.change() as counters:
-        counters.holds.pop(guard, None)
+        holders.free_all(counters.holds)
     ledger.close()
 
 

@@ -31,7 +31,7 @@ class Counters:
     exhausted: str | None = None
     """The budget that was passed. It is stored, so that raising the limit reopens nothing."""
     holds: dict[str, Amounts] = field(default_factory=dict)
-    """What each guard has reserved. One that crashed never lets go, as it may have spent it."""
+    """By holder. One that crashed never lets go, as it may have spent it."""
 
 
 class GuardLedger(Protocol):

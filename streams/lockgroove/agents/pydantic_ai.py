@@ -59,6 +59,12 @@ class GuardCapability(AbstractCapability[Any]):
     def get_wrapper_model(self, model: Model) -> Model:
         return _GuardedModel(model, self._adapter, self._conversations)
 
+    async def wrap_tool_execute(
+        self, ctx: RunContext[Any], *, args: Any, handler: Any, **_: Any
+    ) -> Any:
+        with self._adapter.enclosing():
+            return await handler(args)
+
     async def before_tool_execute(self, ctx: RunContext[Any], *, args: Any, **_: Any) -> Any:
         self._adapter.raise_if_stopped()
         return args

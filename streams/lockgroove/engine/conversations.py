@@ -6,8 +6,12 @@ Turns are cached in memory, so each is fetched about once. Nothing here is store
 from collections import OrderedDict
 from collections.abc import Callable, Sequence
 
+from msgspec.structs import replace
+
 from lockgroove.core.alarms.rehash import Utterance, is_rehash, read_turn
+from lockgroove.core.model.enums import AlarmKind
 from lockgroove.core.model.journal import EventId, stamp_of
+from lockgroove.core.model.turns import NO_PROSE
 from lockgroove.core.model.verdict import Signal
 from lockgroove.core.policy.compiled import Policy
 from lockgroove.engine.ports import Fetch
@@ -36,8 +40,8 @@ class Conversations:
         self._words = 0
         self._policy: Policy | None = None
 
-    def going_in_circles(self, signals: Sequence[Signal]) -> list[Signal]:
-        """Those of the signals whose path has stopped saying anything new."""
+    def check(self, signals: Sequence[Signal]) -> list[Signal]:
+        """What is to be raised for the paths that these signals list."""
         if self._policy is not self._controls.policy:
             self._policy, self._words = self._controls.policy, 0
             self._turns.clear()
@@ -47,10 +51,18 @@ class Conversations:
         except Exception as error:  # A guess is never worth holding up the other alarms.
             self._unread(chosen[0].event, class_of(error))
             chosen = []
-        found = [one for one in chosen if is_rehash(self._recall(_path(one)))]
+        found = list(filter(None, map(self._finding, chosen)))
         while self._words > _WORDS_CACHED:
             self._words -= _weight(self._turns.popitem(last=False)[1])
         return found
+
+    def _finding(self, signal: Signal) -> Signal | None:
+        turns = self._recall(_path(signal))
+        if is_rehash(turns):
+            return signal
+        if turns and not any(turn.is_prose for turn in turns):
+            return replace(signal, kind=AlarmKind.IGNORED, reason=NO_PROSE, evidence=None)
+        return None
 
     def _choose(self, signals: Sequence[Signal]) -> tuple[list[Signal], set[_Place]]:
         missing: set[_Place] = set()

@@ -33,7 +33,7 @@ _BYTES_COMPARED_PER_CALL = 64 << 20
 class WatchedBatch(NamedTuple):
     outputs: list[Output]
     alarms: list[Alarm]
-    rehashes: list[Signal]
+    raised: list[Signal]
     """The signals that the watch raised itself."""
 
 
@@ -69,11 +69,11 @@ class WatchStage:
                 suspects.append(replace(signal, reason=NOTHING_NEW))
             elif trip := watch.hear(signal, now):
                 outputs += controls.broadcast(trip)
-        rehashes = self._find_rehashes(watch, suspects, now)
+        raised = self._check_conversations(watch, suspects, now)
         self._bytes_compared = 0
         alarms = list(map(_fitted, watch.publish(now, self.explain)))
         published = [Output(controls.names.alarms, ALARMS.encode(a), a.id.encode()) for a in alarms]
-        return WatchedBatch(outputs + controls.framed(published), alarms, rehashes)
+        return WatchedBatch(outputs + controls.framed(published), alarms, raised)
 
     def next_due(self) -> int | None:
         return Timers(self._stores(0)).next_due()
@@ -91,10 +91,10 @@ class WatchStage:
             self._unexplained(evidence.event, class_of(error))
             return None
 
-    def _find_rehashes(self, watch: Watch, suspects: list[Signal], now: int) -> list[Signal]:
+    def _check_conversations(self, watch: Watch, suspects: list[Signal], now: int) -> list[Signal]:
         """A conversation is not read again until its alarm has closed."""
         unheard = [one for one in suspects if not watch.has_open_alarm(one)]
-        found = merge(self._conversations.going_in_circles(unheard))
+        found = merge(self._conversations.check(unheard))
         found = [replace(signal, count=1) for signal in found]
         for signal in found:
             watch.hear(signal, now)

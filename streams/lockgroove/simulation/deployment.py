@@ -324,7 +324,7 @@ class Deployment:
                 self._write(self._deliver.process(records, self.now).outputs)
             if records := unread.pop(names.signals, None):
                 watched = self._watch.process(records, self.now)
-                self.signals += watched.rehashes
+                self.signals += watched.raised
                 self._write(watched.outputs)
 
     def _write(self, outputs: Iterable[Output]) -> None:

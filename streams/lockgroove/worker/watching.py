@@ -67,6 +67,6 @@ class WatchRunner(StatefulRunner):
 
     def after_commit(self, batch: Batch) -> None:
         super().after_commit(batch)
-        self.context.metrics.count([], [], self._watched.rehashes)
+        self.context.metrics.count([], [], self._watched.raised)
         for alarm in (alarm for alarm in self._watched.alarms if alarm.notify):
             log.warning("alarm", kind=str(alarm.kind), detail=alarm.summary, run=alarm.command)

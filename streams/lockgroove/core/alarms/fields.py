@@ -25,6 +25,7 @@ _UUID = re.compile(r"(?i)[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _TOKEN = re.compile(r"(?!.{0,8}://)[A-Za-z0-9+/=_:;.~-]{8,256}")
 _DIGITS = re.compile(r"([0-9]{1,15})")
 _MEASURE = re.compile(r"-[0-9.e-]+|[0-9]+[.e][0-9e-]+")  # a fraction, or a negative number
+_DATE_OR_TIME = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}|[0-9]:[0-9]{2}:[0-9]{2}")
 _SHORTEST_RANDOM = 6
 _LONGEST_COUNT = 3  # Each handler of a cycle may add one.
 
@@ -65,7 +66,7 @@ def _last_name(path: str) -> str:
 
 def _counts(name: str, texts: list[str]) -> bool:
     """Whether all that differs is numbers that count up, alone or inside a text."""
-    if any(map(_MEASURE.fullmatch, texts)):
+    if any(_MEASURE.fullmatch(text) or _DATE_OR_TIME.search(text) for text in texts):
         return False
     split = list(map(_DIGITS.split, texts))
     if len(texts) < 3 or any(parts[::2] != split[0][::2] for parts in split):

@@ -16,7 +16,7 @@ from lockgroove.core.model.enums import (
     Severity,
     Waiver,
 )
-from lockgroove.core.model.turns import STALE_TURNS
+from lockgroove.core.model.turns import NO_PROSE, STALE_TURNS
 from lockgroove.core.model.verdict import Evidence, Signal, Spending
 
 _WAIVED = {
@@ -94,6 +94,10 @@ _ADVICE_BY_REASON: dict[str, str] = {
         "Nothing is at the wiring's `account_from`. All such lineages of this wiring share one "
         "account. Fix the path or the producer."
     ),
+    NO_PROSE: (
+        "The conversation cannot be checked for going in circles. Point `prose` at text that the "
+        "type does not ignore, and that has under 16,000 characters."
+    ),
     Reason.CANCELLED: "Nothing more happens in it but pages, and no grant can reopen it.",
     Reason.COOLDOWN: (
         "The event's subject is still in its cooldown. The skip is recorded in the rejected topic."
@@ -165,6 +169,8 @@ def summary(signal: Signal, count: int) -> str:
             said = f"{who} sent a record that cannot be accepted: {signal.reason}{detail}."
         case AlarmKind.IGNORED if signal.reason == NO_ACCOUNT:
             said = f"{who} sent an event that names no account."
+        case AlarmKind.IGNORED if signal.reason == NO_PROSE:
+            said = f"{who} sends {signal.type} with no text to read at its `prose`."
         case AlarmKind.IGNORED if signal.reason == Reason.LATE_CAUSE:
             said = f"{who} sent a token back after `join_within`, so it was ignored."
         case AlarmKind.IGNORED:

@@ -22,7 +22,7 @@ from lockgroove.core.policy.compiled import TypePolicy
 
 _LONGEST_TURN = 16 << 10  # characters; a longer one is stale only if its key repeats
 _MOST_NEW_WORDS = 3
-_SHORTEST_EDIT = 5
+_LONG_TEXT = 5  # content words
 _NEW_SHARE_OF_AN_EDIT = 0.3
 
 # Thai and Lao, Tibetan and Burmese, Khmer, kana, and Han.
@@ -43,8 +43,7 @@ class Utterance(NamedTuple):
     """The hash of its numbers, identifiers, code and unspaced scripts, in order."""
     content: frozenset[str] = frozenset()
     phrases: frozenset[int] = frozenset()
-    """The hashes of its word trigrams."""
-    words: int = 0
+    """The hashes of its word trigrams that have a content word, unlike a stock sign-off."""
 
 
 def read_turn(key: bytes, payload: Any, settings: TypePolicy) -> Utterance:
@@ -57,25 +56,25 @@ def read_turn(key: bytes, payload: Any, settings: TypePolicy) -> Utterance:
         return Utterance(key)
     literals: list[str] = []
     passages = [_words_of(text, literals) for text in texts]
+    trigrams = chain(*(zip(one, one[1:], one[2:], strict=False) for one in passages))
     return Utterance(
         key,
         is_prose=True,
         literals=hash(tuple(literals)),
         content=frozenset(_stem(one) for one in chain(*passages) if one not in SMALL_WORDS),
-        phrases=frozenset(
-            hash(phrase) for one in passages for phrase in zip(one, one[1:], one[2:], strict=False)
-        ),
-        words=max(map(len, passages), default=0),
+        phrases=frozenset(hash(one) for one in trigrams if not SMALL_WORDS.issuperset(one)),
     )
 
 
 def is_rehash(turns: Iterable[Utterance]) -> bool:
     """Whether the last of a path's turns, which come oldest first, are all stale."""
     keys, literals, content, phrases = set[bytes](), {hash(())}, set[str](), set[int]()
-    stale = 0
+    contents, stale = set[frozenset[str]](), 0
     for turn in turns:
-        is_edit = turn.words >= _SHORTEST_EDIT and (
-            len(turn.phrases - phrases) <= _NEW_SHARE_OF_AN_EDIT * len(turn.phrases)
+        # A short text is no edit if an earlier one had just these content words.
+        may_be_an_edit = turn.content not in contents or len(turn.content) >= _LONG_TEXT
+        is_edit = may_be_an_edit and (
+            len(turn.phrases - phrases) < _NEW_SHARE_OF_AN_EDIT * len(turn.phrases)
         )
         says_nothing_new = (
             turn.is_prose
@@ -86,6 +85,7 @@ def is_rehash(turns: Iterable[Utterance]) -> bool:
         stale = stale + 1 if turn.key in keys or says_nothing_new else 0
         keys.add(turn.key)
         literals.add(turn.literals)
+        contents.add(turn.content)
         content |= turn.content
         phrases |= turn.phrases
     return stale >= STALE_TURNS
