@@ -336,7 +336,7 @@ def test_older_forms_of_content():
     numbered = {"prompt.0.role": "user", "prompt.0.content": "q", "completion.0.content": "a"}
     older = {"system": "openai", "usage.prompt_tokens": 7, "usage.completion_tokens": 3}
     by_role = [
-        {"name": "gen_ai.chat.message", "attributes": pairs({"content": "q"})},
+        {"name": "gen_ai.user.message", "attributes": pairs({"content": "q"})},
         {"name": "gen_ai.choice", "attributes": pairs({"message": answer})},
     ]
     whole = [
