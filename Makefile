@@ -4,6 +4,7 @@ BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
 FRAMEWORKS := $(VENV)/frameworks
 ADAPTERS := $(patsubst %,streams/lockgroove/agents/%.py,langgraph openai_agents pydantic_ai)
+BY_FILE := --dist loadfile --no-loadscope-reorder
 
 .PHONY: interop-types interop-tests
 .PHONY: demo test interop lint chaos fuzz bench bench-scale bench-audit bench-lock install lock wheels
@@ -13,7 +14,7 @@ demo: $(INSTALLED)  ## a broker, a worker and real handlers, with a loop, two sp
 
 test: $(INSTALLED)  ## every test; those marked `broker` start a real Kafka
 	@$(BIN)/python -m compileall -q streams tests examples chaos  # They start many programs.
-	$(BIN)/pytest --numprocesses 3 --dist worksteal $(ARGS)
+	$(BIN)/pytest --numprocesses 3 $(BY_FILE) $(ARGS)
 
 interop: $(FRAMEWORKS)/.installed  ## kafkajs, Java, Kafka Streams and agent frameworks; needs npm and a JDK
 	cd interop/node && npm ci --loglevel=error
@@ -24,7 +25,7 @@ interop-types: $(FRAMEWORKS)/.installed
 
 # uv compiles nothing, and the tests start many programs, so the first must keep its bytecode.
 interop-tests: $(FRAMEWORKS)/.installed
-	PYTHONDONTWRITEBYTECODE= $(FRAMEWORKS)/bin/pytest interop $(ARGS)
+	PYTHONDONTWRITEBYTECODE= $(FRAMEWORKS)/bin/pytest --numprocesses 2 $(BY_FILE) interop $(ARGS)
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -17,6 +17,9 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if "bootstrap" in item.fixturenames:
             item.add_marker(pytest.mark.broker)
+    # The quick files go last, so that parallel processes finish together.
+    slow = {item.path for item in items if item.get_closest_marker("broker")}
+    items.sort(key=lambda item: item.path not in slow)
 
 
 @pytest.fixture(autouse=True)

@@ -126,6 +126,7 @@ class JavaBroker:
             "group.min.session.timeout.ms": 1000,
             "group.coordinator.append.linger.ms": 0,
             "log.index.size.max.bytes": 1 << 20,
+            "metadata.max.idle.interval.ms": 0,  # halves what an idle node costs
             **self._extra_settings,
         }
         return "".join(f"{name}={value}\n" for name, value in settings.items())
