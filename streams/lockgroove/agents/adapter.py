@@ -21,7 +21,6 @@ from lockgroove.agents.conversation import (
     Unanswered,
 )
 from lockgroove.agents.estimates import Estimator, guess_tokens
-from lockgroove.agents.guard import Guard
 from lockgroove.agents.holders import holding_for
 from lockgroove.agents.prices import ModelName, Price, TokenCount, UnknownPriceError, cost_of
 from lockgroove.core.model.amounts import ZERO
@@ -128,12 +127,12 @@ class Adapter:
         return ModelTurn(conversations, exchange, models, guess, estimate, dearest)
 
     def reserve(self, turn: ModelTurn) -> None:
-        with self._reserving(turn) as (tokens, cost):
-            self._guard.reserve(tokens=tokens, cost=cost, top_up=True)
+        with self._reserving(turn):
+            self._guard.reserve(tokens=turn.estimate.total, cost=turn.cost, top_up=True)
 
     async def await_reserve(self, turn: ModelTurn) -> None:
-        with self._reserving(turn) as (tokens, cost):
-            await self._guard.reserve(tokens=tokens, cost=cost, top_up=True)
+        with self._reserving(turn):
+            await self._guard.reserve(tokens=turn.estimate.total, cost=turn.cost, top_up=True)
 
     def finish(
         self,
@@ -195,20 +194,15 @@ class Adapter:
             self._land(request, flight.tokens, flight.cost)
 
     @contextmanager
-    def _reserving(self, turn: ModelTurn) -> Iterator[tuple[int, Decimal]]:
+    def _reserving(self, turn: ModelTurn) -> Iterator[None]:
         with self._stopping():
             self._charge_dropped_requests()
-            flights, own = (
-                self._spender.in_flight,
-                _Flight(ref(turn), turn.estimate.total, turn.cost),
-            )
+            flight = _Flight(ref(turn), turn.estimate.total, turn.cost)
             with self._spender.lock:
-                flights[turn.id] = own
-                # A call has one reservation for all its requests. A guard has one for each.
-                needed = [own] if isinstance(self._guard, Guard) else list(flights.values())
+                self._spender.in_flight[turn.id] = flight
             try:
                 with holding_for(turn.id):
-                    yield sum(one.tokens for one in needed), sum((one.cost for one in needed), ZERO)
+                    yield
             except BaseException:
                 self.release(turn)
                 raise

@@ -1,4 +1,4 @@
-"""Whose reservation it is. Work that shares a `Guard` must not share, or free, another's."""
+"""Whose reservation it is. Work that shares a budget must not share, or free, another's."""
 
 import asyncio
 import secrets
@@ -24,7 +24,7 @@ def holding_for(request: str) -> Iterator[None]:
 
 
 class Holders:
-    """Names the tasks and threads of one guard."""
+    """Names the tasks and threads of one guard, or of one try."""
 
     def __init__(self) -> None:
         self._names: dict[_Worker, str] = {}
@@ -35,6 +35,13 @@ class Holders:
     def free_current(self, holds: dict[str, Amounts]) -> None:
         if holds:
             holds.pop(_REQUEST.get() or self._names.pop(_worker(), ""), None)
+
+    def draw_current(self, holds: dict[str, Amounts], amounts: Amounts) -> None:
+        """A model request is charged once. Other work may report a little at a time."""
+        if request := _REQUEST.get():
+            holds.pop(request, None)
+        elif holds and (holder := self._names.get(_worker(), "")) in holds:
+            holds[holder] = holds[holder].beyond(amounts)
 
     def free_finished(self, holds: dict[str, Amounts]) -> None:
         for worker in list(self._names):

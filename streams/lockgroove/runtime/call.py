@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from lockgroove.agents.steps import Amount, read_amounts
 from lockgroove.core.model.amounts import ZERO, Amounts, parse_amount, subtract
+from lockgroove.core.model.tokens import TOKEN_LENGTH
 from lockgroove.core.model.verdict import BudgetLeft
 from lockgroove.runtime.awaiting import discards_result, is_on_a_loop, on_its_own_thread
 from lockgroove.runtime.call_steps import CallSteps
@@ -19,7 +20,7 @@ from lockgroove.wire.causes import MOST_CAUSES
 from lockgroove.wire.outgoing import encode_data
 from lockgroove.wire.records import Headers
 
-_TOKEN = re.compile(r"[\w-]{64,127}", re.ASCII)
+_TOKEN = re.compile(rf"[\w-]{{{TOKEN_LENGTH},127}}", re.ASCII)
 
 
 @dataclass(frozen=True)
@@ -163,14 +164,16 @@ class Call:
     def reserve(self, *, tokens: Amount = 0, cost: Amount = 0, top_up: bool = False) -> Any:
         """Get a permit to spend this much more, or raise `BudgetExhausted`.
 
-        With `top_up`, what the try has reserved and not spent counts toward the amount.
-        It waits if only other calls' reservations stand in the way. In async code, await it.
+        With `top_up`, what the try has reserved and not spent counts toward the amount, except
+        what its other tasks and threads have topped up to. It waits if only other calls'
+        reservations stand in the way. In async code, await it.
         """
-        amounts = read_amounts(tokens, cost)
+        amounts, reporter = read_amounts(tokens, cost), self._effects.reporter
+        holder = reporter.holder() if top_up else None
 
         def ask(*, may_wait: bool = True) -> None:
             if self._effects.needs_permits:
-                self._effects.reporter.reserve(amounts, top_up=top_up, may_wait=may_wait)
+                reporter.reserve(amounts, top_up_for=holder, may_wait=may_wait)
 
         if not is_on_a_loop():
             return ask()
@@ -233,9 +236,9 @@ def left_after(left: BudgetLeft, spent: Amounts) -> BudgetLeft:
 
 
 def _other_causes(tokens: Iterable[str], own: str) -> tuple[str, ...]:
-    named = [tokens] if isinstance(tokens, str) else list(tokens)
+    named = [tokens] if isinstance(tokens, str) or not isinstance(tokens, Iterable) else [*tokens]
     if not all(isinstance(one, str) and _TOKEN.fullmatch(one) for one in named):
-        raise ValueError("causes must be lineage tokens; keep `call.token` of each event")
+        raise ValueError("causes must be whole lineage tokens; keep `call.token` of each event")
     others = tuple(one for one in dict.fromkeys(named) if one != own)
     if len(others) >= MOST_CAUSES:
         raise ValueError(f"an event may have {MOST_CAUSES} causes, the one in hand included")

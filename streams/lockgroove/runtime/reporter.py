@@ -18,6 +18,7 @@ from lockgroove.core.model.permits import LEASE, Decision, TryEnding
 from lockgroove.core.model.verdict import Permit
 from lockgroove.runtime.awaiting import is_on_a_loop
 from lockgroove.runtime.halts import Halts
+from lockgroove.runtime.top_ups import TopUps
 from lockgroove.wire.outgoing import Outgoing
 
 RENEW_EVERY = LEASE // 3
@@ -77,6 +78,7 @@ class Reporter:
         """Whether the judge has been told of this try, and so must be told of its end."""
         self.is_over = False
         self._ceiling = self._reported = NO_AMOUNTS
+        self._top_ups = TopUps()
         self._question: _Question | None = None
         self._is_open = False
         self._notes = self._last_note = self._waits = 0
@@ -95,6 +97,7 @@ class Reporter:
         """Without `at_once`, it is left for `catch_up` to report."""
         with self._lock:
             self.spent = self.spent.plus(amounts)
+            self._top_ups.draw(amounts)
             self._is_open |= any(amounts)
         if not (self._line and any(amounts)):
             return
@@ -132,7 +135,12 @@ class Reporter:
             self._withdraw_question()
             self._reserving.release()
 
-    def reserve(self, amounts: Amounts, *, top_up: bool, may_wait: bool) -> None:
+    def holder(self) -> str:
+        """The name under which the current task or thread tops up."""
+        with self._lock:
+            return self._top_ups.join()
+
+    def reserve(self, amounts: Amounts, *, top_up_for: str | None, may_wait: bool) -> None:
         """Returns once it may spend that much more."""
         if (line := self._line) is None:
             raise LockgrooveError(
@@ -141,13 +149,21 @@ class Reporter:
         if not self._reserving.acquire(blocking=may_wait):
             raise MustAwaitError(_MUST_AWAIT)
         try:
-            held = self._ceiling.at_least(self.spent)
-            ceiling = held.at_least(self.spent.plus(amounts)) if top_up else held.plus(amounts)
             self._is_open = True
-            self._ask_until_granted(line, ceiling, may_wait=may_wait)
+            self._ask_until_granted(line, self._ceiling_for(amounts, top_up_for), may_wait=may_wait)
+            if top_up_for:
+                with self._lock:
+                    self._top_ups.keep(top_up_for, amounts)
         finally:
             self._withdraw_question()
             self._reserving.release()
+
+    def _ceiling_for(self, amounts: Amounts, top_up_for: str | None) -> Amounts:
+        with self._lock:
+            held = self._ceiling.at_least(self.spent)
+            if top_up_for is None:
+                return held.plus(amounts)
+            return held.at_least(self.spent.plus(self._top_ups.of_others(top_up_for)).plus(amounts))
 
     def _ask_until_granted(self, line: JudgeLine, ceiling: Amounts, *, may_wait: bool) -> None:
         asked = line.now()

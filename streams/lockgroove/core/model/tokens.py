@@ -11,7 +11,7 @@ from lockgroove.core.model.journal import Ticket
 _VERSION = 1
 _BODY = struct.Struct(">B4sHQQIq")  # version, key id, home, root, event, depth, issued
 _MAC_SIZE = 16
-_TOKEN_LENGTH = (_BODY.size + _MAC_SIZE) * 4 // 3
+TOKEN_LENGTH = (_BODY.size + _MAC_SIZE) * 4 // 3
 HASH_KEY_SIZE = 32
 
 
@@ -60,7 +60,7 @@ class Keyring:
 
     def verify(self, token: bytes) -> Ticket | None:
         """The token's ticket, or None unless one of our keys signed it."""
-        if len(token) != _TOKEN_LENGTH:
+        if len(token) != TOKEN_LENGTH:
             return None
         try:
             signed = urlsafe_b64decode(token)
