@@ -6,6 +6,7 @@ from collections import Counter
 
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 
+from lockgroove.recovery import Recovery
 from tests.support.grants import APPROVERS, KEY
 from tests.support.memory import event
 from tests.support.programs import eventually
@@ -158,9 +159,13 @@ def test_tries_outlive_their_process_and_a_grant_recovers_the_calls(deploy):
     first = next(one for one in ends(site, "wide").values() if one.verdict.reason)
     assert "was not made" in site.cli("why", first.verdict.event).stdout
     by_root = first.verdict.root, "--whole-lineage", "--key", "key", "--reason", "x", "--out", "x"
-    assert "3 attempts" in site.cli("recover", "grant", *by_root).stdout
+    assert "by handler: b 3." in site.cli("recover", "grant", *by_root, "--calls-only").stdout
     assert "3 attempts" in grant(first, "--whole-lineage", "--allow-tokens", "12000")
     eventually(lambda: states("wide") == ["accepted"] * 3)
+    again = site.cli("recover", "grant", first.verdict.event, *by_root[1:], status=1)
+    assert "no refusal left" in again.stderr
+    with Recovery(site.file, bootstrap=site.cluster.bootstrap) as recovery:
+        assert recovery.outstanding(first.verdict.root) == []
 
     cancel = "cancel", first.verdict.event, "--reason", "enough", "--by", "sre"
     assert [site.json(*cancel)[0]["changed"] for _ in range(2)] == [True, False]

@@ -3,6 +3,7 @@
 import getpass
 import os
 import sys
+from collections import Counter
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
@@ -18,10 +19,8 @@ from lockgroove.cli.options import (
 )
 from lockgroove.cli.output import counted, say, write_json
 from lockgroove.core.model.durations import format_time
-from lockgroove.core.model.enums import BUDGETS, Reason
 from lockgroove.core.model.errors import LockgrooveError
 from lockgroove.core.model.names import DEFAULT_BOOTSTRAP
-from lockgroove.core.model.phases import Phase
 from lockgroove.core.policy.topology import Topology
 from lockgroove.text.files import read_bytes, read_text, write_new
 
@@ -29,7 +28,6 @@ if TYPE_CHECKING:
     from lockgroove.recovery import Grant, JointGrant, Refusal
 
 _ALLOWANCE = "Defaults to what the lineage has left, or to its limit again if that ran short."
-_UNDER_WAY_OR_DONE = (Phase.ADMITTED, Phase.CLAIMED, Phase.ACCEPTED)
 
 
 class _Found(NamedTuple):
@@ -57,9 +55,13 @@ def grant(
         bool,
         typer.Option(
             "--whole-lineage",
-            help="Also every other event or call of its lineage that a budget refused, or that "
-            "failed, unless it has an attempt that is open or accepted. EVENT may be the root.",
+            help="Every event or call of its lineage that a budget refused, or that failed, once "
+            "each, unless it has an attempt that is open or accepted. EVENT may be the root.",
         ),
+    ] = False,
+    calls_only: Annotated[
+        bool,
+        typer.Option("--calls-only", help="With --whole-lineage, leave out the refused events."),
     ] = False,
     artifact: Annotated[
         Path | None, typer.Option(metavar="FILE", help="The corrected payload, if it is to change.")
@@ -112,7 +114,9 @@ def grant(
     """
     from lockgroove.recovery import Allowance, artifacts, load_key, sign, sign_joint
 
-    found = _find(events, topology, bootstrap, whole_lineage=whole_lineage)
+    if calls_only and not whole_lineage:
+        raise LockgrooveError("--calls-only needs --whole-lineage")
+    found = _find(events, topology, bootstrap, whole_lineage=whole_lineage, calls_only=calls_only)
     refusal, count = found.refusals[0], len(found.refusals)
     corrected = refusal.payload
     if artifact and count > 1:
@@ -166,13 +170,18 @@ def grant(
         stated = "".join(f", {name} {limit}" for name, limit in limits if limit is not None)
         say(f"It allows {counted(count, 'attempt')}: events {first.allowance.events}{stated}.")
         if None in (first.allowance.tokens, first.allowance.cost):
-            say(("The lineage's budget supplies any limit that is not stated.", "dim"))
+            say(("Of tokens or cost not stated here, it allows what the lineage has left.", "dim"))
+        targets = Counter(part.terms.to for part in signed.parts)
+        say(f"Attempts by handler: {', '.join(f'{to} {n:,}' for to, n in targets.items())}.")
     say(f"Wrote grant {signed.id}, valid until {format_time(first.expires)}.")
     say("Next: ", (f"lockgroove recover submit {out}", "bold"))
 
 
-def _find(events: list[str], topology: Path, bootstrap: str, *, whole_lineage: bool) -> _Found:
+def _find(
+    events: list[str], topology: Path, bootstrap: str, *, whole_lineage: bool, calls_only: bool
+) -> _Found:
     from lockgroove.recovery import Refusal
+    from lockgroove.recovery.outstanding import RefusedWork, is_short_of_budget_or_failed
 
     exported = {
         one: Refusal.from_json(read_text(Path(one)), one) for one in events if Path(one).is_file()
@@ -186,29 +195,28 @@ def _find(events: list[str], topology: Path, bootstrap: str, *, whole_lineage: b
             kin = {one.event: one for one in recovery.refusals(root=events[0])}
         if kin:  # It names the root, which need not be a refusal itself.
             events = events[1:]
-        elif len(events) > 1 or whole_lineage:
+        else:
             root = (exported.get(events[0]) or recovery.refusal(events[0])).root
             kin = {one.event: one for one in recovery.refusals(root=root)}
-        named = (exported.get(one) or kin.get(one) or recovery.refusal(one) for one in events)
-        refusals = {one.event: one for one in named}
-        attempts = [one for one in recovery.status() if one.phase]
+        chosen = [exported.get(one) or kin.get(one) or recovery.refusal(one) for one in events]
+        work = RefusedWork(kin.values(), recovery.status())
         if whole_lineage:
-            taken = {one.event for one in attempts if one.phase in _UNDER_WAY_OR_DONE}
-            refusals |= {id: one for id, one in kin.items() if _is_due(one) and id not in taken}
+            extra = (
+                one
+                for one in chosen
+                if not (one.event in kin and is_short_of_budget_or_failed(one))
+            )
+            chosen = [*extra, *work.outstanding()]
+        refusals = {one.event: one for one in chosen if one.is_a_call or not calls_only}
         if not refusals:
-            raise LockgrooveError("that lineage has no refusal left to grant")
+            left = "call" if calls_only else "refusal"
+            raise LockgrooveError(f"that lineage has no {left} left to grant")
         doubts = [
             f"grant {one.grant} for {one.event} was already accepted, so another would repeat its "
             "work"
-            for one in attempts
-            if one.event in refusals and one.phase is Phase.ACCEPTED
+            for one in work.accepted(refusals.values())
         ]
         return _Found(list(refusals.values()), recovery.topology, True, doubts)
-
-
-def _is_due(refusal: "Refusal") -> bool:
-    reason = refusal.evidence.reason
-    return reason in BUDGETS or reason is Reason.HANDLER_FAILED
 
 
 def _doubts(signed: "Grant | JointGrant", found: _Found) -> list[str]:

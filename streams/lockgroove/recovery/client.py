@@ -21,6 +21,7 @@ from lockgroove.kafka.messages import headers_of, verdict_of
 from lockgroove.kafka.reader import Reader
 from lockgroove.kafka.sender import Sender
 from lockgroove.recovery.cancellations import require_cancelled, require_cancelling, root_of
+from lockgroove.recovery.outstanding import RefusedWork
 from lockgroove.recovery.reconciliation import Reconciled, examine
 from lockgroove.recovery.refusals import Refusal
 from lockgroove.recovery.status import Status, fold
@@ -110,6 +111,13 @@ class Recovery:
                 judged = verdict_of(message)
                 if event or judged.verdict.evidence:
                     yield Refusal.of(judged, record_of)
+
+    def outstanding(self, root: str) -> list[Refusal]:
+        """What a budget refused or what failed in a lineage, and has no open or accepted attempt.
+
+        Work that was refused several times is listed once, so all of these may be granted.
+        """
+        return RefusedWork(self.refusals(root=root), self.status()).outstanding()
 
     def refusal(self, event: str) -> Refusal:
         _event_id(event)

@@ -73,6 +73,7 @@ def sign(
         raise LockgrooveError(
             f"for {refusal.event}, specify the wiring that gets the attempt (--to) and the output "
             f"type that means success (--accept), or give {evidence.wiring} a `recovery` table"
+            + (". To leave out refused events, use --whole-lineage --calls-only" if joint else "")
         )
     if evidence.type in ABOUT_A_CALL and not (refusal.is_a_call or type):
         raise LockgrooveError(
@@ -140,7 +141,8 @@ def sign_joint(
 ) -> JointGrant:
     """One grant for several refusals of a lineage. `artifacts` are corrections, by event id.
 
-    The other arguments are those of `sign`. All the attempts share `allowance`.
+    The other arguments are those of `sign`. All the attempts share `allowance`. If there are both
+    events and calls, `to` and `accept` are for the events, and each call goes to its own handler.
     """
     refusals, artifacts = list({one.event: one for one in refusals}.values()), artifacts or {}
     if not 0 < len(refusals) <= MOST_PARTS:
@@ -153,10 +155,13 @@ def sign_joint(
     terms |= {"allowance": _bounded(allowance or Allowance(events), refusals)}
     terms |= {name: _names(terms[name]) for name in ("accept", "then") if terms.get(name)}
     joint = secrets.token_hex(10)
-    parts = (
-        sign(one, key, artifact=artifacts.get(one.event), joint=joint, **terms) for one in refusals
-    )
-    return JointGrant(tuple(parts))
+    has_events = not all(one.is_a_call for one in refusals)
+
+    def part(refusal: Refusal) -> Grant:
+        own = terms | {"to": None, "accept": ()} if has_events and refusal.is_a_call else terms
+        return sign(refusal, key, artifact=artifacts.get(refusal.event), joint=joint, **own)
+
+    return JointGrant(tuple(map(part, refusals)))
 
 
 def _defaults(refusal: Refusal, topology: Topology | None, to: str | None) -> RecoveryDefaults:
