@@ -5,6 +5,7 @@ import pytest
 
 from lockgroove.audit.history import History
 from lockgroove.audit.outline import outline, walk
+from tests.support.grants import Exhausted
 from tests.support.memory import Memory
 from tests.support.programs import lockgroove
 from tests.support.recordings import MemoryRecording, exported
@@ -34,6 +35,18 @@ def test_a_spiral_shows_what_changed_on_each_lap_and_no_value(tmp_path):
     )
     assert [lap["changed"] for lap in json.loads(said.stdout)["laps"]] == [["a"], ["b"]]
     assert "private" not in said.stdout
+
+
+def test_spending_after_a_stop_is_shown_and_a_grants_is_not_mistaken_for_it(tmp_path):
+    memory = Exhausted()
+    for number in range(3):
+        memory.emit("b", memory.cause, f"late {number}")
+    memory.emit("b", memory.claimed(), "under the grant", type="ok")
+    why = "why", memory.root.verdict.event, "--from", exported(memory, tmp_path / "out")
+    told = json.loads(lockgroove(*why, "--json").stdout)
+    assert told["stop"]["evidence"]["cost"] == "2"
+    assert told["tally"] == {"tokens": "0", "cost": "8", "refused": 4}
+    assert "has spent 0 tokens and cost 8, with 4 records" in lockgroove(*why).stdout
 
 
 def test_the_index_reads_each_verdict_once_and_holds_no_subject(tmp_path):

@@ -209,3 +209,16 @@ def test_a_setting_that_cannot_work_is_an_error(settings, said):
 def test_a_limit_that_would_not_apply_is_warned_of(settings, said):
     found = warnings(parse_topology(topology_text(**settings)))
     assert [one for one in found if said in one.message]
+
+
+@pytest.mark.parametrize(
+    ("tokens", "emitted", "is_warned"),
+    [(3999, "task", True), (4000, "task", False), (3999, "other", False)],
+)
+def test_a_sources_budget_is_compared_with_the_reservations_that_it_leads_to(
+    tokens, emitted, is_warned
+):
+    start = f"emits = ['question']\nbudget.tokens = {tokens}"
+    text = research_topology(start=start, a=f"emits = ['{emitted}']", b=RESERVE)
+    keys = [one.key for one in warnings(parse_topology(text))]
+    assert ("wirings.start.budget.tokens" in keys) == is_warned

@@ -25,7 +25,7 @@ from lockgroove.audit.recording import (
     Stored,
 )
 from lockgroove.core.model.durations import DAY
-from lockgroove.core.model.enums import RULING_FOR
+from lockgroove.core.model.enums import RULING_FOR, Ruling
 from lockgroove.core.model.errors import LockgrooveError
 from lockgroove.core.model.verdict import Halt, Spent
 from lockgroove.wire.avro import FormatError
@@ -94,6 +94,14 @@ class Row(NamedTuple):
         return Place(self.topic, self.partition, self.place, self.block)
 
 
+class Tally(NamedTuple):
+    """A lineage's totals at its latest verdict, and its records in `budget-exhausted`."""
+
+    tokens: str
+    cost: str
+    refused: int
+
+
 def default_path(recording: Recording) -> Path:
     cache = os.environ.get("LOCKGROOVE_CACHE") or platformdirs.user_cache_dir("lockgroove")
     folder = os.environ.get("LOCKGROOVE_INDEX") or Path(cache) / "index"
@@ -158,6 +166,17 @@ class Index:
 
     def lineage(self, home: int, root: int) -> list[Row]:
         return sorted(self._select("home = ? AND root = ?", home, root), key=lambda row: row.offset)
+
+    def tally(self, home: int, root: int) -> Tally:
+        """The totals are from before any attempt, as what follows one counts on its grant."""
+        rows = "FROM events INDEXED BY by_root WHERE home = ?1 AND root = ?2"
+        query = f"SELECT sum(verdict = ?3), min(offset) FILTER (WHERE verdict = ?4) {rows}"
+        asked = home, root, str(Ruling.EXHAUSTED), ATTEMPT
+        refused, attempt = self._db.execute(query, asked).fetchone()
+        query = f"""SELECT total_tokens, total_cost, max(offset) {rows}
+            AND (?3 IS NULL OR offset < ?3) AND (total_tokens != '0' OR total_cost != '0')"""
+        tokens, cost, _ = self._db.execute(query, (home, root, attempt)).fetchone()
+        return Tally(tokens or "0", cost or "0", refused)
 
     def halts(self, root: str) -> list[Halt]:
         found = self._db.execute("SELECT value FROM halts WHERE root = ? ORDER BY place", (root,))

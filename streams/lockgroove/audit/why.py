@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from lockgroove.audit.history import History, RecordedEvent
-from lockgroove.audit.index import ATTEMPT, Row
+from lockgroove.audit.index import ATTEMPT, Row, Tally
 from lockgroove.core.alarms.convergence import (
     Lap,
     between_laps,
@@ -57,6 +57,8 @@ class Story(NamedTuple):
     steps: tuple[Step, ...] = ()
     """The last lap of a loop inside a call."""
     is_rehash: bool = False
+    tally: Tally | None = None
+    """Set with `stop`, whose figures are those of one moment."""
 
     @property
     def event(self) -> Row:
@@ -86,6 +88,7 @@ def tell(history: History, row: Row, laps: int = LAPS) -> Story:
         changes = changes_between(laps_in(recurring, read), policy.for_type(type).normaliser)
         lap_changes = [LapChange(*one) for one in zip(recurring[1:], changes, strict=True)]
         convergence = compare(type, laps_in(recurring, read), policy, None if window else between)
+    stop = _stop(history.index.halts(history.id(row.home, row.root) or ""))
     return Story(
         path,
         verdict,
@@ -93,11 +96,12 @@ def tell(history: History, row: Row, laps: int = LAPS) -> Story:
         lap_changes,
         convergence,
         read,
-        _stop(history.index.halts(history.id(row.home, row.root) or "")),
+        stop,
         read_lap(comparable_payload(read[row][1]))
         if row.type == LOOP_IN_CALL and row in read
         else (),
         _is_rehash(history, path, policy),
+        history.index.tally(row.home, row.root) if stop else None,
     )
 
 
@@ -122,6 +126,7 @@ def story_json(history: History, story: Story) -> dict[str, object]:
         "spending": evidence.spending if evidence else (),
         "account": verdict and verdict.account,
         "stop": story.stop and with_times(story.stop, "time", "until"),
+        "tally": story.tally and story.tally._asdict(),
         "complete": story.path[0].cause is None,
         "path": list(map(history.describe, story.path)),
         "loop": repeat

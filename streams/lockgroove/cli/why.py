@@ -218,6 +218,11 @@ def _tell(history: "History", story: "Story", *, unfolded: bool) -> None:
         say(f"The lineage had spent {event.total_tokens} tokens, and cost {event.total_cost}.")
     if story.stop and not (verdict and verdict.reason is story.stop.reason):
         _tell_of_stop(story.stop)
+    if tally := story.tally:
+        say(
+            f"In all, the lineage has spent {tally.tokens} tokens and cost {tally.cost}, with "
+            f"{counted(tally.refused, 'record')} in budget-exhausted."
+        )
     if story.convergence:
         say_indented(messages.describe_convergence(story.convergence), "")
     for row, changes in story.laps:
@@ -241,4 +246,4 @@ def _tell_of_stop(stop: Halt) -> None:
     if found and found.spending:
         say(messages.describe_spending(found.spending))
     if stop.refused:
-        say(f"Refused: {listed(list(stop.refused))}.")
+        say(f"Refused by then: {listed(list(stop.refused))}.")

@@ -88,6 +88,7 @@ def warnings(topology: Topology) -> Iterator[Problem]:
         )
     yield from _delivery_warnings(topology)
     yield from _spending_warnings(topology)
+    yield from _own_budget_warnings(topology)
     yield from _chat_warnings(topology)
     # A cycle that `emits` declares is an error. `type` is only a fallback, which may go unused.
     yield from map(_unstoppable, graph.cycles(topology, Policy(topology).may_be_must_deliver))
@@ -194,6 +195,26 @@ def _spending_warnings(topology: Topology) -> Iterator[Problem]:
                 f"requests for permits are written to {wiring.topic}, where its consumers see them"
             )
             yield Problem(key, said)
+
+
+def _own_budget_warnings(topology: Topology) -> Iterator[Problem]:
+    wirings = topology.wirings
+    if not any(wiring.budget for wiring in wirings.values()):
+        return
+    for source, reached in graph.downstream(topology).items():
+        for name in sorted(reached):
+            if not (reserve := wirings[name].reserve):
+                continue
+            for unit, amount in (
+                reserve.amounts.plus(wirings[name].charge.amounts)._asdict().items()
+            ):
+                limit = getattr(wirings[source].budget, unit, None)
+                if limit is not None and amount > limit:
+                    yield Problem(
+                        f"wirings.{source}.budget.{unit}",
+                        f"it is less than {name} reserves, so {name} will not be called in the "
+                        "lineages that this wiring starts",
+                    )
 
 
 def _chat_warnings(topology: Topology) -> Iterator[Problem]:

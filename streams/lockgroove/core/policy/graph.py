@@ -44,6 +44,14 @@ def topics_with(topology: Topology, patterns: Sequence[str]) -> set[str]:
     }
 
 
+def downstream(topology: Topology) -> dict[str, set[str]]:
+    """For each wiring, the others that its events are declared to lead to."""
+    edges: dict[str, list[Edge]] = {name: [] for name in topology.wirings}
+    for edge in declared_edges(topology):
+        edges[edge.emitter].append(edge)
+    return {name: _routes_from(name, edges).keys() - {name} for name in edges}
+
+
 def cycles(topology: Topology, through: Callable[[str], bool] = lambda _: True) -> list[Cycle]:
     """The declared cycles over the types that `through` admits."""
     return cycles_among([edge for edge in declared_edges(topology) if through(edge.type)])
