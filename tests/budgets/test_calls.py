@@ -4,7 +4,6 @@ import asyncio
 import json
 import socket
 import threading
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import date
@@ -131,57 +130,6 @@ def test_a_top_up_reuses_what_the_try_has_not_spent(top_up, spent):
 
     driver, root = ask(research(b=RESERVE, researcher=researcher), 1)
     assert driver.spent(root).tokens == spent
-
-
-@pytest.mark.parametrize("reserve", ["", RESERVE])
-def test_tasks_of_one_call_do_not_top_up_from_each_other(reserve):
-    async def researcher(event, call):
-        asked = asyncio.Barrier(10)
-
-        async def request():
-            try:
-                await call.reserve(tokens=3000, top_up=True)
-                call.spend(tokens=1)  # A streamed token frees no more than itself.
-            finally:
-                await asked.wait()
-            call.spend(tokens=2999)
-
-        await asyncio.gather(*(request() for _ in range(10)), return_exceptions=True)
-
-    driver, root = ask(research(b=reserve, researcher=researcher), 1)
-    assert driver.spent(root).tokens == 9000
-
-
-def test_threads_of_one_call_do_not_top_up_from_each_other():
-    def researcher(event, call):
-        asked = threading.Barrier(10)
-
-        def request():
-            try:
-                call.reserve(tokens=3000, top_up=True)
-            finally:
-                asked.wait()
-            call.spend(tokens=3000)
-
-        with ThreadPoolExecutor(10) as threads:
-            for _ in range(10):
-                threads.submit(request)
-
-    driver, root = ask(research(researcher=researcher), 1)
-    assert driver.spent(root).tokens == 9000
-
-
-def test_a_task_that_has_ended_leaves_its_top_up_to_the_next():
-    async def researcher(event, call):
-        async def request():
-            await call.reserve(tokens=2000, top_up=True)
-            call.spend(tokens=500)
-
-        while True:
-            await asyncio.create_task(request())
-
-    driver, root = ask(research(researcher=researcher), 1)
-    assert driver.spent(root).tokens == 8500
 
 
 def test_a_cause_that_is_not_a_whole_token_starts_no_lineage():

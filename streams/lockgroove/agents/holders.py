@@ -10,6 +10,8 @@ from contextvars import ContextVar
 from lockgroove.core.model.amounts import Amounts
 
 _Worker = asyncio.Task[object] | threading.Thread
+Holder = _Worker | str
+"""A task, a thread, or the id of a model request."""
 _REQUEST: ContextVar[str | None] = ContextVar("request", default=None)
 
 
@@ -23,8 +25,12 @@ def holding_for(request: str) -> Iterator[None]:
         _REQUEST.reset(token)
 
 
+def current_holder() -> Holder:
+    return _REQUEST.get() or _worker()
+
+
 class Holders:
-    """Names the tasks and threads of one guard, or of one try."""
+    """Names the tasks and threads of one guard."""
 
     def __init__(self) -> None:
         self._names: dict[_Worker, str] = {}
@@ -35,13 +41,6 @@ class Holders:
     def free_current(self, holds: dict[str, Amounts]) -> None:
         if holds:
             holds.pop(_REQUEST.get() or self._names.pop(_worker(), ""), None)
-
-    def draw_current(self, holds: dict[str, Amounts], amounts: Amounts) -> None:
-        """A model request is charged once. Other work may report a little at a time."""
-        if request := _REQUEST.get():
-            holds.pop(request, None)
-        elif holds and (holder := self._names.get(_worker(), "")) in holds:
-            holds[holder] = holds[holder].beyond(amounts)
 
     def free_finished(self, holds: dict[str, Amounts]) -> None:
         for worker in list(self._names):

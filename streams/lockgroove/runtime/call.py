@@ -82,10 +82,11 @@ def _as_bytes(value: object) -> bytes:
 class CallEffects:
     """What one try has emitted, spent and asked for."""
 
-    def __init__(self, reporter: Reporter, *, needs_permits: bool) -> None:
+    def __init__(self, reporter: Reporter, *, needs_permits: bool, is_enforced: bool) -> None:
         self.drafts: list[Draft] = []
         self.reporter = reporter
         self.needs_permits = needs_permits
+        self.is_enforced = is_enforced
         self.requests: list[Coroutine[Any, Any, None]] = []
 
     def has_unawaited_request(self) -> bool:
@@ -165,15 +166,21 @@ class Call:
         """Get a permit to spend this much more, or raise `BudgetExhausted`.
 
         With `top_up`, what the try has reserved and not spent counts toward the amount, except
-        what its other tasks and threads have topped up to. It waits if only other calls'
+        what its other tasks and threads have topped up to. It waits if only other
         reservations stand in the way. In async code, await it.
         """
-        amounts, reporter = read_amounts(tokens, cost), self._effects.reporter
-        holder = reporter.holder() if top_up else None
+        amounts, effects = read_amounts(tokens, cost), self._effects
+        holder = effects.reporter.holder(top_up=top_up)
 
         def ask(*, may_wait: bool = True) -> None:
-            if self._effects.needs_permits:
-                reporter.reserve(amounts, top_up_for=holder, may_wait=may_wait)
+            if effects.needs_permits:
+                effects.reporter.reserve(
+                    amounts,
+                    holder,
+                    top_up=top_up,
+                    may_wait=may_wait,
+                    is_enforced=effects.is_enforced,
+                )
 
         if not is_on_a_loop():
             return ask()

@@ -93,7 +93,7 @@ class CallSteps:
         try:
             is_covered = reporter.covers(amounts) or reporter.try_to_hold(self._with_spare(amounts))
             if not (is_covered or is_on_a_loop()):
-                reporter.reserve(amounts, top_up_for=reporter.holder(), may_wait=True)
+                reporter.reserve(amounts, top_up=True, may_wait=True)
                 is_covered = True
         finally:
             reporter.spend(amounts, at_once=not is_covered)

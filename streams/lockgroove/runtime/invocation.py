@@ -158,10 +158,12 @@ class Invocation:
         except (Exception, asyncio.CancelledError) as error:
             loop = found_in(error, LoopDetected)  # It may be that of a `Guard`.
             self._loop = (loop and loop.steps) or steps.loop or self._loop
+            effects.reporter.charge_unfinished_work(has_failed=True)
             return self._after_failure(error)
         except BaseException:  # As after any crash, the lease runs out.
             effects.reporter.finish()
             raise
+        effects.reporter.charge_unfinished_work(has_failed=False)
         self._loop = steps.loop or self._loop
         # Each would otherwise pass in silence, and a retry cannot help.
         if result is not None:
@@ -200,7 +202,8 @@ class Invocation:
 
     def _new_try(self, spent: Amounts = NO_AMOUNTS) -> CallEffects:
         reporter = Reporter(self._line, self.topic, self._outputs.try_note, spent)
-        return CallEffects(reporter, needs_permits=not self._is_page)
+        is_enforced = self._wiring.mode == "enforce"
+        return CallEffects(reporter, needs_permits=not self._is_page, is_enforced=is_enforced)
 
     def _new_steps(self) -> CallSteps:
         verdict, reporter = self.judged.verdict, self._effects.reporter

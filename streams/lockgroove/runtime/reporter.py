@@ -5,11 +5,13 @@ arrived. `docs/budgets.md` has the protocol.
 """
 
 import secrets
+import time
 from collections.abc import Callable
 from concurrent.futures import Future, wait
 from threading import Lock
 from typing import Any, NamedTuple, Protocol
 
+from lockgroove.agents.holders import Holder
 from lockgroove.core.model.amounts import NO_AMOUNTS, Amounts, format_amount
 from lockgroove.core.model.durations import SECOND
 from lockgroove.core.model.enums import HALTS, RESERVATION, SPENDING
@@ -18,7 +20,7 @@ from lockgroove.core.model.permits import LEASE, Decision, TryEnding
 from lockgroove.core.model.verdict import Permit
 from lockgroove.runtime.awaiting import is_on_a_loop
 from lockgroove.runtime.halts import Halts
-from lockgroove.runtime.top_ups import TopUps
+from lockgroove.runtime.shares import Shares
 from lockgroove.wire.outgoing import Outgoing
 
 RENEW_EVERY = LEASE // 3
@@ -27,6 +29,9 @@ _FIRST_WAIT, _LONGEST_WAIT = 25, 1 * SECOND
 # A handler that reports each streamed token must not write a note for each.
 _NOTES_SENT_AT_ONCE, _GAP_AFTER_THOSE = 20, 100
 _LONGEST_BLOCK = 10 * SECOND
+# In seconds of real time, even under a test driver, as the other tasks run in that.
+_PATIENCE_WITH_SHARES, _LOOK_AT_SHARES, _ASK_BESIDE_SHARES = 30, 0.02, 1
+_HAS_ENDED = "cannot reserve: the try has ended"
 _MUST_AWAIT = (
     "this reservation has to wait, which would block the event loop; write "
     "`await call.reserve(...)`"
@@ -78,7 +83,7 @@ class Reporter:
         """Whether the judge has been told of this try, and so must be told of its end."""
         self.is_over = False
         self._ceiling = self._reported = NO_AMOUNTS
-        self._top_ups = TopUps()
+        self._shares = Shares()
         self._question: _Question | None = None
         self._is_open = False
         self._notes = self._last_note = self._waits = 0
@@ -96,8 +101,7 @@ class Reporter:
     def spend(self, amounts: Amounts, *, at_once: bool = True) -> None:
         """Without `at_once`, it is left for `catch_up` to report."""
         with self._lock:
-            self.spent = self.spent.plus(amounts)
-            self._top_ups.draw(amounts)
+            self.spent = self.spent.plus(self._shares.draw(amounts))
             self._is_open |= any(amounts)
         if not (self._line and any(amounts)):
             return
@@ -123,25 +127,27 @@ class Reporter:
         if not self._reserving.acquire(blocking=False):  # That request will hear of a halt.
             return False
         try:
-            self._is_open, asked = True, line.now()
-            ceiling = self._ceiling.at_least(self.spent.plus(amounts))
-            while not (self.is_over or (is_on_a_loop() and line.now() - asked > _LONGEST_BLOCK)):
-                if permit := self.ask(ceiling, starts=False, optional=True):
-                    if permit.decision is Decision.REFUSED and permit.reason in HALTS:
-                        raise BudgetExhausted(permit.reason)
-                    return permit.decision is Decision.GRANTED
-            return False
+            self._is_open = True
+            return self._ask_if_free(line, self._ceiling.at_least(self.spent.plus(amounts)))
         finally:
             self._withdraw_question()
             self._reserving.release()
 
-    def holder(self) -> str:
-        """The name under which the current task or thread tops up."""
+    def holder(self, *, top_up: bool) -> Holder:
+        """Who is about to reserve. The request itself may be made from another thread."""
         with self._lock:
-            return self._top_ups.join()
+            return self._shares.join(top_up=top_up)
 
-    def reserve(self, amounts: Amounts, *, top_up_for: str | None, may_wait: bool) -> None:
-        """Returns once it may spend that much more."""
+    def reserve(
+        self,
+        amounts: Amounts,
+        holder: Holder | None = None,
+        *,
+        top_up: bool,
+        may_wait: bool,
+        is_enforced: bool = True,
+    ) -> None:
+        """Returns once it may spend that much more. A step has no `holder`, as it has spent it."""
         if (line := self._line) is None:
             raise LockgrooveError(
                 "reservations need deployment version 2; see `lockgroove apply --upgrade --dry-run`"
@@ -150,20 +156,60 @@ class Reporter:
             raise MustAwaitError(_MUST_AWAIT)
         try:
             self._is_open = True
-            self._ask_until_granted(line, self._ceiling_for(amounts, top_up_for), may_wait=may_wait)
-            if top_up_for:
-                with self._lock:
-                    self._top_ups.keep(top_up_for, amounts)
+            may_queue = holder and top_up and may_wait and is_enforced
+            if not (may_queue and self._wait_beside_shares(line, amounts)):
+                spent, others = self._spent_and_topped_up()
+                ceiling = (
+                    self._ceiling.at_least(
+                        spent.plus(amounts).plus(others if holder else NO_AMOUNTS)
+                    )
+                    if top_up
+                    else self._ceiling.at_least(spent).plus(amounts)
+                )
+                self._ask_until_granted(line, ceiling, may_wait=may_wait)
+            with self._lock:
+                if holder and not self._shares.keep(holder, amounts, top_up=top_up):
+                    raise LockgrooveError(_HAS_ENDED)
         finally:
             self._withdraw_question()
             self._reserving.release()
 
-    def _ceiling_for(self, amounts: Amounts, top_up_for: str | None) -> Amounts:
+    def charge_unfinished_work(self, *, has_failed: bool) -> None:
+        """The handler has returned, and tasks that it left behind may yet spend their shares."""
         with self._lock:
-            held = self._ceiling.at_least(self.spent)
-            if top_up_for is None:
-                return held.plus(amounts)
-            return held.at_least(self.spent.plus(self._top_ups.of_others(top_up_for)).plus(amounts))
+            self.spent = self.spent.plus(self._shares.close(has_failed=has_failed))
+
+    def _spent_and_topped_up(self) -> tuple[Amounts, Amounts]:
+        with self._lock:
+            self.spent = self.spent.plus(self._shares.sweep())
+            return self.spent, self._shares.topped_up
+
+    def _wait_beside_shares(self, line: JudgeLine, amounts: Amounts) -> bool:
+        """Whether it got the top-up while other tasks held theirs. One of those may be idle."""
+        asked_for, asked = None, 0.0
+        while not self.is_over:
+            spent, others = self._spent_and_topped_up()
+            now, alone = time.monotonic(), spent.plus(amounts)
+            if not any(others) or now - self._shares.changed > _PATIENCE_WITH_SHARES:
+                break
+            ceiling = self._ceiling.at_least(alone.plus(others))
+            if ceiling != asked_for or now - asked > _ASK_BESIDE_SHARES:
+                if self._ask_if_free(line, ceiling):
+                    return True
+                if not self.covers(amounts):  # If it cannot fit even alone, this raises.
+                    self._ask_until_granted(line, self._ceiling.at_least(alone), may_wait=True)
+                asked_for, asked = ceiling, now
+            time.sleep(_LOOK_AT_SHARES)
+        return False
+
+    def _ask_if_free(self, line: JudgeLine, ceiling: Amounts) -> bool:
+        asked = line.now()
+        while not (self.is_over or (is_on_a_loop() and line.now() - asked > _LONGEST_BLOCK)):
+            if permit := self.ask(ceiling, starts=False, optional=True):
+                if permit.decision is Decision.REFUSED and permit.reason in HALTS:
+                    raise BudgetExhausted(permit.reason)
+                return permit.decision is Decision.GRANTED
+        return False
 
     def _ask_until_granted(self, line: JudgeLine, ceiling: Amounts, *, may_wait: bool) -> None:
         asked = line.now()
@@ -182,7 +228,7 @@ class Reporter:
                 raise BudgetExhausted(permit.reason)
             else:
                 raise LockgrooveError(f"cannot reserve: {permit.reason or 'the try has ended'}")
-        raise LockgrooveError("cannot reserve: the try has ended")
+        raise LockgrooveError(_HAS_ENDED)
 
     def ask(self, ceiling: Amounts, *, starts: bool, optional: bool = False) -> Permit | None:
         """The answer, or None if it has not come yet. Then ask again, for the same."""

@@ -4,7 +4,7 @@ import asyncio
 import inspect
 import time
 from collections.abc import Awaitable, Callable
-from concurrent.futures import Future, wait
+from concurrent.futures import Future
 from contextvars import copy_context
 from threading import Thread
 from typing import Any
@@ -43,8 +43,10 @@ def _on_a_thread(function: Callable[[], Any], timeout: int) -> Any:
             outcome.set_exception(error)
 
     # A pool would keep the process from exiting while the function hangs.
-    Thread(target=copy_context().run, args=(run,), daemon=True).start()
-    if not wait([outcome], timeout / SECOND).done:
+    thread = Thread(target=copy_context().run, args=(run,), daemon=True)
+    thread.start()
+    thread.join(timeout / SECOND)
+    if thread.is_alive():
         raise CallTimeoutError(timeout, is_still_running=True)
     return outcome.result()
 
