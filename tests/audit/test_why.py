@@ -5,10 +5,12 @@ import pytest
 
 from lockgroove.audit.history import History
 from lockgroove.audit.outline import outline, walk
+from lockgroove.testing import Driver
 from tests.support.grants import Exhausted
 from tests.support.memory import Memory
 from tests.support.programs import lockgroove
 from tests.support.recordings import MemoryRecording, exported
+from tests.support.research import research
 
 
 def test_a_loop_shows_both_occurrences_and_what_was_ignored(tmp_path):
@@ -46,7 +48,17 @@ def test_spending_after_a_stop_is_shown_and_a_grants_is_not_mistaken_for_it(tmp_
     told = json.loads(lockgroove(*why, "--json").stdout)
     assert told["stop"]["evidence"]["cost"] == "2"
     assert told["tally"] == {"tokens": "0", "cost": "8", "refused": 4}
-    assert "has spent 0 tokens and cost 8, with 4 records" in lockgroove(*why).stdout
+    said = lockgroove(*why).stdout
+    assert "at least 0 tokens, and cost 8.\nIt has 4 records in budget-exhausted" in said
+
+
+def test_a_call_with_no_verdict_does_not_make_a_lineage_look_cheaper(tmp_path):
+    driver = Driver(research(researcher=lambda _, call: call.spend(tokens=15000)))
+    root = driver.send("start", "question", {"tasks": 1})
+    folder = exported(driver._deployment, tmp_path / "out")
+    said = lockgroove("why", root.event_id, "--from", folder).stdout
+    assert "(15000 of 10000)" in said
+    assert " 0 tokens" not in said
 
 
 def test_the_index_reads_each_verdict_once_and_holds_no_subject(tmp_path):

@@ -162,6 +162,7 @@ def test_tries_outlive_their_process_and_a_grant_recovers_the_calls(deploy):
     assert "by handler: b 3." in site.cli("recover", "grant", *by_root, "--calls-only").stdout
     assert "3 attempts" in grant(first, "--whole-lineage", "--allow-tokens", "12000")
     eventually(lambda: states("wide") == ["accepted"] * 3)
+    assert "since this was signed" in site.cli("recover", "submit", "x", status=1).stderr
     again = site.cli("recover", "grant", first.verdict.event, *by_root[1:], status=1)
     assert "no refusal left" in again.stderr
     with Recovery(site.file, bootstrap=site.cluster.bootstrap) as recovery:

@@ -5,10 +5,12 @@ import pytest
 from lockgroove.core.model.enums import Ruling
 from lockgroove.recovery import Allowance, Refusal, sign_joint
 from lockgroove.recovery.outstanding import RefusedWork
+from lockgroove.recovery.signing import doubts_about
 from lockgroove.recovery.status import fold
 from lockgroove.testing import Driver
-from tests.support.grants import KEY
-from tests.support.research import RESERVE, research
+from lockgroove.topology import parse_topology
+from tests.support.grants import APPROVERS, KEY
+from tests.support.research import RESERVE, research, research_topology
 
 
 class Research:
@@ -45,7 +47,7 @@ def test_a_call_whose_attempts_keep_failing_is_granted_once_each_time(tasks):
     team = Research(tasks)
     team.is_broken = True
     team.ask()
-    first = team.refusals()[:1]
+    first = [team.refusals()[0].event]
     assert [team.grant_all() for _ in range(3)] == [tasks] * 3
     assert team.work().accepted(first) == []
     team.is_broken = False
@@ -94,3 +96,14 @@ def test_among_events_a_call_goes_back_to_its_own_handler():
 
     assert terms(due) == [("a", ("task",), ("b",)), *[("b", ("*",), ("b",))] * 2]
     assert terms(due[1:]) == [("a", ("task",), ("b",))] * 2
+
+
+def test_the_approver_is_warned_of_a_type_that_the_target_does_not_consume():
+    team = Research(5)
+    team.ask()
+    grant = sign_joint(team.work().outstanding(), KEY, reason="more", to="a", accept="task")
+    policy = parse_topology(research_topology(APPROVERS))
+    doubts = [one for part in grant.parts for one in doubts_about(part.terms, policy)]
+    assert [one for one in doubts if "consume" in one] == [
+        "a will be given finding, which it does not consume"
+    ]

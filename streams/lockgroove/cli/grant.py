@@ -209,12 +209,14 @@ def _find(
             chosen = [*extra, *work.outstanding()]
         refusals = {one.event: one for one in chosen if one.is_a_call or not calls_only}
         if not refusals:
-            left = "call" if calls_only else "refusal"
-            raise LockgrooveError(f"that lineage has no {left} left to grant")
+            raise LockgrooveError(
+                f"that lineage has no {'call' if calls_only else 'refusal'} left that a budget "
+                "refused or that failed; for any others, see `lockgroove recover list`"
+            )
         doubts = [
             f"grant {one.grant} for {one.event} was already accepted, so another would repeat its "
             "work"
-            for one in work.accepted(refusals.values())
+            for one in work.accepted(refusals)
         ]
         return _Found(list(refusals.values()), recovery.topology, True, doubts)
 

@@ -18,7 +18,7 @@ from lockgroove.cli.options import (
     moment,
     open_recovery,
 )
-from lockgroove.cli.output import STYLES, fail, say, say_indented, table, write_json
+from lockgroove.cli.output import STYLES, fail, say, say_indented, table, warn, write_json
 from lockgroove.core.alarms import messages
 from lockgroove.core.model.durations import format_time
 from lockgroove.core.model.names import DEFAULT_BOOTSTRAP
@@ -140,6 +140,11 @@ def submit(
     """Submit a grant to the judge. Exits 0 only if this submission was admitted."""
     signed = _read_grant(file)
     with open_recovery(topology, bootstrap) as recovery:
+        for other in recovery.overtaken_by(signed)[:1]:
+            said = f"grant {other.grant} has done the work of {other.event} since this was signed"
+            if len(signed.parts) > 1:
+                fail(f"{said}; sign a new one for what is left")
+            warn(f"{said}, so it will be done again")
         answers = recovery.submit_parts(signed, by=by, timeout=timeout)
     if len(answers) > 1:
         _report_parts(signed.id, answers, as_json=as_json)

@@ -1,5 +1,6 @@
 """`why`, `lineage` and `find`."""
 
+from decimal import Decimal
 from enum import StrEnum
 from typing import TYPE_CHECKING, Annotated
 
@@ -13,6 +14,7 @@ from lockgroove.cli.recordings import Export, open_history
 from lockgroove.cli.trees import TreeRow as Drawn
 from lockgroove.cli.trees import draw_tree
 from lockgroove.core.alarms import messages
+from lockgroove.core.model.amounts import NO_AMOUNTS, Amounts, format_amount
 from lockgroove.core.model.durations import format_time
 from lockgroove.core.model.enums import ABOUT_A_CALL, LOOP_IN_CALL, SKIPPED_CALL, Reason, Ruling
 from lockgroove.core.model.names import DEFAULT_BOOTSTRAP
@@ -21,7 +23,7 @@ from lockgroove.core.model.verdict import Halt
 
 if TYPE_CHECKING:
     from lockgroove.audit.history import History
-    from lockgroove.audit.index import Row
+    from lockgroove.audit.index import Row, Tally
     from lockgroove.audit.outline import OutlineNode
     from lockgroove.audit.why import Story
 
@@ -218,11 +220,8 @@ def _tell(history: "History", story: "Story", *, unfolded: bool) -> None:
         say(f"The lineage had spent {event.total_tokens} tokens, and cost {event.total_cost}.")
     if story.stop and not (verdict and verdict.reason is story.stop.reason):
         _tell_of_stop(story.stop)
-    if tally := story.tally:
-        say(
-            f"In all, the lineage has spent {tally.tokens} tokens and cost {tally.cost}, with "
-            f"{counted(tally.refused, 'record')} in budget-exhausted."
-        )
+    if story.stop and story.tally:
+        _tell_of_tally(story.tally, story.stop)
     if story.convergence:
         say_indented(messages.describe_convergence(story.convergence), "")
     for row, changes in story.laps:
@@ -247,3 +246,14 @@ def _tell_of_stop(stop: Halt) -> None:
         say(messages.describe_spending(found.spending))
     if stop.refused:
         say(f"Refused by then: {listed(list(stop.refused))}.")
+
+
+def _tell_of_tally(tally: "Tally", stop: Halt) -> None:
+    """A call that emits nothing has no verdict, so the tally may be behind the stop."""
+    found = stop.evidence
+    then = Amounts(Decimal(found.tokens), Decimal(found.cost)) if found else NO_AMOUNTS
+    if any((later := Amounts(Decimal(tally.tokens), Decimal(tally.cost))).beyond(then)):
+        tokens, cost = map(format_amount, later.at_least(then))
+        say(f"Apart from grants, it went on to at least {tokens} tokens, and cost {cost}.")
+    if tally.refused > len(stop.refused):
+        say(f"It has {counted(tally.refused, 'record')} in budget-exhausted by now.")

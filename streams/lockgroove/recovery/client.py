@@ -11,7 +11,7 @@ from lockgroove.core.model.enums import Ruling
 from lockgroove.core.model.errors import LockgrooveError
 from lockgroove.core.model.journal import EventId
 from lockgroove.core.model.names import Names
-from lockgroove.core.model.phases import MEANINGS
+from lockgroove.core.model.phases import MEANINGS, Phase
 from lockgroove.core.model.verdict import Halt, Notice
 from lockgroove.core.policy.topology import Topology
 from lockgroove.kafka.cluster import Cluster
@@ -118,6 +118,24 @@ class Recovery:
         Work that was refused several times is listed once, so all of these may be granted.
         """
         return RefusedWork(self.refusals(root=root), self.status()).outstanding()
+
+    def overtaken_by(self, grant: Grant | JointGrant) -> list[Status]:
+        """The other grants that have done some of this one's work since it was signed."""
+        terms, own = grant.parts[0].terms, {one.id for one in grant.parts}
+        grants = self.status()
+        since = {
+            one.grant
+            for one in grants
+            for notice in one.history
+            if notice.phase is Phase.ACCEPTED
+            and notice.root == terms.root
+            and notice.time > terms.issued
+        } - own
+        if not since:
+            return []
+        work = RefusedWork(self.refusals(root=terms.root, with_events=False), grants)
+        done = work.accepted(one.terms.event for one in grant.parts)
+        return [one for one in done if one.grant in since]
 
     def refusal(self, event: str) -> Refusal:
         _event_id(event)

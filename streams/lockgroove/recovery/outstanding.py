@@ -40,9 +40,9 @@ class RefusedWork:
         latest = {self._work[one.event]: one for one in due}
         return [one for work, one in latest.items() if work not in settled]
 
-    def accepted(self, refusals: Iterable[Refusal]) -> list[Status]:
-        """The grants that have already done the work of any of these."""
-        wanted = {self._work[one.event] for one in refusals if one.event in self._work}
+    def accepted(self, events: Iterable[str]) -> list[Status]:
+        """The grants that have already done the work of any of these refusals."""
+        wanted = {self._work[one] for one in events if one in self._work}
         done = (one for one in self._attempts.values() if one.phase is Phase.ACCEPTED)
         return [one for one in done if self._work.get(one.event) in wanted]
 

@@ -204,6 +204,11 @@ def doubts_about(terms: Terms, policy: Topology | None) -> Iterator[str]:
     for wiring in filter(None, (terms.to, *terms.then)):
         if wiring not in (*policy.wirings, ANY):
             yield f"the policy has no wiring {wiring}; {suggestion(wiring, policy.wirings)}"
+    # One event is often sent to a reviewer on purpose. Among several, a type is easily overlooked.
+    if terms.joint and terms.to in policy.wirings:
+        consumes = policy.wirings[terms.to].consumes
+        if consumes and not any_matches(consumes, terms.type):
+            yield f"{terms.to} will be given {terms.type}, which it does not consume"
     emits = policy.wirings[terms.to].emits if terms.to in policy.wirings else ()
     for type in terms.accept if emits else ():
         if type != ANY and not any_matches(emits, type):
