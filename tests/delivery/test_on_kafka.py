@@ -47,7 +47,7 @@ def keyed_by_lineage(causes, numbers):
 def test_a_record_arrives_as_its_producer_wrote_it_on_a_topic_like_its_source(guarded):
     settings = {
         "cleanup.policy": "compact",
-        "min.compaction.lag.ms": "9000000",
+        "min.compaction.lag.ms": str(LAST_YEAR),  # or the old record may be compacted away
         "retention.ms": "-1",
     }
     site = guarded(config=settings | {"compression.type": "lz4"})
@@ -111,7 +111,6 @@ def test_a_replay_finds_a_record_that_is_in_its_topic_twice_or_altered(guarded):
     assert [one["kind"] for one in replayed["findings"]] == ["doubled", "different"]
 
 
-@pytest.mark.timeout(600)
 def test_100000_rekeyed_records_keep_their_order_through_kills_and_a_rebalance(guarded):
     site, each, rounds = guarded(partitions=4), 25_000, 4
     workers = {disk: site.worker(disk) for disk in ("one", "two")}

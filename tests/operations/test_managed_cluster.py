@@ -87,7 +87,6 @@ def protocol(site, group):
     return site.cluster.admin.describe_consumer_groups([group])[group].result().type
 
 
-@pytest.mark.timeout(600)  # With a token function, each client takes a second to start.
 def test_every_role_works_with_tokens_consumer_groups_and_topics_created_beforehand(
     broker, tmp_path
 ):
