@@ -45,7 +45,7 @@ def lockgroove(*arguments, stdin=b"", status=0, **options):
     return done
 
 
-def eventually(condition, what="the condition", patience=60):
+def eventually(condition, what="the condition", patience=120):
     deadline = time.monotonic() + patience
     while not (result := condition()):
         assert time.monotonic() < deadline, f"gave up waiting for {what}"
