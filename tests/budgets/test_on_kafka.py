@@ -159,6 +159,7 @@ def test_tries_outlive_their_process_and_a_grant_recovers_the_calls(deploy):
     first = next(one for one in ends(site, "wide").values() if one.verdict.reason)
     assert "was not made" in site.cli("why", first.verdict.event).stdout
     by_root = first.verdict.root, "--whole-lineage", "--key", "key", "--reason", "x", "--out", "x"
+    assert "3 attempts" in site.cli("recover", "grant", *by_root[:-1], "all").stdout
     assert "by handler: b 3." in site.cli("recover", "grant", *by_root, "--calls-only").stdout
     assert "3 attempts" in grant(first, "--whole-lineage", "--allow-tokens", "12000")
     eventually(lambda: states("wide") == ["accepted"] * 3)

@@ -29,6 +29,13 @@ def current_holder() -> Holder:
     return _REQUEST.get() or _worker()
 
 
+def has_ended(holder: Holder) -> bool:
+    """A model request never ends by itself; it must be charged."""
+    if isinstance(holder, threading.Thread):
+        return not holder.is_alive()
+    return isinstance(holder, asyncio.Task) and holder.done()
+
+
 class Holders:
     """Names the tasks and threads of one guard."""
 
@@ -44,7 +51,7 @@ class Holders:
 
     def free_finished(self, holds: dict[str, Amounts]) -> None:
         for worker in list(self._names):
-            if worker.done() if isinstance(worker, asyncio.Task) else not worker.is_alive():
+            if has_ended(worker):
                 holds.pop(self._names.pop(worker), None)
 
     def free_all(self, holds: dict[str, Amounts]) -> None:

@@ -193,12 +193,13 @@ def _find(
         kin: dict[str, Refusal] = {}
         if whole_lineage and events[0] not in exported:
             kin = {one.event: one for one in recovery.refusals(root=events[0])}
-        if kin:  # It names the root, which need not be a refusal itself.
-            events = events[1:]
-        else:
-            root = (exported.get(events[0]) or recovery.refusal(events[0])).root
-            kin = {one.event: one for one in recovery.refusals(root=root)}
-        chosen = [exported.get(one) or kin.get(one) or recovery.refusal(one) for one in events]
+        chosen: list[Refusal] = []
+        if not kin:  # Otherwise it names the root, which need not be a refusal itself.
+            chosen = [exported.get(events[0]) or recovery.refusal(events[0])]
+            takes_more = whole_lineage or len(events) > 1
+            found = recovery.refusals(root=chosen[0].root, with_events=takes_more)
+            kin = {one.event: one for one in found}
+        chosen += (exported.get(one) or kin.get(one) or recovery.refusal(one) for one in events[1:])
         work = RefusedWork(kin.values(), recovery.status())
         if whole_lineage:
             extra = (

@@ -140,7 +140,8 @@ def submit(
     """Submit a grant to the judge. Exits 0 only if this submission was admitted."""
     signed = _read_grant(file)
     with open_recovery(topology, bootstrap) as recovery:
-        for other in recovery.overtaken_by(signed)[:1]:
+        if others := recovery.overtaken_by(signed):
+            other = others[0]
             said = f"grant {other.grant} has done the work of {other.event} since this was signed"
             if len(signed.parts) > 1:
                 fail(f"{said}; sign a new one for what is left")

@@ -158,14 +158,7 @@ class Reporter:
             self._is_open = True
             may_queue = holder and top_up and may_wait and is_enforced
             if not (may_queue and self._wait_beside_shares(line, amounts)):
-                spent, others = self._spent_and_topped_up()
-                ceiling = (
-                    self._ceiling.at_least(
-                        spent.plus(amounts).plus(others if holder else NO_AMOUNTS)
-                    )
-                    if top_up
-                    else self._ceiling.at_least(spent).plus(amounts)
-                )
+                ceiling = self._ceiling_for(amounts, holder, top_up=top_up)
                 self._ask_until_granted(line, ceiling, may_wait=may_wait)
             with self._lock:
                 if holder and not self._shares.keep(holder, amounts, top_up=top_up):
@@ -178,6 +171,12 @@ class Reporter:
         """The handler has returned, and tasks that it left behind may yet spend their shares."""
         with self._lock:
             self.spent = self.spent.plus(self._shares.close(has_failed=has_failed))
+
+    def _ceiling_for(self, amounts: Amounts, holder: Holder | None, *, top_up: bool) -> Amounts:
+        spent, others = self._spent_and_topped_up()
+        if not top_up:
+            return self._ceiling.at_least(spent).plus(amounts)
+        return self._ceiling.at_least(spent.plus(amounts).plus(others if holder else NO_AMOUNTS))
 
     def _spent_and_topped_up(self) -> tuple[Amounts, Amounts]:
         with self._lock:

@@ -10,7 +10,7 @@ import time
 from dataclasses import dataclass
 from functools import reduce
 
-from lockgroove.agents.holders import Holder, current_holder
+from lockgroove.agents.holders import Holder, current_holder, has_ended
 from lockgroove.core.model.amounts import NO_AMOUNTS, Amounts
 
 
@@ -48,7 +48,7 @@ class Shares:
     def keep(self, holder: Holder, amounts: Amounts, *, top_up: bool) -> bool:
         """False if the try has ended meanwhile."""
         share = self._shares.get(holder)
-        if share and not (self._is_closed or _has_ended(holder)):
+        if share and not (self._is_closed or has_ended(holder)):
             if top_up:
                 share.topped_up, self.changed = amounts, time.monotonic()
             else:
@@ -72,7 +72,7 @@ class Shares:
 
         A cancelled task may have been billed for a request that it gave up on.
         """
-        ended = {one: self._shares.pop(one) for one in list(filter(_has_ended, self._shares))}
+        ended = {one: self._shares.pop(one) for one in list(filter(has_ended, self._shares))}
         if any(any(share.topped_up) for share in ended.values()):
             self.changed = time.monotonic()
         cancelled = (
@@ -95,9 +95,3 @@ class Shares:
             or (has_failed and one is not threading.current_thread())
         }
         return reduce(Amounts.plus, (one.whole for one in self._shares.values()), cancelled)
-
-
-def _has_ended(holder: Holder) -> bool:
-    if isinstance(holder, threading.Thread):
-        return not holder.is_alive()
-    return isinstance(holder, asyncio.Task) and holder.done()

@@ -45,11 +45,9 @@ def topics_with(topology: Topology, patterns: Sequence[str]) -> set[str]:
 
 
 def downstream(topology: Topology) -> dict[str, set[str]]:
-    """For each wiring, the others that its events are declared to lead to."""
-    edges: dict[str, list[Edge]] = {name: [] for name in topology.wirings}
-    for edge in declared_edges(topology):
-        edges[edge.emitter].append(edge)
-    return {name: _routes_from(name, edges).keys() - {name} for name in edges}
+    """For each wiring on an edge, the others that its events are declared to lead to."""
+    routes = _routes(declared_edges(topology))
+    return {name: routes[name].keys() - {name} for name in topology.wirings if name in routes}
 
 
 def cycles(topology: Topology, through: Callable[[str], bool] = lambda _: True) -> list[Cycle]:
@@ -62,12 +60,7 @@ def cycles_among(all_edges: list[Edge]) -> list[Cycle]:
 
     A dense graph has too many cycles to list, so each edge gets only its shortest.
     """
-    edges: dict[str, list[Edge]] = {
-        end: [] for one in all_edges for end in (one.emitter, one.consumer)
-    }
-    for edge in all_edges:
-        edges[edge.emitter].append(edge)
-    routes = {wiring: _routes_from(wiring, edges) for wiring in edges}
+    routes = _routes(all_edges)
     found: list[Cycle] = []
     shown: set[Edge] = set()
     for edge in all_edges:
@@ -80,6 +73,16 @@ def cycles_among(all_edges: list[Edge]) -> list[Cycle]:
 
 def draw(cycle: Cycle) -> str:
     return "".join(f"{edge.emitter} --{edge.type}--> " for edge in cycle) + cycle[0].emitter
+
+
+def _routes(all_edges: list[Edge]) -> dict[str, dict[str, Cycle]]:
+    """The shortest route from each wiring to each that it leads to."""
+    edges: dict[str, list[Edge]] = {
+        end: [] for one in all_edges for end in (one.emitter, one.consumer)
+    }
+    for edge in all_edges:
+        edges[edge.emitter].append(edge)
+    return {wiring: _routes_from(wiring, edges) for wiring in edges}
 
 
 def _routes_from(start: str, edges: dict[str, list[Edge]]) -> dict[str, Cycle]:
