@@ -25,6 +25,8 @@ _FENCED = (
     KafkaError.INVALID_PRODUCER_EPOCH,
     KafkaError.INVALID_TXN_STATE,
 )
+# A commit that reaches the broker in the middle of being fenced gets an unknown server error.
+_MAYBE_FENCED = (*_FENCED, KafkaError.UNKNOWN)
 
 
 class NoDeploymentError(LockgrooveError):
@@ -89,13 +91,14 @@ class Controls(ControlLog):
                     self.sync()
             except KafkaException as failure:
                 error = failure.args[0]
-                if error.code() not in _FENCED:
+                if error.code() not in _MAYBE_FENCED:
                     raise LockgrooveError(f"Kafka refused the change: {error.str()}") from None
                 time.sleep(random.uniform(0.1, 0.5) * (attempt + 1))
             else:
                 return bool(outputs)
         raise LockgrooveError(
-            "someone else is changing this deployment at the same time; try again"
+            "someone else may be changing this deployment at the same time; try again. "
+            f"Kafka's last answer: {error.str()}"
         )
 
     def _take(self, messages: Iterable[Message]) -> bool:
