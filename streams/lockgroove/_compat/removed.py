@@ -4,6 +4,9 @@ from msgspec.structs import asdict
 
 from lockgroove.core.judge import expiry
 from lockgroove.core.judge.state import Lineage, State
+from lockgroove.core.model.releases import Unjudged
+from lockgroove.kafka.control import Controls
+from lockgroove.kafka.releases import release_parked
 from lockgroove.storage.rocksdb import Replica
 
 STATE_VERSION = 1
@@ -21,3 +24,9 @@ def drop_paths(state: State, lineage: Lineage) -> None:
     expiry.purge_paths(state, lineage)
     for name, value in asdict(expiry.without_paths(lineage)).items():
         setattr(lineage, name, value)
+
+
+def release(controls: Controls, wiring: str, timeout: float) -> tuple[int, int]:
+    endings = release_parked(controls, wiring, timeout)
+    gone = sum(one.outcome == Unjudged.GONE for one in endings)
+    return len(endings) - gone, gone

@@ -108,6 +108,7 @@ NAMES = {
     "garbage.spare_the_collector": "process.gc_tuning.tune_garbage_collector",
     "kafka.cluster.Partition": "wire.records.Partition",
     "kafka.inbox.Batch": "kafka.prefetched.Batch",
+    "kafka.switches.release": "_compat.removed.release",
     "kafka.registry.RegistryDownError": "wire.registry_payloads.RegistryDownError",
     "operations.doctor.Finding": "operations.doctor.Diagnosis",
     "recovery.reconciliation.Finding": "recovery.reconciliation.Reconciled",

@@ -25,7 +25,7 @@ from lockgroove.audit.recording import (
 )
 from lockgroove.audit.scratch import Scratch, in_force_at
 from lockgroove.core.judge import judge
-from lockgroove.core.judge.entries import release_time
+from lockgroove.core.judge.releases import release_time
 from lockgroove.core.judge.state import State
 from lockgroove.core.model.enums import Ruling
 from lockgroove.core.model.errors import LockgrooveError

@@ -4,7 +4,7 @@ import json
 import re
 import tomllib
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import tomlkit
 
@@ -22,16 +22,22 @@ from lockgroove.core.policy.compiled import Policy
 from lockgroove.core.policy.topology import Topology
 from lockgroove.wire.faults import if_possible
 from lockgroove.wire.payloads import comparable_payload
+from lockgroove.wire.records import Record
 
 _LINEAGES_SAMPLED = 3  # for each wiring and type
 _MOST_PROPOSALS = 12
 _POLLS_ALLOWED = 100
+_HOPS_READ = 8
+_RELAY_NAME = re.compile(
+    r"(?i)(^|[^a-z])(retr[yi]|re-?(deliver|queue|drive|play)|dead-?letter|dl[qt]|delay|backoff|"
+    r"attempt|relay|mirror|forward)"
+)
 _POLL_NAME = re.compile(r"(?i)(^|[^a-z])(poll|retry|retried|heartbeat|wait|pending|check)")
 
 
 class Proposal(NamedTuple):
     kind: str
-    """`ignore`, `poll` or `stall`."""
+    """`ignore`, `poll`, `relay` or `stall`."""
     section: str
     name: str
     settings: dict[str, Any]
@@ -146,6 +152,10 @@ def _for_loop(history: History, row: Row) -> Iterator[Proposal]:
     read = history.read([row, *filter(None, causes)])
     if row not in read or row.wiring not in policy.topology.wirings or row.type in NOTES:
         return
+    has_default_rule = policy.wiring(row.wiring).rule == "repeat"
+    if first and has_default_rule and (relay := _as_relay(history, first, row, read[row][1])):
+        yield relay
+        return
     laps = laps_in(filter(None, causes), read)
     types, between = {one.type for one in causes if one}, None
     with if_possible():
@@ -160,6 +170,24 @@ def _for_loop(history: History, row: Row) -> Iterator[Proposal]:
         table = {"repeats": _POLLS_ALLOWED} | _table(policy, row.type)
         reason = "it was suppressed as a loop, but its type or status suggests that it is a poll"
         yield Proposal("poll", "types", row.type, table, reason, example)
+
+
+def _as_relay(history: History, first: Row, row: Row, record: Record) -> Proposal | None:
+    """A two-way sync has the same shape, so something on the lap must be named like a retry."""
+    if first.wiring == row.wiring or row.depth - first.depth > _HOPS_READ:
+        return None
+    names, hop = [one.name for one in record.headers], cast(Row | None, row)
+    while hop and hop.depth > first.depth:
+        names += hop.wiring, hop.type
+        hop = None if hop.cause is None else history.index.get(row.home, hop.cause)
+    if not (sign := next(filter(_RELAY_NAME.search, names), None)):
+        return None
+    reason = (
+        f"it only passed on the {row.type} of {first.wiring}, and the name {sign!a} suggests a "
+        "retry chain. If one record may go round more than once, set `repeats` on the retry's type"
+    )
+    example = history.id(row.home, row.offset)
+    return Proposal("relay", "wirings", row.wiring, {"rule": "relay"}, reason, example)
 
 
 def _looks_like_a_poll(unsafe: Suggestion) -> bool:

@@ -8,6 +8,7 @@ from typing import TypeVar
 from msgspec import Struct, field
 from msgspec.structs import replace
 
+from lockgroove.audit.forecast import try_releases
 from lockgroove.audit.recording import Progress, ProgressMeter, Recording, Stored
 from lockgroove.audit.replay import Range
 from lockgroove.audit.scratch import Scratch, in_force_at
@@ -17,7 +18,8 @@ from lockgroove.core.judge import judge
 from lockgroove.core.judge.paths import Paths
 from lockgroove.core.judge.state import Lineage, State, lineage_key
 from lockgroove.core.model.enums import BUDGETS, Reason, Ruling
-from lockgroove.core.model.journal import Control, Entry, PolicyChange, Stamp, stamp_of
+from lockgroove.core.model.journal import Control, Entry, EventId, PolicyChange, Stamp, stamp_of
+from lockgroove.core.model.releases import ReleaseEnding, Suppressed
 from lockgroove.core.model.store import u64
 from lockgroove.core.model.tokens import HASH_KEY_SIZE, Keyring, SigningKey
 from lockgroove.core.model.verdict import Outcome, Verdict
@@ -80,6 +82,8 @@ class WhatIf(Struct):
     changes: list[VerdictChange] = field(default_factory=list)
     unread: int = 0
     """Events that another `decode` or `split` cannot read again. They are left as they were."""
+    parked: list[ReleaseEnding] = field(default_factory=list)
+    """How each event that is still parked would end, if it were released after an `apply`."""
 
     def count(self, effect: Effect) -> int:
         return sum(change.effect is effect for change in self.changes)
@@ -260,6 +264,16 @@ class _World:
     def _would_split(self, raw: RawRecord, wiring: str) -> bool:
         return self._stamper.stamp_each(raw, wiring)[0][0] is not raw
 
+    def applied_to(self, state: State, time: int) -> Control:
+        """The record that would make this topology the partition's policy."""
+        document = policy_document(state.policy.topology, state.policy.version)
+        number, deployment = state.policy_number + 1, state.deployment
+        return self._under_this_policy(
+            PolicyChange(
+                deployment=deployment, number=number, document=document, time=time, by="", why=""
+            )
+        )
+
     def _under_this_policy(self, entry: E) -> E:
         """Each record keeps the version of its time, unless the topology needs a later one."""
         if not isinstance(entry, PolicyChange):
@@ -274,8 +288,14 @@ def what_if(
     topologies: Sequence[Topology],
     within: Range,
     progress: Progress | None = None,
+    *,
+    released_at: int | None = None,
 ) -> list[WhatIf]:
-    """One reading of the journal serves all the topologies."""
+    """One reading of the journal serves all the topologies.
+
+    With `released_at`, the parked events are also tried, under the first of them.
+    """
+    parked: dict[str, tuple[Suppressed, Entry]] = {}
     journal, controls = within.of(recording.extent("journal")), recording.controls()
     states: dict[int, State] = {}
     records = incomplete = 0
@@ -298,4 +318,19 @@ def what_if(
             was = judge(entry, offset, states[partition])
             for world in worlds:
                 world.take(stored, entry, record, was, states[partition].policy)
-        return [WhatIf(records, incomplete, world.changes(), world.unread) for world in worlds]
+            if verdict := released_at and was.verdict:
+                parked.pop(verdict.released_from or "", None)
+                if stamp and verdict.parked and _is_within(verdict, within):
+                    parked[verdict.event] = Suppressed.of(verdict, stamp.type), entry
+        results = [WhatIf(records, incomplete, world.changes(), world.unread) for world in worlds]
+        if released_at and parked:
+            # An `apply` rewrites no history, so these are tried on the state as it really is.
+            for partition, state in states.items():
+                judge(worlds[0].applied_to(state, released_at), journal.ends[partition], state)
+            waiting = sorted(parked.values(), key=lambda one: (one[0].time, one[0].id))
+            results[0].parked += try_releases(states, journal.ends, waiting, released_at)
+        return results
+
+
+def _is_within(verdict: Verdict, within: Range) -> bool:
+    return within.holds(verdict.time, EventId.parse(verdict.root).offset)

@@ -147,7 +147,7 @@ def grant(
         "deadline": deadline,
         "topology": found.topology,
     }
-    private_key = load_key(key, _passphrase)
+    private_key = load_key(key, ask_passphrase)
     signed = (
         sign(refusal, private_key, artifact=corrected, **terms)
         if count == 1
@@ -231,7 +231,7 @@ def _doubts(signed: "Grant | JointGrant", found: _Found) -> list[str]:
     return [*dict.fromkeys(each), *whole, *found.doubts]
 
 
-def _passphrase() -> str:
+def ask_passphrase() -> str:
     given = os.environ.get("LOCKGROOVE_KEY_PASSPHRASE")
     if given is not None:
         return given

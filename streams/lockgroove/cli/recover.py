@@ -19,15 +19,21 @@ from lockgroove.cli.options import (
     open_recovery,
 )
 from lockgroove.cli.output import STYLES, fail, say, say_indented, table, warn, write_json
+from lockgroove.cli.release import carry_out, release
 from lockgroove.core.alarms import messages
 from lockgroove.core.model.durations import format_time
 from lockgroove.core.model.names import DEFAULT_BOOTSTRAP
+from lockgroove.core.model.phases import Phase
+from lockgroove.core.model.releases import Released
 from lockgroove.text.files import read_text, write_new
 
 if TYPE_CHECKING:
-    from lockgroove.recovery import Answer, Grant, JointGrant, Status
+    from lockgroove.recovery import Answer, Grant, JointGrant, RangeGrant, Status
 
-app = typer.Typer(no_args_is_help=True, help="Admit one corrected attempt at a refused event.")
+app = typer.Typer(
+    no_args_is_help=True,
+    help="Admit one corrected attempt at a refused event, or release what was wrongly suppressed.",
+)
 
 Timeout = Annotated[float, typer.Option(metavar="SECONDS", help="How long to wait for a worker.")]
 Which = Annotated[
@@ -45,9 +51,11 @@ def list_refusals(
     wiring: Annotated[str | None, typer.Option(metavar="NAME", help="Only this wiring.")] = None,
     as_json: Json = False,
 ) -> None:
-    """List the refusals that have evidence, and where each one's latest grant stands."""
+    """List the refusals that have evidence, which were released, and where any grant stands."""
     with open_recovery(topology, bootstrap) as recovery:
         phases = {one.event: one.phase for one in recovery.status() if one.phase}
+        released, topology_now = recovery.released(), recovery.topology
+        names = topology_now.names_of(topology_now.renames().get(wiring, wiring)) if wiring else ()
         rows = [
             {
                 "time": format_time(one.time),
@@ -58,10 +66,12 @@ def list_refusals(
                 "type": one.evidence.type,
                 "wiring": one.evidence.wiring,
                 "owner": one.owner,
-                "recovery": phases.get(one.event),
+                "recovery": Phase.RELEASED if one.event in released else phases.get(one.event),
+                "released_as": (again := released.get(one.event)) and again.event,
+                "released_verdict": again and _verdict(again),
             }
             for one in recovery.refusals(since=moment(since) if since else None, with_events=False)
-            if wiring in (None, one.evidence.wiring)
+            if not names or one.evidence.wiring in names
         ]
     rows.sort(key=lambda row: str(row["time"]))
     if as_json:
@@ -99,7 +109,7 @@ def show(
     from lockgroove.recovery.artifacts import for_editing
 
     with open_recovery(topology, bootstrap) as recovery:
-        refusal = recovery.refusal(event)
+        refusal, released = recovery.refusal(event), recovery.released().get(event)
     if payload:
         write_new(payload, for_editing(refusal.payload or b""))
     if export:
@@ -114,6 +124,8 @@ def show(
         (refusal.verdict, STYLES[refusal.verdict]),
         f": {found.reason}{figures}, at {format_time(refusal.time)}",
     )
+    if released:
+        say(f"It was released as {released.event}, which is {_verdict(released)}.")
     if refusal.is_a_call:
         say(f"It stands for a call of {found.wiring} with the {refusal.type} that ends this path.")
     if found.spending:
@@ -126,6 +138,7 @@ def show(
 
 
 app.command()(grant)
+app.command()(release)
 
 
 @app.command()
@@ -138,8 +151,12 @@ def submit(
     as_json: Json = False,
 ) -> None:
     """Submit a grant to the judge. Exits 0 only if this submission was admitted."""
+    from lockgroove.recovery import RangeGrant
+
     signed = _read_grant(file)
     with open_recovery(topology, bootstrap) as recovery:
+        if isinstance(signed, RangeGrant):
+            carry_out(recovery, signed, by, timeout, as_json=as_json)
         if others := recovery.overtaken_by(signed):
             other = others[0]
             said = f"grant {other.grant} has done the work of {other.event} since this was signed"
@@ -147,11 +164,14 @@ def submit(
                 fail(f"{said}; sign a new one for what is left")
             warn(f"{said}, so it will be done again")
         answers = recovery.submit_parts(signed, by=by, timeout=timeout)
+        first = answers[0].notice
+        released = recovery.released().get(first.event or "") if first.output else None
     if len(answers) > 1:
         _report_parts(signed.id, answers, as_json=as_json)
         return
     answer, notice = answers[0], answers[0].notice
     done = f"{notice.to} gets one attempt" if notice.to else f"the event is now {notice.output}"
+    done += f", and is {_verdict(released)}" if released else ""
     _report(answer, "admitted", f"Admitted: {done}.", as_json=as_json)
 
 
@@ -231,8 +251,12 @@ def reconcile(
         fail("an attempt is waiting for a worker; start one, and it will finish by itself")
 
 
-def _read_grant(file: Path) -> "Grant | JointGrant":
-    from lockgroove.wire.grants import read_grant
+def _verdict(released: Released) -> str:
+    return f"{released.verdict} ({released.reason})" if released.reason else released.verdict
+
+
+def _read_grant(file: Path) -> "Grant | JointGrant | RangeGrant":
+    from lockgroove.wire.grant_files import read_grant
 
     return read_grant(read_text(file), str(file))
 
@@ -272,10 +296,20 @@ def _report_parts(grant: str, answers: list["Answer"], *, as_json: bool) -> None
         fail(f"refused: {refused[0].why_not}")
 
 
+def _covered(found: "Status") -> str:
+    from lockgroove.core.grants.ranges import read_range_terms
+
+    if terms := read_range_terms(found.approval.terms if found.approval else ""):
+        what = ", ".join(terms.types) or "events"
+        since, until = format_time(terms.since), format_time(terms.until)
+        return f"the suppressed {what} of {terms.wiring} from {since} to {until}"
+    return found.event or "no single event"
+
+
 def _show_status(found: "Status") -> None:
     say(
         (f"grant {found.grant or '(unreadable)'}", "bold"),
-        f" for {found.event}: ",
+        f" for {_covered(found)}: ",
         (found.phase or "refused", "bold"),
     )
     if approval := found.approval:

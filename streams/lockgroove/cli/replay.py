@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import msgspec
 import typer
 
+from lockgroove.cli.endings import show_endings
 from lockgroove.cli.options import (
     DEFAULT_TOPOLOGY,
     Bootstrap,
@@ -71,13 +72,13 @@ def replay(
     within = Range(moment(since) if since else None, moment(until) if until else None)
     if (within.since or 0) > (within.until or inf):
         raise typer.BadParameter("--since is later than --until")
-    wanted = read_topology(other) if other else None
+    wanted, now = read_topology(other) if other else None, moment("now")
     with open_recording(export, topology, bootstrap) as recording, progress_bar("Replaying") as bar:
         if lineage:
             with History(recording, bar) as history:
                 row = history.find(lineage)[0]
             within = within._replace(lineage=EventId("", row.home, row.root))
-        tried = what_if(recording, [wanted], within, bar)[0] if wanted else None
+        tried = what_if(recording, [wanted], within, bar, released_at=now)[0] if wanted else None
         result = None if tried else run(recording, within, bar)
     if tried:
         write_json(_what_if_json(tried)) if as_json else _show_what_if(tried)
@@ -234,6 +235,9 @@ def _show_what_if(result: "WhatIf") -> None:
             )
         if len(changes) > _SHOWN:
             say_indented(f"and {len(changes) - _SHOWN:,} more; --json lists all")
+    if result.parked:
+        say(("Parked events, if this topology is applied and they are then released:", "bold"))
+        show_endings(result.parked, since="TIME")
     if doubt := _ended_by_themselves(result):
         say((doubt, "bold yellow"))
     if result.unread:

@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from lockgroove.cli.endings import endings_json, show_endings
 from lockgroove.cli.options import (
     DEFAULT_TOPOLOGY,
     Bootstrap,
@@ -12,11 +13,14 @@ from lockgroove.cli.options import (
     TopologyFile,
     Why,
     deployment,
+    moment,
 )
 from lockgroove.cli.output import Part, counted, say, table, write_json
+from lockgroove.cli.release import try_release
 from lockgroove.core.model.durations import format_time
 from lockgroove.core.model.journal import SwitchChange
 from lockgroove.core.model.names import DEFAULT_BOOTSTRAP
+from lockgroove.core.model.releases import Unjudged
 
 if TYPE_CHECKING:
     from lockgroove.kafka.control import Controls
@@ -87,33 +91,50 @@ def resume(
     timeout: Annotated[
         float, typer.Option(metavar="SECONDS", help="How long --release waits for a worker.")
     ] = 60,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Only say how its parked events would end.")
+    ] = False,
     as_json: Json = False,
 ) -> None:
-    """Resume one wiring, which clears its count of loops. It is safe to run again."""
+    """Resume one wiring, which clears its count of loops. It is safe to run again.
+
+    With --release it says how each parked event ended, and what to do about the rest.
+    """
     from lockgroove.kafka import switches
     from lockgroove.kafka.control import current_user
+    from lockgroove.kafka.releases import release_parked
+    from lockgroove.kafka.suppressed import parked_events
 
+    started, changed = moment("1m"), False
     with deployment(topology, bootstrap) as controls:
-        changed = switches.set_switch(
-            controls, name, stopped=False, by=by or current_user(), why=why
-        )
-        released, gone = switches.release(controls, name, timeout) if release else (0, 0)
+        switches.require_wiring(controls, name)
+        if dry_run:
+            parked = parked_events(controls, name)
+            endings = try_release(controls, parked, is_granted=False)
+            started = min((one.time for one in parked), default=started)
+        else:
+            by = by or current_user()
+            changed = switches.set_switch(controls, name, stopped=False, by=by, why=why)
+            endings = release_parked(controls, name, timeout) if release else []
+            controls.sync()
         row = _row(controls, name, controls.switches.get(name))
     if as_json:
-        write_json(row | {"changed": changed, "released": released, "no_longer_held": gone})
+        gone = sum(one.outcome == Unjudged.GONE for one in endings)
+        counts = {"released": 0 if dry_run else len(endings) - gone, "no_longer_held": gone}
+        write_json(row | {"changed": changed, "dry_run": dry_run} | counts | endings_json(endings))
         return
-    say(f"{name} is resumed." if changed else f"{name} was already running.")
-    if release:
-        say(f"{counted(released, 'parked event')} went back to the judge.")
-    elif changed:
-        say("Parked events stay parked; add --release to have them judged again.")
-    if gone:
-        say(
-            (
-                f"{counted(gone, 'other')} could not be released: past the journal's retention.",
-                "bold yellow",
-            )
-        )
+    count = counted(len(endings), "parked event")
+    if dry_run:
+        say(f"{name} stays {row['state']}. A release would judge {count}{':' if endings else '.'}")
+    else:
+        say(f"{name} is resumed." if changed else f"{name} was already running.")
+        if release:
+            say(f"{count} went back to the judge{':' if endings else '.'}")
+        elif changed:
+            say("Parked events stay parked; add --release to have them judged again.")
+    show_endings(endings, since=format_time(started))
+    if row["stopped"] and not dry_run:
+        say((f"{name} is {row['state']} again: {row['reason']}", "bold red"))
 
 
 def _row(controls: "Controls", name: str, change: SwitchChange | None) -> dict[str, Any]:

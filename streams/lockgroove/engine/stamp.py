@@ -19,7 +19,7 @@ from lockgroove.wire.entries import encode_entry, encode_join
 from lockgroove.wire.envelopes import producer_headers
 from lockgroove.wire.faults import NOT_THE_RECORDS_FAULT
 from lockgroove.wire.framing import framed
-from lockgroove.wire.grants import refuse_request, stamp_request
+from lockgroove.wire.grants import Original, range_request, refuse_request, stamp_request
 from lockgroove.wire.origins import Origin, split_origin, with_origin
 from lockgroove.wire.producer_schemas import for_version
 from lockgroove.wire.reading import MESSAGE_LIMIT
@@ -163,7 +163,14 @@ class StampStage:
 
     def _request_records(self, raw: RawRecord) -> list[Output]:
         try:
-            return [self._journal_record(*stamp_request(self.stamper, raw))]
+            if entry := range_request(raw, self._policy.version):
+                partitions = range(self._policy.topology.partitions)
+                return [self._journal_record(one, entry, None) for one in partitions]
+            output = self._journal_record(*stamp_request(self.stamper, raw))
+            if first := Original.in_request(raw).origin:
+                origin = Origin(max(first.partition, 0), first.timestamp)
+                output = output._replace(headers=with_origin(origin, output.headers))
+            return [output]
         except NOT_THE_RECORDS_FAULT:
             raise
         except Exception as error:

@@ -2,12 +2,13 @@
 
 import secrets
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 import structlog
 
 from lockgroove.core.model.errors import LockgrooveError
 from lockgroove.core.model.names import Names
+from lockgroove.core.policy.changes import require_nothing_stranded
 from lockgroove.core.policy.documents import require_version
 from lockgroove.core.policy.topology import Topology
 from lockgroove.core.policy.versions import NEWEST, Version
@@ -17,6 +18,7 @@ from lockgroove.kafka.destination_topics import ensure_destinations
 from lockgroove.kafka.messages import wall_clock
 from lockgroove.kafka.reader import Reader
 from lockgroove.kafka.registry import Registry
+from lockgroove.kafka.suppressed import parked_events
 from lockgroove.kafka.topics import (
     ensure_topics,
     require_adopted_topics,
@@ -62,10 +64,16 @@ def founding(controls: Controls, topology: Topology, by: str) -> tuple[str, list
 
 
 def apply(
-    controls: Controls, topology: Topology, *, by: str, why: str, upgrade: bool = False
+    controls: Controls,
+    topology: Topology,
+    *,
+    by: str,
+    why: str,
+    upgrade: bool = False,
+    abandon: Collection[str] = (),
 ) -> bool:
     """Make `topology` the policy, with `upgrade` at the newest version. False if it already is."""
-    check_change(controls, topology, upgrade=upgrade)
+    check_change(controls, topology, upgrade=upgrade, abandon=abandon)
     ensure_topics(controls.cluster, topology, founded=True)
     ensure_destinations(controls.cluster, topology)
     if topology.journal_retention != controls.policy.topology.journal_retention:
@@ -81,7 +89,10 @@ def apply(
     return controls.amend(decide)
 
 
-def check_change(controls: Controls, topology: Topology, *, upgrade: bool = False) -> None:
+def check_change(
+    controls: Controls, topology: Topology, *, upgrade: bool = False, abandon: Collection[str] = ()
+) -> None:
+    """`abandon` are the wirings that may be dropped though stopped, or with parked events."""
     require_version(topology, NEWEST if upgrade else controls.policy.version)
     current = controls.policy.topology
     if topology.partitions != current.partitions:
@@ -89,6 +100,13 @@ def check_change(controls: Controls, topology: Topology, *, upgrade: bool = Fals
             f"partitions: the count is fixed at {current.partitions}, because lineage tokens "
             "contain a partition number"
         )
+    require_nothing_stranded(
+        current,
+        topology,
+        is_stopped=controls.is_stopped,
+        count_parked=lambda wiring: len(parked_events(controls, wiring)),
+        abandoned=abandon,
+    )
     require_adopted_topics(topology, controls.cluster.partition_counts())
     newly_whole = _read_from_start(topology) - _read_from_start(current)
     if late := newly_whole.intersection(current.adopted_topics()):

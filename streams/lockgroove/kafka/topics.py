@@ -86,6 +86,7 @@ def plan(topology: Topology) -> list[TopicPlan]:
         TopicPlan(names.recovery, 1, kept),
         TopicPlan(names.permits, count, kept),
         TopicPlan(names.halts, 1, kept),
+        TopicPlan(names.releases, 1, kept),
         TopicPlan(names.grants, 1, roomy | raw),
         *(
             TopicPlan(topology.backfill_topic(name), 1, roomy | raw)

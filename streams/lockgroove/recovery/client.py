@@ -6,30 +6,34 @@ from collections.abc import Callable, Iterator, Mapping
 from os import PathLike
 from typing import Any, NamedTuple, Self, TypeVar
 
-from lockgroove.core.grants.terms import allowance_id, read_terms
+from lockgroove.core.grants.ranges import RangeTerms, read_range_terms
+from lockgroove.core.grants.terms import Terms, allowance_id, read_terms
 from lockgroove.core.model.enums import Ruling
 from lockgroove.core.model.errors import LockgrooveError
 from lockgroove.core.model.journal import EventId
 from lockgroove.core.model.names import Names
 from lockgroove.core.model.phases import MEANINGS, Phase
+from lockgroove.core.model.releases import Released, ReleaseEnding
 from lockgroove.core.model.verdict import Halt, Notice
 from lockgroove.core.policy.topology import Topology
+from lockgroove.kafka import releases, suppressed
 from lockgroove.kafka.cluster import Cluster
 from lockgroove.kafka.control import Controls, current_user
 from lockgroove.kafka.journal import Journal
-from lockgroove.kafka.messages import headers_of, verdict_of
+from lockgroove.kafka.messages import headers_of, own_record, verdict_of
 from lockgroove.kafka.reader import Reader
 from lockgroove.kafka.sender import Sender
 from lockgroove.recovery.cancellations import require_cancelled, require_cancelling, root_of
 from lockgroove.recovery.outstanding import RefusedWork
+from lockgroove.recovery.ranges import require_ranges
 from lockgroove.recovery.reconciliation import Reconciled, examine
 from lockgroove.recovery.refusals import Refusal
 from lockgroove.recovery.status import Status, fold
 from lockgroove.topology import find_topology
 from lockgroove.wire.envelopes import HALT_RECORDS, decode_notice
+from lockgroove.wire.grant_files import Grant, JointGrant, RangeGrant
 from lockgroove.wire.grants import (
-    Grant,
-    JointGrant,
+    Original,
     cancellation_record,
     revocation_record,
     submission_record,
@@ -80,6 +84,11 @@ class Recovery:
     def topology(self) -> Topology:
         """The policy in force."""
         return self._controls.policy.topology
+
+    @property
+    def deployment(self) -> str:
+        """The id that starts each event id."""
+        return self._controls.latest.deployment
 
     def refusals(
         self,
@@ -154,21 +163,48 @@ class Recovery:
     ) -> list[Answer]:
         self._require_terms(grant)
         parts, who = {secrets.token_hex(16): one for one in grant.parts}, by or current_user()
-        records = {request: submission_record(one, request, who) for request, one in parts.items()}
+        records = {
+            request: submission_record(one, request, who, self._original(one.terms))
+            for request, one in parts.items()
+        }
         return self._ask_about_grants(records, timeout)
+
+    def release(
+        self, grant: RangeGrant, *, by: str | None = None, timeout: float = 60
+    ) -> list[ReleaseEnding]:
+        """Submit a range grant, and release what it covers. Call it again if it is interrupted."""
+        controls, terms, request = self._controls, grant.terms, secrets.token_hex(16)
+        controls.sync()
+        require_ranges(controls.policy.version)
+        record = submission_record(grant, request, by or current_user())
+        (answer,) = self._ask_about_grants({request: record}, timeout)
+        if not answer.ok:
+            raise LockgrooveError(f"refused: {answer.why_not}")
+        wiring = controls.policy.current_name(terms.wiring)
+        found = suppressed.in_range(controls, wiring, terms.since, terms.until, terms.types)
+        return releases.release(controls, wiring, found.events, grant.id, timeout)
+
+    def released(self) -> dict[str, Released]:
+        """The new verdict of each released event, by the id under which it was refused."""
+        return suppressed.read_releases(self._controls)
 
     def revoke(
         self,
-        grant: Grant | JointGrant | str,
+        grant: Grant | JointGrant | RangeGrant | str,
         *,
         reason: str = "",
         by: str | None = None,
         timeout: float = 60,
     ) -> Answer:
         """Bar a grant, or close its open attempts. One that was admitted may be named by its id."""
-        if isinstance(grant, str):
+        parts: list[Terms | RangeTerms]
+        if isinstance(grant, RangeGrant):
+            parts = [grant.terms]
+        elif isinstance(grant, str):
             approvals = (one.approval for one in self.status(grant) if one.event != grant)
-            parts = list(filter(None, (read_terms(one.terms) for one in approvals if one)))
+            documents = (one.terms for one in approvals if one)
+            read = (read_terms(one) or read_range_terms(one) for one in documents)
+            parts = [one for one in read if one]
             if not parts:
                 raise LockgrooveError(
                     f"grant {grant} has not been admitted; to revoke it, pass its file instead of "
@@ -187,7 +223,7 @@ class Recovery:
         """End the lineage of an event for good. The answer says who did, if someone had already."""
         require_cancelling(self._controls.policy.version, reason)
         found, entry = _event_id(event), None
-        is_ours = found.deployment == self._controls.latest.deployment
+        is_ours = found.deployment == self.deployment
         if is_ours and found.partition < self.topology.partitions:
             with Journal(self._cluster, self._names) as journal:
                 entry, _ = journal.entry(found)
@@ -216,6 +252,14 @@ class Recovery:
             if time.monotonic() >= deadline or not any(one.needs_worker for one in findings):
                 return findings
             time.sleep(0.5)
+
+    def _original(self, terms: Terms) -> Original | None:
+        event = EventId.parse(terms.event)
+        is_ours = event.deployment == self.deployment and event.partition < self.topology.partitions
+        if terms.to or not is_ours:
+            return None
+        with Journal(self._cluster, self._names) as journal:
+            return next((Original.of(own_record(one)) for one in journal.messages([event])), None)
 
     def _require_terms(self, grant: Grant | JointGrant) -> None:
         if grant.parts[0].terms.version > self._controls.policy.version.newest_terms:

@@ -22,7 +22,8 @@ from lockgroove.core.policy.topology import RecoveryDefaults, Topology
 from lockgroove.recovery.keys import load_key, public_key
 from lockgroove.recovery.refusals import Refusal
 from lockgroove.text.display import suggestion
-from lockgroove.wire.grants import LARGEST_ARTIFACT, Grant, JointGrant
+from lockgroove.wire.grant_files import Grant, JointGrant
+from lockgroove.wire.grants import LARGEST_ARTIFACT
 from lockgroove.wire.payloads import read_payload
 
 __all__ = ["doubts_about", "doubts_about_allowance", "load_key", "public_key", "sign", "sign_joint"]

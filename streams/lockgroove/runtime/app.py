@@ -118,7 +118,8 @@ class App:
 
         def register(function: H) -> H:
             _check_signature(f"the `on_exhausted` hook of {wiring}", function, "exhaustion")
-            self.hooks[wiring] = Hook(wiring, function, retries, parse_duration(backoff))
+            names = self.topology.names_of(wiring)
+            self.hooks[wiring] = Hook(wiring, function, retries, parse_duration(backoff), names)
             return function
 
         return register
@@ -155,14 +156,15 @@ class App:
         if not await self._await_policy(next(iter(clusters.values())), names, stop):
             return
 
-        def open_store(wiring: str) -> LoopStore:
+        def open_store(name: str) -> LoopStore:
+            wiring = self.topology.renames().get(name, name)
             where = Kafka(
                 self.topology,
                 bootstrap=self._bootstrap,
                 kafka=self._kafka,
                 role=wiring_role(wiring),
             )
-            return stores.enter_context(where.open(wiring, create=True))
+            return stores.enter_context(where.open(name, create=True))
 
         stores, cooldowns = ExitStack(), Cooldowns(open_store, wall_clock)
         feeders: list[Dispatcher | Claimant | HookRunner] = []

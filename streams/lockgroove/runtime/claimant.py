@@ -36,7 +36,8 @@ class Claimant:
         self._handler, self._caller, self._stopping = handler, caller, stopping
         self._controls = Controls.of_deployment(cluster, names)
         self._reader = Reader(cluster, names.readers)
-        self._claims = Claims(handler.wiring)
+        wiring = self._controls.handler_policy(handler.wiring).wiring(handler.wiring)
+        self._claims = Claims(handler.wiring, wiring.renamed_from or ())
         self.ready = False
 
     def run(self) -> None:

@@ -6,14 +6,17 @@ from lockgroove.wire.envelopes import NoticeRecord
 
 
 class Claims:
-    def __init__(self, wiring: str) -> None:
-        self._wiring = wiring
+    def __init__(self, wiring: str, former_names: tuple[str, ...] = ()) -> None:
+        self._wiring, self._names = wiring, (wiring, *former_names)
         self._unclaimed: dict[str, NoticeRecord] = {}
         self._winners: dict[str, str] = {}
 
+    def rename(self, wiring: str) -> None:
+        self._wiring, self._names = wiring, (wiring, *self._names)
+
     def note(self, record: NoticeRecord) -> None:
         notice = record.notice
-        if notice.to != self._wiring or notice.phase is None:
+        if notice.to not in self._names or notice.phase is None:
             return
         if notice.phase is Phase.ADMITTED:
             self._unclaimed[notice.grant] = record

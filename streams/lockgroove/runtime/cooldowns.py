@@ -39,6 +39,7 @@ class Cooldowns:
         if not (wiring.cooldown or wiring.max_attempts) or settings.rules.must_deliver:
             return Admission.CALL
         rules = Rules(policy.topology.retention, wiring.cooldown, wiring.max_attempts)
+        name = policy.topology.first_name(name)
         ledger = Ledger(self._store(name), rules, self._clock, PATIENCE)
         if self._clock() - self._pruned.get(name, 0) > HOUR:
             self._pruned[name] = self._clock()

@@ -12,6 +12,7 @@ import structlog
 from confluent_kafka import KafkaException, Message, TopicPartition
 
 from lockgroove.core.model.enums import Ruling
+from lockgroove.core.model.errors import LockgrooveError
 from lockgroove.core.model.names import Names
 from lockgroove.kafka.cluster import Cluster
 from lockgroove.kafka.control import Controls
@@ -56,9 +57,9 @@ class Dispatcher:
         self._handler, self._cluster, self._caller = handler, cluster, caller
         self._stopping, self._grace, self._listener = stopping, grace, listener
         self._controls = Controls.of_deployment(cluster, names)
-        self._inbox = Inbox(
-            cluster, names.handler_group(handler.wiring), self._hand_over, lets_go_slowly=True
-        )
+        topology = self._controls.handler_policy(handler.wiring).topology
+        group = names.handler_group(topology.first_name(handler.wiring))
+        self._inbox = Inbox(cluster, group, self._hand_over, lets_go_slowly=True)
         self._delivered = names.of(Ruling.DELIVERED)
         self._subscription = Subscription(handler, self._controls)
         self._with_unjudged: set[str] = set()
@@ -119,6 +120,9 @@ class Dispatcher:
     def _obey(self) -> None:
         handler, controls = self._handler, self._controls
         self._policy = controls.handler_policy(handler.wiring)
+        if renamed := self._policy.renames.get(handler.wiring):
+            # Paused, it would keep partitions from its successor, which has the same group.
+            raise LockgrooveError(f"the wiring {handler.wiring} is now {renamed}; use that name")
         if self._policy.version.stops_calls:
             reserves = self._policy.wiring(handler.wiring).reserve is not None
             self._listener.open(with_permits=reserves)

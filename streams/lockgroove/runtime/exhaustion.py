@@ -71,9 +71,11 @@ class Hook:
     function: HookFunction
     retries: int
     backoff: int
+    names: tuple[str, ...]
+    """Each that the wiring has had, oldest first."""
 
     def takes(self, halt: Halt) -> bool:
-        return halt.kind is HaltKind.STOPPED and self.wiring in halt.wirings
+        return halt.kind is HaltKind.STOPPED and any(one in halt.wirings for one in self.names)
 
     def call(self, exhaustion: Exhaustion, finish: Finish) -> None:
         run_to_its_end(partial(self.function, exhaustion), finish, None)

@@ -44,7 +44,7 @@ class HookRunner:
                 f"{names.journal}; add the ACLs that `lockgroove acls --on-exhausted "
                 f"{hook.wiring}` prints"
             )
-        group = names.hook_group(hook.wiring)
+        group = names.hook_group(hook.names[0])
         self._inbox = Inbox(cluster, group, lambda _: None, lets_go_slowly=True)
         self._journal = Reader(cluster, names.readers, seeks=True)
         self._at = names.halts, 0

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Collection
+from dataclasses import replace
 from functools import lru_cache
 
 import structlog
@@ -76,17 +77,21 @@ class Subscription:
         return min((at for pattern, at in times if name_matches(pattern, type)), default=0)
 
     def _read_policies(self) -> None:
+        wiring = self._handler.wiring
+        names = self._controls.handler_policy(wiring).topology.names_of(wiring)
         for change in self._controls.policies[self._policies_read :]:
             policy = compile_handler_policy(change.document, None)
             self._keeps_timestamps |= policy.topology.delivered_format == "passthrough"
-            if self._handler.wiring not in policy.topology.wirings:
+            then = next((name for name in names if name in policy.topology.wirings), None)
+            if then is None:
                 continue
+            handler = replace(self._handler, wiring=then)
             at = change.time if change.number > 1 else 0
             if not self._patterns_since:
                 self._joined_at = at
-            for pattern in self._handler.patterns(policy):
+            for pattern in handler.patterns(policy):
                 self._patterns_since.setdefault(pattern, at)
-            self._wanted |= self._handler.topics(policy)
+            self._wanted |= handler.topics(policy)
         self._policies_read = len(self._controls.policies)
         self.since.cache_clear()
 

@@ -5,17 +5,19 @@ Each call runs the stages until none has anything left to do at that instant.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from secrets import token_hex
 
 from lockgroove.core.correlation.joins import Joiner
 from lockgroove.core.judge.state import Lineage, State, lineage_key
 from lockgroove.core.model.alarm import Alarm
-from lockgroove.core.model.enums import AlarmKind, Ruling
+from lockgroove.core.model.enums import AlarmKind, Reason, Ruling
 from lockgroove.core.model.journal import Entry, EventId, SwitchChange
 from lockgroove.core.model.names import Names
+from lockgroove.core.model.releases import Released, ReleaseEnding, Suppressed, Unjudged
 from lockgroove.core.model.tokens import HASH_KEY_SIZE, Keyring, SigningKey
 from lockgroove.core.model.verdict import Halt, Permit, Signal
+from lockgroove.core.policy.changes import require_nothing_stranded
 from lockgroove.core.policy.compiled import Policy
 from lockgroove.core.policy.topology import Topology
 from lockgroove.core.policy.versions import NEWEST, Version
@@ -35,6 +37,7 @@ from lockgroove.wire.envelopes import (
     ALARMS,
     HALT_RECORDS,
     PERMITS,
+    RELEASES,
     SIGNALS,
     Judged,
     NoticeRecord,
@@ -76,6 +79,7 @@ class Deployment:
         self.notices: list[NoticeRecord] = []
         self.permits: list[Permit] = []
         self.halts: list[Halt] = []
+        self.releases: dict[str, Released] = {}
         self.alarms: list[Alarm] = []
         self.signals: list[Signal] = []
         # Nothing here is stored, so the hash key need not be secret, and runs can repeat exactly.
@@ -142,7 +146,16 @@ class Deployment:
 
     # What operators do
 
-    def apply(self, topology: Topology, *, upgrade: bool = False) -> None:
+    def apply(
+        self, topology: Topology, *, upgrade: bool = False, abandon: Collection[str] = ()
+    ) -> None:
+        require_nothing_stranded(
+            self.policy.topology,
+            topology,
+            is_stopped=self.controls.is_stopped,
+            count_parked=lambda wiring: len(self.parked(wiring)),
+            abandoned=abandon,
+        )
         self._run(self._policy_change(topology, NEWEST if upgrade else self.policy.version))
         self._stamp.follow_policy()
 
@@ -157,15 +170,22 @@ class Deployment:
         self.post_to(self.names.grants, [cancellation_record(root, request, by, why)])
         return next(one for one in self.halts[before:] if one.request == request)
 
-    def release(self, wiring: str) -> None:
-        outputs, oldest_kept = [], self.now - self.policy.topology.journal_retention
-        for verdict, _, _ in self.verdicts:
-            if verdict.wiring == wiring and verdict.parked:
-                _, partition, offset = EventId.parse(verdict.event)
-                parked = self.topics.read((self.names.journal, partition))[offset]
-                if parked.time >= oldest_kept:
-                    outputs.append(self.controls.release(parked, verdict.root, self.now))
-        self._run(outputs)
+    def release(self, wiring: str) -> list[ReleaseEnding]:
+        return self.release_events(self.parked(wiring), None)
+
+    def release_events(self, events: list[Suppressed], grant: str | None) -> list[ReleaseEnding]:
+        outputs, oldest_kept = {}, self.now - self.policy.topology.journal_retention
+        for one in events:
+            record = self.topics.read((self.names.journal, one.id.partition))[one.id.offset]
+            if record.time >= oldest_kept:
+                outputs[one] = self.controls.release(record, one.root, self.now, grant)
+        self._run(outputs.values())
+        return [
+            ReleaseEnding.of(one, self.releases.get(one.event, Unjudged.PASSED_OVER))
+            if one in outputs
+            else ReleaseEnding.of(one, Unjudged.GONE)
+            for one in events
+        ]
 
     # The clock
 
@@ -240,6 +260,21 @@ class Deployment:
         partitions = range(self.policy.topology.partitions)
         logs = (self.topics.read((self.names.journal, one)) for one in partitions)
         return [[decode_entry(raw.value) for raw in log] for log in logs]
+
+    def suppressed(self, wiring: str) -> list[Suppressed]:
+        """Its events that were cut or parked, and have not been released."""
+        names = self.policy.topology.names_of(wiring)
+        return [
+            Suppressed.of(verdict, record.type)
+            for verdict, _, record in self.verdicts
+            if verdict.verdict is Ruling.SUPPRESSED
+            and verdict.wiring in names
+            and verdict.event not in self.releases
+            and record.type not in self.policy.version.notes
+        ]
+
+    def parked(self, wiring: str) -> list[Suppressed]:
+        return [one for one in self.suppressed(wiring) if one.reason is Reason.KILL_SWITCH]
 
     def verdict_of(self, raw: RawRecord | Record) -> Judged | None:
         """For the raw record of a batch, its first element's, once the last has one too."""
@@ -359,6 +394,9 @@ class Deployment:
                 self.permits.append(PERMITS.decode(raw.value))
             elif raw.topic == self.names.halts:
                 self.halts.append(HALT_RECORDS.decode(raw.value))
+            elif raw.topic == self.names.releases:
+                released = RELEASES.decode(raw.value)
+                self.releases[released.refused] = released
             elif raw.topic == self.names.alarms:
                 self.alarms.append(ALARMS.decode(raw.value))
             elif output.timestamp:  # A producer's own record, on its `deliver_to` topic.

@@ -1,6 +1,6 @@
 """What a test does and sees: the producer's, the operator's and the reader's side."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
@@ -21,8 +21,9 @@ from lockgroove.core.model.phases import MEANINGS, Phase
 from lockgroove.core.policy.topology import Topology
 from lockgroove.core.policy.versions import NEWEST, version_numbered
 from lockgroove.kafka.sizes import BROKER_DEFAULT_LIMIT
-from lockgroove.recovery import Allowance, Refusal, sign, sign_joint
+from lockgroove.recovery import Allowance, Refusal, sign, sign_joint, sign_range
 from lockgroove.recovery.cancellations import require_cancelled, require_cancelling
+from lockgroove.recovery.ranges import require_ranges
 from lockgroove.recovery.signing import public_key
 from lockgroove.recovery.status import fold
 from lockgroove.runtime.app import App
@@ -36,7 +37,8 @@ from lockgroove.testing.handlers import MemoryHandlers
 from lockgroove.testing.sender import MemorySender
 from lockgroove.text.display import suggestion
 from lockgroove.topology import find_topology
-from lockgroove.wire.grants import Grant, JointGrant, submission_record
+from lockgroove.wire.grant_files import Grant, JointGrant, RangeGrant
+from lockgroove.wire.grants import submission_record
 from lockgroove.wire.outgoing import encode_data
 from lockgroove.wire.records import RawRecord
 
@@ -137,14 +139,19 @@ class Driver:
         else:
             self._handlers.run(self._deployment.now + parse_duration(duration))
 
-    def apply(self, topology: Topology | str | PathLike[str], *, upgrade: bool = False) -> None:
+    def apply(
+        self,
+        topology: Topology | str | PathLike[str],
+        *,
+        upgrade: bool = False,
+        abandon: Collection[str] = (),
+    ) -> None:
         new = find_topology(topology)
         if new.partitions != self._topology.partitions:
             raise LockgrooveError(f"partitions: the count is fixed at {self._topology.partitions}")
         with self._lock:
-            self._deployment.apply(
-                new.model_copy(update={"name": self._topology.name}), upgrade=upgrade
-            )
+            named = new.model_copy(update={"name": self._topology.name})
+            self._deployment.apply(named, upgrade=upgrade, abandon=abandon)
 
     def stop(self, wiring: str) -> None:
         self._set_switch(wiring, stopped=True)
@@ -155,6 +162,28 @@ class Driver:
             if release:
                 self._deployment.release(wiring)
         self._handlers.run(self._deployment.now)
+
+    def release(self, wiring: str, *, since: datetime | None = None) -> list[Event]:
+        """Release what the wiring had suppressed, as an approver. Returns the new verdicts."""
+        self._require(wiring)
+        deployment, start = self._deployment, from_datetime(since) if since else 0
+        require_ranges(deployment.policy.version)
+        grant = sign_range(
+            deployment.controls.latest.deployment,
+            wiring,
+            self._new_approver(),
+            since=start,
+            until=deployment.now,
+            reason="a test",
+            now=self.now,
+        )
+        self._submit(grant)
+        with self._lock:
+            before = len(deployment.verdicts)
+            deployment.release_events(deployment.suppressed(wiring), grant.id)
+            judged = deployment.verdicts[before:]
+        self._handlers.run(deployment.now)
+        return [Event.of(one) for one in judged if one.verdict.released_from]
 
     def cancel(self, event: Event, reason: str = "a test", *, by: str = "driver") -> None:
         """End the event's lineage for good."""
@@ -177,9 +206,7 @@ class Driver:
 
         That is `accepted` only if all are. `data` corrects the payload of a single refusal.
         """
-        deployment, key = self._deployment, Ed25519PrivateKey.generate()
-        approvers = self._topology.approvers | {"driver": public_key(key)}
-        self.apply(self._topology.model_copy(update={"approvers": approvers}))
+        deployment, key = self._deployment, self._new_approver()
         refusals = list(map(self._refusal, [refused] if isinstance(refused, Event) else refused))
         terms: dict[str, Any] = {"to": to, "accept": accept, "then": then, "allowance": allowance}
         terms |= {"reason": "a test", "now": self.now, "topology": self._topology}
@@ -192,10 +219,7 @@ class Driver:
         else:
             raise LockgrooveError("`data` corrects one refusal; leave it out for several")
         for part in grant.parts:
-            with self._lock:
-                admitted = deployment.request(submission_record(part, part.id, "driver"))
-            if denial := admitted.notice.denial:
-                raise LockgrooveError(f"refused: {denial}: {MEANINGS[denial]}")
+            self._submit(part)
         self._handlers.run(deployment.now)
         ids = {part.id for part in grant.parts}
         phases = (one.phase for one in fold(deployment.notices) if one.grant in ids)
@@ -206,6 +230,7 @@ class Driver:
     post_async = awaitable(post)
     advance_async = awaitable(advance)
     resume_async = awaitable(resume)
+    release_async = awaitable(release)
     cancel_async = awaitable(cancel)
     recover_async = awaitable(recover)
 
@@ -303,6 +328,18 @@ class Driver:
         (raw,) = self._sender.write(self._topology.raw_topic(wiring), [outgoing])
         self._handlers.run(self._deployment.now)
         return raw
+
+    def _new_approver(self) -> Ed25519PrivateKey:
+        key = Ed25519PrivateKey.generate()
+        approvers = self._topology.approvers | {"driver": public_key(key)}
+        self.apply(self._topology.model_copy(update={"approvers": approvers}))
+        return key
+
+    def _submit(self, grant: Grant | RangeGrant) -> None:
+        with self._lock:
+            answer = self._deployment.request(submission_record(grant, grant.id, "driver"))
+        if denial := answer.notice.denial:
+            raise LockgrooveError(f"refused: {denial}: {MEANINGS[denial]}")
 
     def _refusal(self, refused: Event) -> Refusal:
         deployment = self._deployment

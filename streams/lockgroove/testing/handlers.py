@@ -3,10 +3,12 @@
 import secrets
 from collections import deque
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import partial
 from threading import RLock
 
 import structlog
+from msgspec.structs import replace as replace_fields
 
 from lockgroove.core.model.enums import Ruling
 from lockgroove.core.model.verdict import Halt
@@ -144,13 +146,19 @@ class MemoryHandlers:
         deployment = self._deployment
         for wiring in (one for one in self._handlers if one not in self._feeds):
             self._feeds[wiring] = _Feed(self._handlers[wiring], self._new_caller())
+        for feed in self._feeds.values():  # As if it had been restarted under its new name.
+            if renamed := deployment.policy.renames.get(feed.handler.wiring):
+                feed.handler = replace(feed.handler, wiring=renamed)
+                feed.claims.rename(renamed)
         for offset in range(self._deliveries_read, len(deployment.deliveries)):
             self._give_out(offset)
         for notice in deployment.notices[self._notices_read :]:
             for feed in self._feeds.values():
                 feed.claims.note(notice)
         for halt in deployment.halts[self._halts_read :]:
-            hooks = (one for one in self._hooks.values() if one.takes(halt))
+            named = deployment.policy.topology.names_of
+            told = replace_fields(halt, wirings=tuple(n for w in halt.wirings for n in named(w)))
+            hooks = (one for one in self._hooks.values() if one.takes(told))
             self._hook_calls += (partial(self._tell, hook, halt) for hook in hooks)
         self._halts_read = len(deployment.halts)
         self._deliveries_read = len(deployment.deliveries)

@@ -75,6 +75,7 @@ def errors(topology: Topology) -> Iterator[Problem]:
         if may_be_page(edge.type) and edge.type in topology.wirings[edge.emitter].emits
     ]
     yield from map(_unstoppable, graph.cycles_among(emitted_pages))
+    yield from _rename_errors(topology)
     owners = sorted({wiring.owner for wiring in topology.wirings.values()})
     for owner in topology.owners.keys() - {*owners, "*"}:
         yield Problem(f"owners.{owner}", f"no wiring has this owner; {suggestion(owner, owners)}")
@@ -166,6 +167,17 @@ def _delivery_warnings(topology: Topology) -> Iterator[Problem]:
                 f"wirings.{name}",
                 "it has no `consumes`, so `lockgroove acls` lets it read no `deliver_to` topic",
             )
+
+
+def _rename_errors(topology: Topology) -> Iterator[Problem]:
+    holders = {name: name for name in topology.wirings}
+    for name, wiring in topology.wirings.items():
+        for former in wiring.renamed_from or ():
+            if (other := holders.setdefault(former, name)) != name:
+                yield Problem(
+                    f"wirings.{name}.renamed_from",
+                    f"{former} is also a name of the wiring {other}; a name can belong to only one",
+                )
 
 
 def _recovery_errors(topology: Topology, name: str, table: RecoveryDefaults) -> Iterator[Problem]:

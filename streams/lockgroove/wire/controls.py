@@ -121,7 +121,7 @@ class ControlLog:
             why=why,
             schema_ids=dict(schema_ids),
         )
-        return self.broadcast(change)
+        return self._carried_switches(topology, time) + self.broadcast(change)
 
     def change_switch(
         self, wiring: str, *, stopped: bool, time: int, by: str, why: str
@@ -132,10 +132,30 @@ class ControlLog:
             SwitchChange(wiring=wiring, number=number, stopped=stopped, time=time, by=by, why=why)
         )
 
-    def release(self, parked: RawRecord, root: str, time: int) -> Output:
-        """The record that has a parked event judged again. `parked` is its journal record."""
+    def release(self, parked: RawRecord, root: str, time: int, grant: str | None = None) -> Output:
+        """The record that has a suppressed event judged again. `parked` is its journal record."""
         value, headers = unframed(parked.value, parked.headers)
         entry, record = split_entry(value)
         event = EventId(self.latest.deployment, parked.partition, parked.offset)
-        value = splice_entry(Release.of(root, event, entry, time), record, self.policy.version)
+        release = Release.of(root, event, entry, time, grant)
+        value = splice_entry(release, record, self.policy.version)
         return self.framed([Output(parked.topic, value, parked.key, parked.partition, headers)])[0]
+
+    def _carried_switches(self, topology: Topology, time: int) -> list[Output]:
+        """A renamed wiring's switch goes ahead of its new name, so that nothing slips through."""
+        outputs = []
+        for old, new in topology.renames().items() if self.policies else ():
+            switch, stopped = self.switches.get(old), self.is_stopped(old)
+            if old not in self.policy.topology.wirings or stopped == self.is_stopped(new):
+                continue
+            number = SwitchChange.number_after(self.switches.get(new))
+            carried = SwitchChange(
+                wiring=new,
+                number=number + bool(switch and switch.tripped),
+                stopped=stopped,
+                time=time,
+                by=switch.by if switch else "",
+                why=f"{switch.why if switch else ''} (as {old})".lstrip(),
+            )
+            outputs += self.broadcast(carried)
+        return outputs

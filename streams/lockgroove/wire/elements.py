@@ -16,7 +16,7 @@ from lockgroove.wire.records import ELEMENT_HEADER, Headers, RawRecord, Record
 _OWN = ("type", "id", "source", "subject")
 # The batch's spending is charged once, with its first element.
 _ONCE = ("spenttokens", "spentcost", "badreport", "tryid", "tryrecords")
-_ABOUT_THE_VALUE = {
+ABOUT_THE_VALUE = {
     *(f"ce_{name}" for name in (*_OWN, "specversion")),
     "content-type",
     "content-encoding",
@@ -24,7 +24,7 @@ _ABOUT_THE_VALUE = {
     "__value_schema_id",
     LIST_HEADER,
 }
-_ABOUT_THE_BATCH = _ABOUT_THE_VALUE | {f"ce_{name}" for name in _ONCE}
+_ABOUT_THE_BATCH = ABOUT_THE_VALUE | {f"ce_{name}" for name in _ONCE}
 
 
 class PlaceInBatch(NamedTuple):
@@ -59,7 +59,7 @@ def as_unpacked(raw: RawRecord, record: Record, paths: Attributes) -> RawRecord:
     """A recorded event as plain JSON, with the attributes that other paths would have given it."""
     document = record.decoded or record.value or b""
     recorded = {name: text for name in _OWN if (text := getattr(record, name))}
-    others = [one for one in raw.headers or () if one[0].lower() not in _ABOUT_THE_VALUE]
+    others = [one for one in raw.headers or () if one[0].lower() not in ABOUT_THE_VALUE]
     return raw._replace(value=document, headers=_own_headers(document, recorded, paths) + others)
 
 

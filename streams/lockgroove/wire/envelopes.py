@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from lockgroove.core.model.alarm import Alarm
 from lockgroove.core.model.durations import format_time
+from lockgroove.core.model.releases import Released
 from lockgroove.core.model.verdict import Halt, Notice, Permit, Signal, Verdict
 from lockgroove.wire import handwritten_avro
 from lockgroove.wire.avro import Codec, Family, plain, typed
@@ -58,6 +59,7 @@ ALARMS = Codec("alarm", Alarm)
 SIGNALS = Codec("signal", Signal)
 PERMITS = Codec("permit", Permit)
 HALT_RECORDS = Codec("halt", Halt)
+RELEASES = Codec("release", Released)
 KEYS = Codec("key", KeyRecord)
 POSITIONS = Codec("position", Position)
 

@@ -1,22 +1,32 @@
-"""A grant as a file, and the records of the grants topic on their way to the journal."""
+"""The records of the grants topic, and the journal entries that they become."""
 
-from base64 import b64decode, b64encode
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
 from hashlib import sha256
-from typing import Annotated, NamedTuple, Self
+from typing import Self
 
 import msgspec
-from msgspec import Meta, Struct
+from msgspec import Struct
 from msgspec.structs import replace
 
-from lockgroove.core.grants.terms import Terms, allowance_id, read_terms
+from lockgroove.core.grants.ranges import RangeTerms, read_range_terms
+from lockgroove.core.grants.terms import Terms, read_terms
 from lockgroove.core.model.enums import SILENT_CALL
-from lockgroove.core.model.errors import LockgrooveError
-from lockgroove.core.model.journal import Cancellation, EventId, Revocation, Stamp, Submission
+from lockgroove.core.model.journal import (
+    Cancellation,
+    EventId,
+    Revocation,
+    Stamp,
+    Submission,
+    stamp_of,
+)
 from lockgroove.core.policy.compiled import Policy
+from lockgroove.core.policy.versions import Version
+from lockgroove.wire.elements import ABOUT_THE_VALUE
+from lockgroove.wire.entries import decode_entry
+from lockgroove.wire.framing import unframed
+from lockgroove.wire.grant_files import Grant, RangeGrant
+from lockgroove.wire.origins import Origin, split_origin
 from lockgroove.wire.outgoing import Outgoing, binary_event
-from lockgroove.wire.records import RawRecord, Record
+from lockgroove.wire.records import OUR_PREFIX, Headers, RawRecord, Record
 from lockgroove.wire.stamp import Stamper
 
 LARGEST_ARTIFACT = 3 << 20
@@ -27,66 +37,45 @@ _SUBMIT, _REVOKE, _CANCEL = "lockgroove.grant", "lockgroove.revocation", "lockgr
 LONGEST_REASON = 2048
 
 
-class _File(Struct, forbid_unknown_fields=True):
-    terms: Terms
-    signature: str
-    artifact: str
+class Original(Struct, frozen=True):
+    """What a released event keeps of its first record, beside what its grant states."""
 
-
-class Grant(NamedTuple):
-    terms: Terms
-    signature: bytes
-    artifact: bytes
-
-    @property
-    def id(self) -> str:
-        return self.terms.grant_id
-
-    @property
-    def parts(self) -> tuple[Self]:
-        return (self,)
-
-    def to_json(self) -> str:
-        return _as_json(_as_file(self))
+    headers: Headers = []
+    origin: Origin | None = None
 
     @classmethod
-    def from_json(cls, text: str, name: str = "the grant") -> Self:
-        """Only parses it. The judge decides whether it is valid."""
-        with _reading(name):
-            return cls(*_from_file(msgspec.json.decode(text, type=_File)))
-
-
-class JointGrant(NamedTuple):
-    """One grant for several refusals of a lineage: an attempt at each, on one allowance."""
-
-    parts: tuple[Grant, ...]
-
-    @property
-    def id(self) -> str:
-        return allowance_id(self.parts[0].id)
-
-    def to_json(self) -> str:
-        return _as_json(list(map(_as_file, self.parts)))
+    def of(cls, journalled: RawRecord) -> Self:
+        value, headers = unframed(journalled.value, journalled.headers)
+        (entry, record), (origin, _) = decode_entry(value), split_origin(headers)
+        # An attribute may be the very thing that made it unreadable.
+        is_sound = (stamp := stamp_of(entry)) and not stamp.fault
+        left_out = (OUR_PREFIX, "ce_spent", "ce_try", "ce_badreport") if is_sound else ("ce_",)
+        kept: Headers = [
+            (one.name, one.value)
+            for one in (record.headers if record else ())
+            if not (one.name.lower() in ABOUT_THE_VALUE or one.name.lower().startswith(left_out))
+        ]
+        return cls(kept, origin and Origin(origin.partition, origin.timestamp))
 
     @classmethod
-    def from_json(cls, text: str, name: str = "the grant") -> Self:
-        with _reading(name):
-            files = msgspec.json.decode(text, type=Annotated[list[_File], Meta(min_length=1)])
-            return cls(tuple(map(_from_file, files)))
+    def in_request(cls, raw: RawRecord) -> Self:
+        found = dict(raw.headers or ()).get("original")
+        return msgspec.json.decode(found, type=cls) if found else cls()
 
 
-def read_grant(text: str, name: str) -> Grant | JointGrant:
-    return (JointGrant if text.lstrip().startswith("[") else Grant).from_json(text, name)
-
-
-def submission_record(grant: Grant, request: str, by: str) -> Outgoing:
+def submission_record(
+    grant: Grant | RangeGrant, request: str, by: str, original: Original | None = None
+) -> Outgoing:
     """The value is the artifact, untouched. The rest goes in headers."""
-    record = _request(_SUBMIT, grant.terms, request, by, grant.artifact)
+    artifact = grant.artifact if isinstance(grant, Grant) else b""
+    record = _request(_SUBMIT, grant.terms, request, by, artifact)
     record.headers.append(("signature", grant.signature))
+    if original:
+        record.headers.append(("original", msgspec.json.encode(original)))
     return record
 
 
-def revocation_record(terms: Terms, request: str, by: str, why: str) -> Outgoing:
+def revocation_record(terms: Terms | RangeTerms, request: str, by: str, why: str) -> Outgoing:
     return _request(_REVOKE, terms, request, by, why.encode(errors="replace"))
 
 
@@ -97,52 +86,41 @@ def cancellation_record(root: str, request: str, by: str, why: str) -> Outgoing:
     return record
 
 
+def range_request(raw: RawRecord, version: Version) -> Submission | Revocation | None:
+    """The entry that every partition gets for a range grant. None for any other request."""
+    terms = read_range_terms(_terms_in(raw)) if version.grants_ranges else None
+    return _entry(raw, terms.canonical().decode(), None) if terms else None
+
+
 def stamp_request(
     stamper: Stamper, raw: RawRecord
 ) -> tuple[int, Submission | Revocation | Cancellation, Record | None]:
     """A request's partition, its journal entry, and the event that its artifact would become."""
-    headers = {name: value or b"" for name, value in raw.headers or ()}
-    request, by = _asker(raw)
-    version, value = stamper.policy.version, raw.value or b""
-    why = value[:LONGEST_REASON].decode(errors="replace")
-    if headers.get("ce_type") == _CANCEL.encode() and version.stops_calls:
-        root = EventId.parse(headers.get("root", b"")[:100].decode(errors="replace"))
+    version, partitions = stamper.policy.version, stamper.policy.topology.partitions
+    if _header(raw, "ce_type") == _CANCEL.encode() and version.stops_calls:
+        (request, by), why = _asker(raw), _reason_in(raw)
+        root = EventId.parse(_header(raw, "root")[:100].decode(errors="replace"))
         cancellation = Cancellation(request=request, by=by, time=raw.time, root=str(root), why=why)
-        return root.partition % stamper.policy.topology.partitions, cancellation, None
-    document = headers.get("terms", b"")
-    terms = read_terms(document, version.newest_terms) if len(document) <= _LARGEST_TERMS else None
-    partition = (
-        EventId.parse(terms.event).partition % stamper.policy.topology.partitions if terms else 0
-    )
-    canonical = terms.canonical().decode() if terms else ""
-    if headers.get("ce_type") == _REVOKE.encode():
-        return (
-            partition,
-            Revocation(request=request, by=by, time=raw.time, terms=canonical, why=why),
-            None,
-        )
-
+        return root.partition % partitions, cancellation, None
+    terms = read_terms(_terms_in(raw), version.newest_terms)
+    if terms is None:
+        return 0, _entry(raw, "", None), None
     stamp = record = None
-    if terms:
+    canonical = terms.canonical()
+    if _header(raw, "ce_type") != _REVOKE.encode():
         attributes = {name: getattr(terms, name) for name in ("id", "source", "type", "subject")}
         key = None if terms.key is None else bytes.fromhex(terms.key)
-        event = binary_event(attributes, value or None, terms.content_type, key)
+        event = binary_event(attributes, raw.value or None, terms.content_type, key)
+        if terms.to is None:
+            event.headers.extend(Original.in_request(raw).headers)
         # An admission holds the record, the terms, and most of the terms a second time.
-        reserved = max(2 * len(canonical.encode()) - _ROOM_FOR_TERMS, 0)
+        reserved = max(2 * len(canonical) - _ROOM_FOR_TERMS, 0)
         artifact = RawRecord(*raw[:4], *event)
         _, stamp, record, _ = stamper.stamp_or_raise(
             artifact, terms.wiring, reserved, is_unpacked=_is_unpacked(terms, stamper.policy)
         )
-    submission = Submission(
-        request=request,
-        by=by,
-        time=raw.time,
-        terms=canonical,
-        signature=headers.get("signature", b"")[:128],
-        artifact=sha256(value).hexdigest(),
-        stamp=stamp,
-    )
-    return partition, submission, record
+    partition = EventId.parse(terms.event).partition % partitions
+    return partition, _entry(raw, canonical.decode(), stamp), record
 
 
 def refuse_request(
@@ -168,42 +146,41 @@ def _is_unpacked(terms: Terms, policy: Policy) -> bool:
     return is_call or policy.wiring(terms.wiring).split is not None
 
 
+def _entry(raw: RawRecord, terms: str, stamp: Stamp | None) -> Submission | Revocation:
+    request, by = _asker(raw)
+    if _header(raw, "ce_type") == _REVOKE.encode():
+        return Revocation(request=request, by=by, time=raw.time, terms=terms, why=_reason_in(raw))
+    return Submission(
+        request=request,
+        by=by,
+        time=raw.time,
+        terms=terms,
+        signature=_header(raw, "signature")[:128],
+        artifact=sha256(raw.value or b"").hexdigest(),
+        stamp=stamp,
+    )
+
+
+def _header(raw: RawRecord, name: str) -> bytes:
+    return dict(raw.headers or ()).get(name) or b""
+
+
+def _terms_in(raw: RawRecord) -> bytes:
+    document = _header(raw, "terms")
+    return document if len(document) <= _LARGEST_TERMS else b""
+
+
+def _reason_in(raw: RawRecord) -> str:
+    return (raw.value or b"")[:LONGEST_REASON].decode(errors="replace")
+
+
 def _asker(raw: RawRecord) -> tuple[str, str]:
     """A request's nonce, and who made it."""
-    headers = dict(raw.headers or ())
-    request, by = ((headers.get(name) or b"")[:200] for name in ("ce_id", "by"))
+    request, by = (_header(raw, name)[:200] for name in ("ce_id", "by"))
     return request.decode(errors="replace"), by.decode(errors="replace")
 
 
-def _request(type: str, terms: Terms, request: str, by: str, value: bytes) -> Outgoing:
+def _request(type: str, terms: Terms | RangeTerms, request: str, by: str, value: bytes) -> Outgoing:
     record = binary_event({"id": request, "source": "recover", "type": type}, value, None)
     record.headers.extend([("terms", terms.canonical()), ("by", by.encode(errors="replace"))])
     return record
-
-
-def _as_file(grant: Grant) -> _File:
-    return _File(grant.terms, *(b64encode(one).decode() for one in grant[1:]))
-
-
-def _from_file(file: _File) -> Grant:
-    return Grant(file.terms, _strict_base64(file.signature), _strict_base64(file.artifact))
-
-
-def _as_json(value: object) -> str:
-    return msgspec.json.format(msgspec.json.encode(value)).decode() + "\n"
-
-
-@contextmanager
-def _reading(name: str) -> Iterator[None]:
-    try:
-        yield
-    except (msgspec.DecodeError, ValueError, RecursionError) as error:
-        raise LockgrooveError(f"{name}: bad-grant: {error}; sign it again") from None
-
-
-def _strict_base64(text: str) -> bytes:
-    with suppress(ValueError):
-        decoded = b64decode(text, validate=True)
-        if b64encode(decoded).decode() == text:
-            return decoded
-    raise ValueError("the signature or the artifact is not Base64")

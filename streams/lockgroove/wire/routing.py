@@ -9,6 +9,7 @@ from lockgroove.core.judge.state import State
 from lockgroove.core.model.enums import Ruling
 from lockgroove.core.model.names import Names
 from lockgroove.core.model.phases import Phase
+from lockgroove.core.model.releases import Released
 from lockgroove.core.model.verdict import Outcome
 from lockgroove.wire.destinations import Destinations
 from lockgroove.wire.embedded_tokens import has_baggage_token, with_baggage_token
@@ -16,6 +17,7 @@ from lockgroove.wire.entries import encode_join
 from lockgroove.wire.envelopes import (
     HALT_RECORDS,
     PERMITS,
+    RELEASES,
     Judged,
     decode_verdict,
     encode_notice,
@@ -74,6 +76,9 @@ class Router:
             outputs.append(Output(names.halts, HALT_RECORDS.encode(halt), halt.kind.encode(), 0))
         verdict, serial = outcome.verdict, origin.serial if origin else None
         if verdict:
+            if refused := verdict.released_from:
+                value = RELEASES.encode(Released.of(verdict))
+                outputs.append(Output(names.releases, value, refused.encode(), 0))
             topic, partitions = self._topics[verdict.verdict]
             # With no key to go by, a lineage's events still stay in order.
             partition = state.partition % partitions if key is None else ANY_PARTITION

@@ -223,11 +223,12 @@ class Stamper:
         origin = [(record.source or "").encode(), (record.id or "").encode()]
         if settings.deliver_to:  # Its consumers keep state by key, so a copy for another is news.
             origin.append(raw.key or b"")
+        scope = (settings.renamed_from[0] if settings.renamed_from else wiring).encode()
         account = None
         if name := settings.account or found.account:
             account = keyed(b"account", name.encode(errors="surrogatepass"))
         elif settings.account_from:  # Leaving the account out must not be a way past its cap.
-            account = keyed(b"no account", wiring.encode())
+            account = keyed(b"no account", scope)
         # A try's notes state totals, so they need no memory of resends.
         has_identity = record.id and type not in self._try_notes
         stamp = Stamp(
@@ -237,8 +238,8 @@ class Stamper:
             policy=self.number,
             fingerprint=fingerprint,
             key=key,
-            subject=keyed(wiring.encode(), subject) if record.subject else b"",
-            identity=keyed(wiring.encode(), *origin, key, signed) if has_identity else b"",
+            subject=keyed(scope, subject) if record.subject else b"",
+            identity=keyed(scope, *origin, key, signed) if has_identity else b"",
             cause=cause,
             fault=found.fault,
             detail=found.detail,
@@ -278,7 +279,7 @@ class Stamper:
             time=raw.time,
             home=partition,
             link=Link(cause, stamp.via),
-            single_use=keyed(wiring.encode(), kind, signed, *place) if via in IN_PAYLOAD else b"",
+            single_use=keyed(scope, kind, signed, *place) if via in IN_PAYLOAD else b"",
             kind=kind,
             identity=stamp.identity,
             probes=found.probes,

@@ -94,13 +94,17 @@ class Terms(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
         return f"{self.joint}-{digest[:16]}" if self.joint else digest[:32]
 
     def is_signed(self, signature: bytes) -> bool:
-        """Whether `approver` made this signature. Ask only of a key that the topology lists."""
-        raw_key = b64decode(self.approver.split()[1])[-32:]
-        try:
-            Ed25519PublicKey.from_public_bytes(raw_key).verify(signature, self.signed_bytes())
-        except InvalidSignature:
-            return False
-        return True
+        return is_signature(signature, self.approver, self.signed_bytes())
+
+
+def is_signature(signature: bytes, approver: str, signed: bytes) -> bool:
+    """Whether `approver` made it. Ask only of a key that the topology lists."""
+    raw_key = b64decode(approver.split()[1])[-32:]
+    try:
+        Ed25519PublicKey.from_public_bytes(raw_key).verify(signature, signed)
+    except InvalidSignature:
+        return False
+    return True
 
 
 def allowance_id(grant: str) -> str:

@@ -67,7 +67,8 @@ def submit(entry: Submission, offset: int, state: State) -> Outcome:
     stamp = replace(entry.stamp, cause=None if refusal.cause == NO_EVENT else cause, identity=b"")
     if terms.to is None:
         return _release(request, refusal, stamp, offset)
-    return _open_attempt(request, request.lineage, refusal, terms.to, stamp, offset)
+    target = state.policy.current_name(terms.to)
+    return _open_attempt(request, request.lineage, refusal, target, stamp, offset)
 
 
 def revoke(entry: Revocation, state: State) -> Outcome:
@@ -106,6 +107,7 @@ def _denial(
     request: _Request, entry: Submission, stamp: Stamp, refusal: StoredRefusal | None
 ) -> Denial | None:
     terms, topology = request.terms, request.state.policy.topology
+    named = request.state.policy.current_name
     if request.is_foreign:
         return Denial.OTHER_DEPLOYMENT
     if terms.approver not in topology.approvers.values():
@@ -130,15 +132,15 @@ def _denial(
     if refusal.reason in UNOPENED and request.state.policy.wiring(terms.wiring).split:
         return Denial.UNREADABLE_ARTIFACT
     then = (one for one in terms.then if not (one == ANY and terms.version > 1))
-    if not topology.wirings.keys() >= {terms.to or terms.wiring, *then}:
+    if not topology.wirings.keys() >= set(map(named, (terms.to or terms.wiring, *then))):
         return Denial.UNKNOWN_WIRING
     if terms.to is None:
         if not is_releasable(refusal.reason):
             return Denial.NOT_RELEASABLE
-        if request.state.switch(terms.wiring).stopped:
+        if request.state.switch(named(terms.wiring)).stopped:
             return Denial.WIRING_STOPPED
         return Denial.ALREADY_USED if refusal.released else None
-    if topology.wirings[terms.to].kind != "handler":
+    if topology.wirings[named(terms.to)].kind != "handler":
         return Denial.UNKNOWN_WIRING
     is_a_part = terms.joint == request.lineage.open_grant
     return Denial.ATTEMPT_OPEN if request.lineage.has_open_attempt and not is_a_part else None

@@ -167,7 +167,8 @@ class BudgetCheck:
         recorded: list[Overrun | None] = [*case.ledger.spent]
         if case.lineage.has_closed_branch and not case.attempt:
             for budget in (Reason.DEPTH, Reason.REPEATS):
-                recorded.append(case.state.read(self._branch_key(budget), Overrun))
+                for name in (case.stamp.wiring, *(case.wiring.renamed_from or ())):
+                    recorded.append(case.state.read(self._branch_key(budget, name), Overrun))
         return {overrun.budget: overrun for overrun in recorded if overrun}
 
     def _record(self, overrun: Overrun) -> None:
@@ -178,17 +179,17 @@ class BudgetCheck:
         elif case.cause and not (
             overrun.budget in OWN_LIMITS and case.only_observes(overrun.budget)
         ):
-            key = self._branch_key(overrun.budget)
+            key = self._branch_key(overrun.budget, case.stamp.wiring)
             # The first overrun of a branch stands: `depth` must not give way to waivable `rounds`.
             if case.state.store.get(key) is None:
                 case.state.write(key, overrun)
             case.lineage.has_closed_branch = case.lineage.holds_refusal = True
 
-    def _branch_key(self, budget: Reason) -> bytes:
+    def _branch_key(self, budget: Reason, wiring: str) -> bytes:
         case = self._case
         # A poll that has run out may still be followed by another event, such as "gave up".
         key = case.stamp.key if budget is Reason.REPEATS else b""
-        return closed_key(case.lineage.root, case.cause_offset, case.stamp.wiring, key)
+        return closed_key(case.lineage.root, case.cause_offset, wiring, key)
 
     def _test_windows(self) -> None:
         case, limit, rate = self._case, self._case.wiring.subject_limit, self._budget.rate

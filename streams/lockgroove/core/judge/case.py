@@ -2,7 +2,9 @@
 
 from math import inf
 
-from lockgroove.core.judge import expiry
+from msgspec.structs import replace
+
+from lockgroove.core.judge import expiry, revisions
 from lockgroove.core.judge.accounts import AccountWindow
 from lockgroove.core.judge.paths import Paths, closes_loop
 from lockgroove.core.judge.state import (
@@ -37,6 +39,8 @@ class Case:
         `lineage` keeps a root in the refused event's lineage.
         """
         released = released_from is not None
+        if stamp.wiring in state.policy.renames:
+            stamp = replace(stamp, wiring=state.policy.renames[stamp.wiring])
         self.released_from = released_from
         self.released_at = released_at
         self.pardon = pardon
@@ -145,9 +149,12 @@ class Case:
 
     @property
     def loops(self) -> bool:
-        if self.pardon or self.answers_attempt:
+        if self.pardon or self.answers_attempt or self.earlier is None:
             return False
-        return closes_loop(self.wiring.rule, self.wiring.stall_after, self.node, recurs=self.recurs)
+        wiring, node = self.wiring, self.node
+        return closes_loop(
+            wiring.rule, wiring.stall_after, node, recurs=self.recurs
+        ) and not revisions.overturn(self.state, self.paths, node, self.earlier)
 
     def _handler(self) -> str | None:
         """The handler that led to this event, if one did so directly."""
@@ -155,7 +162,7 @@ class Case:
         if self.wiring.kind == "handler":
             return stamp.wiring
         if stamp.through or not (stamp.via and parent):
-            return stamp.through
+            return stamp.through and policy.current_name(stamp.through)
         # It went from one source to another with no event between, so some consumer carried it.
         from_source = policy.wiring(parent.wiring).kind == "source"
         return policy.sole_consumer(parent.type) if from_source else None
@@ -175,7 +182,11 @@ class Case:
         return self.observed
 
     def _attempt_at(self, offset: int) -> Attempt | None:
-        return self.state.read(attempt_key(self.lineage.root, offset), Attempt)
+        attempt = self.state.read(attempt_key(self.lineage.root, offset), Attempt)
+        if attempt and self.state.policy.renames:
+            named = self.state.policy.current_name
+            attempt.target, attempt.then = named(attempt.target), tuple(map(named, attempt.then))
+        return attempt
 
     def _start(self) -> Lineage:
         lineage = Lineage(self.offset, active=self.now)

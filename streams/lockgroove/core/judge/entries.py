@@ -3,11 +3,20 @@
 Its result depends on the journal record and the partition's state alone, policy included.
 """
 
-from lockgroove.core.judge import admission, attempts, cancellations, expiry, try_notes
+from lockgroove.core.grants.ranges import RangeTerms, read_range_terms
+from lockgroove.core.judge import (
+    admission,
+    attempts,
+    cancellations,
+    expiry,
+    releases,
+    revisions,
+    try_notes,
+)
 from lockgroove.core.judge.case import Case
 from lockgroove.core.judge.events import judge_event
-from lockgroove.core.judge.state import State, StoredRefusal, Switch, refusal_key
-from lockgroove.core.model.enums import TRY_NOTES, Reason
+from lockgroove.core.judge.state import State, Switch
+from lockgroove.core.model.enums import TRY_NOTES
 from lockgroove.core.model.errors import LockgrooveError
 from lockgroove.core.model.journal import (
     Cancellation,
@@ -38,12 +47,16 @@ def judge(entry: Entry, offset: int, state: State) -> Outcome:
                 return try_notes.judge_try_note(case, entry.report)
             return judge_event(case)
         case Release():
-            return _release_parked(entry, offset, state)
+            return releases.release(entry, offset, state)
         case Submission():
             state.advance(entry.time)
+            if terms := _range_terms(entry, state):
+                return releases.submit(entry, terms, state)
             return admission.submit(entry, offset, state)
         case Revocation():
             state.advance(entry.time)
+            if terms := _range_terms(entry, state):
+                return releases.revoke(entry, terms, state)
             return admission.revoke(entry, state)
         case Cancellation():
             state.advance(entry.time)
@@ -51,7 +64,10 @@ def judge(entry: Entry, offset: int, state: State) -> Outcome:
         case Tick():
             return _tick(entry, offset, state)
         case PolicyChange() if entry.number > state.policy_number:
+            before = state.policy if state.policy_number else None
             state.adopt(entry)
+            if before:
+                revisions.record(state, before, offset)
         case SwitchChange() if entry.number > state.switch(entry.wiring).number:
             state.header.switches[entry.wiring] = Switch(entry.number, entry.stopped)
             state.save_header()
@@ -71,23 +87,5 @@ def _tick(tick: Tick, offset: int, state: State) -> Outcome:
     return outcome
 
 
-def _release_parked(release: Release, offset: int, state: State) -> Outcome:
-    key = refusal_key(release.root, release.event)
-    refusal = state.read(key, StoredRefusal)
-    if refusal is None or refusal.reason is not Reason.KILL_SWITCH or refusal.released:
-        return Outcome()
-    refusal.released = True
-    state.write(key, refusal)
-    time = release_time(release, state)
-    if time is not None:
-        state.advance(time)
-    case = Case(release.stamp, offset, state, released_from=release.event, released_at=time)
-    return judge_event(case)
-
-
-def release_time(release: Release, state: State) -> int | None:
-    """None in a version that goes by the event's first arrival."""
-    if not state.policy.version.times_releases:
-        return None
-    # A release that was written just before the upgrade has no time of its own.
-    return state.header.time if release.time is None else max(release.time, state.header.ticked)
+def _range_terms(entry: Submission | Revocation, state: State) -> RangeTerms | None:
+    return read_range_terms(entry.terms) if state.policy.version.grants_ranges else None

@@ -184,6 +184,8 @@ def _refuse(case: Case, check: BudgetCheck, reason: Reason) -> Verdict:
     found = evidence.gather(case, check, reason, unfitting)
     digest = bytes.fromhex(found.digest)
     refusal = StoredRefusal(reason, case.stamp.wiring, case.cause_offset, case.depth, digest)
+    if case.state.policy.version.grants_ranges:
+        refusal.time = case.now
     case.state.write(refusal_key(case.lineage.root, case.offset), refusal)
     case.lineage.holds_refusal = True
     return _verdict(case, RULING_FOR[reason], reason, evidence=found)

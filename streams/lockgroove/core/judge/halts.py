@@ -38,7 +38,8 @@ def note_stop(
 ) -> None:
     """Each wiring that took part is to be told, once."""
     stopping = state.read(stopping_key(lineage.root), Stopping) or Stopping()
-    involved = dict.fromkeys(filter(None, (lineage.source, *lineage.shares, wiring)))
+    names = filter(None, (lineage.source, *lineage.shares, wiring))
+    involved = dict.fromkeys(map(state.policy.current_name, names))
     untold = [one for one in involved if one not in stopping.told and one not in stopping.untold]
     has_room = bool(refused) and len(stopping.refused) < MOST_REFUSALS
     if not (untold or (has_room and stopping.untold)):

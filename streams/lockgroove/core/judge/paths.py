@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator
 from operator import attrgetter
 from typing import NamedTuple, Protocol
 
+from msgspec.structs import replace
 from xxhash import xxh3_128_digest
 
 from lockgroove.core.judge.state import NO_EVENT, Lineage, Node, State, TrieEntry, paths_prefix
@@ -122,12 +123,21 @@ class Paths(Tree):
 
     def __init__(self, state: State, lineage: Lineage) -> None:
         self._state = state
+        self._renames = state.policy.renames
         self.prefix = paths_prefix(lineage)
 
     def get(self, offset: int) -> Node | None:
         if offset == NO_EVENT:
             return None
-        return self._state.read(b"%bn%b" % (self.prefix, u64(offset)), Node)
+        node = self._state.read(b"%bn%b" % (self.prefix, u64(offset)), Node)
+        return self._renamed(node) if self._renames and node else node
 
     def add(self, node: Node) -> None:
         self._state.write(b"%bn%b" % (self.prefix, u64(node.offset)), node)
+
+    def _renamed(self, node: Node) -> Node:
+        named, rounds = self._state.policy.current_name, dict[str, int]()
+        for wiring, count in node.rounds.items():
+            rounds[named(wiring)] = rounds.get(named(wiring), 0) + count
+        handler = node.handler and named(node.handler)
+        return replace(node, wiring=named(node.wiring), rounds=rounds, handler=handler)

@@ -5,6 +5,7 @@ Numbers in keys are big-endian, so keys sort as their numbers do.
 
     a account                       Account
     a account number                Bucket
+    g                               GrantedRanges
     h                               StateHeader
     p                               the PolicyChange in force
     l root                          Lineage
@@ -26,6 +27,7 @@ Numbers in keys are big-endian, so keys sort as their numbers do.
     s subject                       how many events the subject has had
     s subject number                WindowEntry
     t due chore argument            a timer: see `expiry`
+    v                               Revisions
 """
 
 from decimal import Decimal
@@ -45,6 +47,7 @@ from lockgroove.core.policy.versions import require_readable
 from lockgroove.core.timers import Timers
 
 NO_EVENT = -1
+RANGES_KEY, REVISIONS_KEY = b"g", b"v"
 
 T = TypeVar("T")
 
@@ -174,6 +177,29 @@ class StoredRefusal(Struct, array_like=True):
     depth: int
     digest: bytes
     released: bool = False
+    time: int = 0
+    """Of its verdict. Version 1 does not set it."""
+
+
+class GrantedRange(Struct, array_like=True, frozen=True):
+    wiring: str
+    types: tuple[str, ...]
+    since: int
+    until: int
+    expires: int
+    is_revoked: bool = False
+
+
+class GrantedRanges(Struct, array_like=True, frozen=True):
+    by_grant: dict[str, GrantedRange]
+
+
+class Revisions(Struct, array_like=True):
+    """The offsets of the latest policies that could turn a loop into none: see `revisions`."""
+
+    polls: int = 0
+    types: dict[str, int] = field(default_factory=dict)
+    wirings: dict[str, int] = field(default_factory=dict)
 
 
 class Attempt(Struct, array_like=True, kw_only=True):
@@ -336,6 +362,8 @@ _DECODERS: dict[type, Any] = {
         StoredRefusal,
         Attempt,
         GrantUse,
+        GrantedRanges,
+        Revisions,
         WindowEntry,
         Try,
         StoredCall,

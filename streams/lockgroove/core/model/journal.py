@@ -144,20 +144,29 @@ class Barrier(Struct, frozen=True):
 
 
 class Release(Struct, frozen=True, kw_only=True):
-    """A request to judge a parked event again. `root` and `event` are its offsets."""
+    """A request to judge a suppressed event again. `root` and `event` are its offsets."""
 
     root: int
     event: int
     stamp: Stamp
     time: int | None = None
     """When it was released. Version 1 of the journal does not hold it."""
+    grant: str | None = None
+    """The range grant that waives the loop rule. Without one, only a parked event is released."""
 
     @classmethod
-    def of(cls, root: str, event: EventId, parked: "Entry", time: int | None = None) -> "Release":
-        """`parked` is the event's own entry, which is a release if it was parked twice."""
-        stamp = stamp_of(parked)
-        assert stamp, "only events are parked"
-        return cls(root=EventId.parse(root).offset, event=event.offset, stamp=stamp, time=time)
+    def of(
+        cls,
+        root: str,
+        event: EventId,
+        parked: "Entry",
+        time: int | None = None,
+        grant: str | None = None,
+    ) -> "Release":
+        """`parked` is the event's own entry, which is a release if it was suppressed twice."""
+        stamp, offset = stamp_of(parked), EventId.parse(root).offset
+        assert stamp, "only events are suppressed"
+        return cls(root=offset, event=event.offset, stamp=stamp, time=time, grant=grant)
 
 
 class Submission(Struct, frozen=True, kw_only=True):

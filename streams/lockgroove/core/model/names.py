@@ -37,6 +37,11 @@ class Names:
         return self.of("halts")
 
     @property
+    def releases(self) -> str:
+        """How each released event ended, which would otherwise take a search of every verdict."""
+        return self.of("releases")
+
+    @property
     def grants(self) -> str:
         """Where operators submit and revoke grants, and cancel. The stamp reads it."""
         return self.of("grants")
@@ -110,7 +115,7 @@ class Names:
     def own_topics(self) -> set[str]:
         """Every topic that no wiring may name as its input."""
         return {
-            *(self.grants, self.inputs, self.joins, self.loop_keys, self.loop_log),
+            *(self.grants, self.inputs, self.joins, self.releases, self.loop_keys, self.loop_log),
             *(self.outbox, self.receipts, self.permits, self.halts, *map(self.of, Ruling)),
             *map(self.changelog, ("join", "judge", "deliver", "watch")),
             *(self.journal, self.alarms, self.recovery, self.control, self.signals, self.positions),

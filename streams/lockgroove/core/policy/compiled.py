@@ -67,13 +67,18 @@ class Policy:
     def __init__(self, topology: Topology, version: Version = NEWEST) -> None:
         self.topology = topology
         self.version = version
+        self.renames = topology.renames()
+        # Records that are on their way, or were refused, may have a wiring's former name.
+        self._wirings = topology.wirings | {
+            former: topology.wirings[name] for former, name in self.renames.items()
+        }
         self._attributes = {
             name: Attributes(*map(_matchers, (one.type_from, one.subject_from, one.id_from)))
-            for name, one in topology.wirings.items()
+            for name, one in self._wirings.items()
         }
         self.type_rules = {
             name: list(map(TypeRule, one.type_when))
-            for name, one in topology.wirings.items()
+            for name, one in self._wirings.items()
             if one.type_when
         }
         writers = topology.writers()
@@ -87,7 +92,7 @@ class Policy:
             wiring.kind == "handler" and wiring.token_header == "baggage"
             for wiring in topology.wirings.values()
         )
-        self.budgets = {name: topology.budget_of(name) for name in topology.wirings}
+        self.budgets = {name: topology.budget_of(name) for name in self._wirings}
         self.counts_bytes = any(budget.bytes for budget in self.budgets.values())
         self._reshapes_all = topology.delivered_format == "passthrough" or self.has_baggage_handlers
         self._types = {
@@ -103,7 +108,10 @@ class Policy:
         return self.topology.document() == topology.as_of(self.version).document()
 
     def wiring(self, name: str) -> Wiring:
-        return self.topology.wirings.get(name, NOBODY)
+        return self._wirings.get(name, NOBODY)
+
+    def current_name(self, wiring: str) -> str:
+        return self.renames.get(wiring, wiring)
 
     def attributes(self, wiring: str) -> Attributes:
         return self._attributes.get(wiring, _NO_PATHS)

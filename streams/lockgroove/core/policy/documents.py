@@ -20,6 +20,7 @@ from lockgroove.core.policy.versions import NEWEST, Version, version_numbered
 _HANDLERS_READ = {"name", "retention", "delivered_format"}
 _HANDLERS_READ_OF_THEIR_WIRING = {
     "kind",
+    "renamed_from",
     "topic",
     "when",
     "consumes",

@@ -19,6 +19,7 @@ from lockgroove.core.policy.values import (
     Count,
     Duration,
     Flag,
+    FormerNames,
     HeaderName,
     JsonPath,
     JsonPaths,
@@ -157,6 +158,7 @@ _PATH_KEYS = ("type_from", "subject_from", "id_from", "join_id_from", "token_fro
 class Wiring(Section):
     kind: Literal["source", "handler"]
     owner: Owner
+    renamed_from: FormerNames | None = None
     topic: TopicName | None = None
     read_from: Literal["end", "start"] | None = None
     when: When | None = None
@@ -325,9 +327,28 @@ class Topology(Section):
     # A webhook's address can be a secret, so contacts stay out of the journal.
     owners: dict[Owner, Contact] = Field(default_factory=dict, exclude=True)
 
+    def renames(self) -> dict[str, str]:
+        """Each name that a wiring no longer has, and its name now."""
+        return {
+            former: name
+            for name, wiring in self.wirings.items()
+            for former in wiring.renamed_from or ()
+            if former != name
+        }
+
+    def names_of(self, wiring: str) -> tuple[str, ...]:
+        """Each name that the wiring has had, oldest first."""
+        former = self.wirings[wiring].renamed_from if wiring in self.wirings else None
+        return tuple(dict.fromkeys((*(former or ()), wiring)))
+
+    def first_name(self, wiring: str) -> str:
+        """What cannot be renamed goes by it: consumer groups, cooldowns and keyed hashes."""
+        return self.names_of(wiring)[0]
+
     def budget_of(self, source: str) -> BudgetLimits:
         """The limits of the lineages that this wiring starts."""
-        own = self.wirings[source].budget if source in self.wirings else None
+        wiring = self.wirings.get(source) or self.wirings.get(self.renames().get(source, ""))
+        own = wiring.budget if wiring else None
         changed = {key: limit for key, limit in own or () if limit is not None}
         return self.budget.model_copy(update=changed) if changed else self.budget
 

@@ -150,6 +150,9 @@ ContentType = Annotated[
         "write a media type, such as application/x-protobuf",
     ),
 ]
+FormerNames = Annotated[
+    tuple[Name, ...], BeforeValidator(lambda names: (names,) if isinstance(names, str) else names)
+]
 JsonPath = Annotated[str, _compiles(parse_path)]
 JsonPaths = Annotated[str | tuple[str, ...], BeforeValidator(_one_or_several)]
 AttributePaths = Annotated[

@@ -53,6 +53,10 @@ class Version:
     """Whether a way back sees through spellings, and one that never fits raises an alarm."""
     counts_outside_calls: bool = False
     """Whether a handler's call that comes back through a source is one of its `rounds`."""
+    revises_paths: bool = False
+    """Whether a policy that corrects a false loop also holds for the paths built before it."""
+    grants_ranges: bool = False
+    """Whether one grant may release all that a wiring had suppressed in a range of time."""
     keys: tuple[str, ...] = ()
     """The topology keys that it adds. Each defaults to None, so it is journalled only when set."""
     changes: tuple[str, ...] = ()
@@ -78,6 +82,8 @@ VERSIONS = (
         names_union_branches=True,
         joins_by_value=True,
         counts_outside_calls=True,
+        revises_paths=True,
+        grants_ranges=True,
         keys=(
             "min_version",
             "budget.age",
@@ -100,6 +106,7 @@ VERSIONS = (
             "wirings.*.decode",
             "wirings.*.split",
             "wirings.*.type_when",
+            "wirings.*.renamed_from",
         ),
         changes=(
             "A parked event is judged at the time of its release. Rates, subject limits and "
@@ -130,6 +137,8 @@ VERSIONS = (
             "gains the member `-type`. An enum or bytes that a union leaves unclear gains "
             "`<field>-type` beside it. Handlers get these, and they count in fingerprints. An "
             "Avro schema of `bytes` is read as Confluent's serializers write it.",
+            "A new `repeats`, or settings that tell more payloads apart, also hold for lineages "
+            "that are under way. `recover release` and a wiring's `renamed_from` are available.",
             "The journal and the control topic are written with schemas/journal.v2.avsc. "
             "Verdicts, alarms, recovery records and tokens keep their formats.",
         ),

@@ -1,0 +1,66 @@
+"""Says how the events of a release ended, or would end, and what to do about the rest."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+from lockgroove.cli.output import STYLES, counted, say, say_indented
+from lockgroove.core.model.enums import Reason, Ruling
+from lockgroove.core.model.releases import ReleaseEnding, Unjudged
+
+_SHOWN = 5
+_UNJUDGED: dict[str, str] = {
+    Unjudged.GONE: "They are past `journal_retention`; their producer must send them again.",
+    Unjudged.PENDING: "No worker has judged them yet. One will; see `lockgroove recover list`.",
+    Unjudged.UNFORESEEN: "Their roots are no longer in the journal, so they could not be tried.",
+    Unjudged.PASSED_OVER: (
+        "They had been released already, or their lineage has expired, or the wiring was stopped "
+        "or the grant ended meanwhile; see `lockgroove recover list --wiring {wiring}`."
+    ),
+}
+
+
+def endings_json(endings: Sequence[ReleaseEnding]) -> dict[str, Any]:
+    return {"outcomes": Counter(str(one.outcome) for one in endings), "events": endings}
+
+
+def all_delivered(endings: Sequence[ReleaseEnding]) -> bool:
+    return all(one.outcome == Ruling.DELIVERED for one in endings)
+
+
+def show_endings(endings: Sequence[ReleaseEnding], *, since: str = "1h") -> None:
+    """`since` is a time from which a second release would find those that were cut again."""
+    groups: dict[tuple[str, Reason | None, str], list[ReleaseEnding]] = defaultdict(list)
+    for one in sorted(endings, key=lambda one: one.outcome != Ruling.DELIVERED):
+        groups[one.outcome, one.reason, one.wiring].append(one)
+    for (outcome, reason, _), alike in groups.items():
+        heading = f"{outcome} ({reason})" if reason else outcome
+        say(f"  {counted(len(alike), 'event')}: ", (heading, STYLES.get(outcome, "bold yellow")))
+        if outcome == Ruling.DELIVERED:
+            continue
+        for one in alike[:_SHOWN]:
+            say_indented(f"{one.refused} {one.type}" + f", now {one.event}" * bool(one.event))
+        if len(alike) > _SHOWN:
+            say_indented(f"and {len(alike) - _SHOWN:,} more; --json lists all")
+        say_indented(_advice(alike[0], since))
+
+
+def _advice(ending: ReleaseEnding, since: str) -> str:
+    wiring, event = ending.wiring, ending.event or "EVENT"
+    if ending.outcome in _UNJUDGED:
+        return _UNJUDGED[ending.outcome].format(wiring=wiring)
+    if ending.reason is Reason.LOOP:
+        return (
+            f"The policy takes them for loops: lockgroove why {ending.event or ending.refused}\n"
+            f"If they are not: lockgroove recover release {wiring} --since {since} --dry-run"
+        )
+    if ending.reason is Reason.KILL_SWITCH:
+        return f"The wiring was stopped again. Next: lockgroove wiring resume {wiring} --release"
+    if ending.reason is Reason.CANCELLED:
+        return "Their lineages were cancelled, which is final."
+    if ending.outcome == Ruling.EXHAUSTED:
+        return (
+            "No release passes a budget. An approver can allow one attempt at each: "
+            f"lockgroove recover grant {event} --to HANDLER --accept TYPE"
+        )
+    return f"An approver can release each: lockgroove recover grant {event} --release"
