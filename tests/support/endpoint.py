@@ -1,5 +1,6 @@
 """A webhook receiver on loopback."""
 
+import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from threading import Thread
 from typing import NamedTuple
@@ -9,21 +10,26 @@ class Post(NamedTuple):
     headers: dict
     body: bytes
     status: int
+    time: float
 
 
 class Endpoint:
-    def __init__(self, status=200):
-        self.status = status
+    def __init__(self, status=200, headers=None):
+        """`status` may be a function of the body."""
+        self.status, self.headers = status, headers or {}
         self.posts = []
         endpoint = self
 
         class Handler(BaseHTTPRequestHandler):
             def do_POST(self):
                 body, status = self.rfile.read(int(self.headers["content-length"])), endpoint.status
+                status = status(body) if callable(status) else status
+                endpoint.posts.append(Post(dict(self.headers), body, status, time.monotonic()))
                 self.send_response(status)
+                for header in endpoint.headers.items():
+                    self.send_header(*header)
                 self.send_header("content-length", "0")
                 self.end_headers()
-                endpoint.posts.append(Post(dict(self.headers), body, status))
 
             def log_message(self, *_):
                 pass

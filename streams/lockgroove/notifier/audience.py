@@ -1,0 +1,40 @@
+"""Which alarms each `[owners]` table gets, and the consumer group that keeps its place."""
+
+import re
+
+from xxhash import xxh32_hexdigest
+
+from lockgroove.core.model.alarm import Alarm
+from lockgroove.core.model.enums import Severity
+from lockgroove.core.model.errors import LockgrooveError
+from lockgroove.core.model.names import Names
+from lockgroove.core.policy.topology import Topology
+from lockgroove.text.display import suggestion
+
+EVERYONE_ELSE = "*"
+_RANK = {severity: rank for rank, severity in enumerate(Severity)}
+
+
+class Audience:
+    def __init__(self, topology: Topology, owner: str) -> None:
+        self._contacts = topology.owners
+        if owner not in self._contacts:
+            fix = suggestion(owner, self._contacts) if self._contacts else "add one with a webhook"
+            raise LockgrooveError(f"the topology has no [owners] table for {owner}; {fix}")
+        self.owner, self.contact, self.names = owner, self._contacts[owner], Names(topology.name)
+        label = re.sub(r"[^\w.-]", "-", owner, flags=re.ASCII)[:60]
+        self.group = self.names.of(f"notify.{label}-{xxh32_hexdigest(owner.encode())}")
+
+    def gets(self, alarm: Alarm) -> bool:
+        table = alarm.owner if alarm.owner in self._contacts else EVERYONE_ELSE
+        is_grave_enough = _RANK[alarm.severity] >= _RANK[self.contact.min_severity]
+        return alarm.notify and table == self.owner and is_grave_enough
+
+
+def audiences(topology: Topology) -> list[Audience]:
+    if not topology.owners:
+        raise LockgrooveError(
+            "the topology has no [owners.NAME] table, so there is nowhere to send alarms; add "
+            "one with a webhook"
+        )
+    return [Audience(topology, owner) for owner in topology.owners]
