@@ -72,6 +72,7 @@ NAMES = {
     "audit.scratch.ScratchStore": "_compat.removed.ScratchStore",
     "audit.whatif.Change": "audit.whatif.VerdictChange",
     "audit.why.Step": "audit.why.LapChange",
+    "cli.run.notify": "cli.notify.notify",
     "cli.trees.Row": "cli.trees.TreeRow",
     "core.budgets.Reckoning": "core.judge.budgets.BudgetCheck",
     "core.expiry.drop_paths": "_compat.removed.drop_paths",

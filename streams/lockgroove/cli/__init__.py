@@ -16,6 +16,7 @@ from lockgroove.cli import (
     deploy,
     inputs,
     loop,
+    notify,
     operate,
     recover,
     replay,
@@ -45,11 +46,12 @@ def _add(panel: str, *commands: Callable[..., None]) -> None:
 
 
 _add("Design", scan.scan, topology.init, topology.check, simulate.simulate)
-_add("Run", run.worker, run.gateway, run.notify, run.broker)
+_add("Run", run.worker, run.gateway, run.broker)
 _add("Operate", deploy.apply, operate.doctor, operate.acls, operate.topics, operate.backfill)
 _add("Operate", cancel.cancel)
 _add("Look", tail.tail, why.why, why.lineage, why.find, replay.replay, replay.suggest, run.console)
 app.add_typer(replay.journal, name="journal", rich_help_panel="Look")
+app.add_typer(notify.app, name="notify", rich_help_panel="Run")
 app.add_typer(loop.app, name="loop", rich_help_panel="Run")
 app.add_typer(inputs.app, name="input", rich_help_panel="Operate")
 app.add_typer(recover.app, name="recover", rich_help_panel="Operate")

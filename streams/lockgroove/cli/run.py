@@ -63,24 +63,6 @@ def worker(
     run_worker(read_topology(topology), bootstrap, data_dir, http=address, batch_size=batch_size)
 
 
-def notify(
-    topology: TopologyFile = DEFAULT_TOPOLOGY,
-    bootstrap: Bootstrap = DEFAULT_BOOTSTRAP,
-    as_json: JsonLogs = False,
-) -> None:
-    """Post alarms to the webhooks in the topology's `[owners]`, retrying until each succeeds."""
-    from lockgroove.kafka.cluster import Cluster
-    from lockgroove.notifier.courier import notify as run
-    from lockgroove.process.logs import configure_logging
-
-    configure_logging(as_json=as_json)
-    run(
-        Cluster(bootstrap, role="notifier", verbose=True),
-        read_topology(topology),
-        stop_on_signals(),
-    )
-
-
 def gateway(
     http: Annotated[
         str, typer.Option("--http", "--port", metavar="[HOST:]PORT", help="Where to listen.")
