@@ -115,7 +115,7 @@ def test_a_released_deployment_goes_on_before_and_after_its_upgrade(
 
         site.write(site.file.read_text().replace("partitions =", "min_version = 2\npartitions ="))
         assert "--upgrade" in site.cli("apply", status=1).stderr
-        plan = site.cli("apply", "--upgrade", "--dry-run").stdout
+        plan = site.cli("apply", "--upgrade", "--dry-run", "--exit-code", status=3).stdout
         assert "time of its release" in plan
         assert re.search("every worker: 2 running, .*; 1 on an older release", plan)
         assert re.search(r"handler of a \(owner: team-a\): 1 running, .*; 1 on an older", plan)

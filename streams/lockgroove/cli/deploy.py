@@ -29,6 +29,9 @@ from lockgroove.core.policy.versions import NEWEST
 if TYPE_CHECKING:
     from lockgroove.operations.upgrade import Program, UpgradePlan
 
+_DRIFTED = 3
+"""1 is an error, and 2 a mistake in the arguments."""
+
 
 def apply(
     file: FileArgument = None,
@@ -51,6 +54,10 @@ def apply(
     why: Why = "",
     by: By = None,
     as_json: Json = False,
+    exit_code: Annotated[
+        bool,
+        typer.Option("--exit-code", help="With --dry-run, exit 3 if anything would change."),
+    ] = False,
 ) -> None:
     """Make a topology the policy of the running deployment, through the journal.
 
@@ -61,9 +68,12 @@ def apply(
     """
     from lockgroove.kafka import policies
     from lockgroove.kafka.control import current_user
+    from lockgroove.operations.drift import check_existing_topics, topics_to_create
     from lockgroove.operations.upgrade import plan_upgrade
     from lockgroove.process.logs import configure_logging
 
+    if exit_code and not dry_run:
+        raise typer.BadParameter("it needs --dry-run", param_hint="--exit-code")
     configure_logging()
     wanted = read_topology(file or topology)
     with deployment(file or topology, bootstrap) as controls:
@@ -72,12 +82,16 @@ def apply(
         if effective is not wanted:
             warn("`prose` has no effect until the deployment is upgraded; see `apply --upgrade`")
         after = json.loads(effective.document(), object_hook=_in_brief)
-        changes = list(_differences(before, after))
+        changes = [*_differences(before, after), *_reorderings(before, after)]
         plan = plan_upgrade(controls) if upgrade else None
         if dry_run or plan:
             policies.check_change(controls, wanted, upgrade=upgrade)
+        new_topics = topics_to_create(controls.cluster, wanted)
+        if exit_code:
+            check_existing_topics(controls.cluster, wanted)
+        drift = bool(plan or new_topics) or not controls.policy.follows(wanted)
         if not as_json:
-            _show(plan, changes)
+            _show(plan, changes, new_topics)
         if plan and not (dry_run or yes):
             _refuse_if_older_running(plan)
             if not as_json and sys.stdin.isatty():
@@ -88,12 +102,18 @@ def apply(
         number, version = controls.latest.number, controls.policy.version.number
     if as_json:
         result = {"applied": applied, "policy": number, "changes": changes}
-        write_json(result | {"version": version, "upgrade": plan})
-        return
-    if applied:
-        say((f"Policy {number} is in force.", "green"))
+        result |= {"version": version, "upgrade": plan, "drift": drift, "new_topics": new_topics}
+        write_json(result)
     else:
-        say(f"Policy {number} stays in force{'' if changes else ', and is the same as the file'}.")
+        same = "" if changes else ", and is the same as the file"
+        in_force = f"Policy {number} is in force.", "green"
+        say(in_force if applied else f"Policy {number} stays in force{same}.")
+        _say_version(version, upgrade)
+    if exit_code and drift:
+        raise typer.Exit(_DRIFTED)
+
+
+def _say_version(version: int, upgrade: bool) -> None:
     if version < NEWEST.number:
         hint = "" if upgrade else "; see `lockgroove apply --upgrade --dry-run`"
         say(f"The deployment stays at version {version}; the newest is {NEWEST.number}{hint}.")
@@ -101,7 +121,7 @@ def apply(
         say(f"The deployment is at version {version}, which is the newest.")
 
 
-def _show(plan: "UpgradePlan | None", changes: list[dict[str, Any]]) -> None:
+def _show(plan: "UpgradePlan | None", changes: list[dict[str, Any]], new_topics: list[str]) -> None:
     if plan:
         say((f"An upgrade from version {plan.current} to {plan.newest} cannot be undone.", "bold"))
         say("What changes:")
@@ -117,6 +137,8 @@ def _show(plan: "UpgradePlan | None", changes: list[dict[str, Any]]) -> None:
     for change in changes:
         old, new = (json.dumps(change[side], ensure_ascii=False) for side in ("from", "to"))
         say((change["key"], "bold"), f": {old} -> {new}")
+    for topic in new_topics:
+        say((topic, "bold"), ": a topic to create")
     sys.stdout.flush()
 
 
@@ -158,3 +180,16 @@ def _differences(old: Any, new: Any, key: str = "") -> Iterator[dict[str, Any]]:
             yield from _differences(old.get(name), new.get(name), f"{key}.{name}".lstrip("."))
     elif old != new:
         yield {"key": key, "from": old, "to": new}
+
+
+def _reorderings(old: Any, new: Any, key: str = "") -> Iterator[dict[str, Any]]:
+    """Order is part of the policy: the first wiring whose `when` holds gets a record."""
+    if isinstance(old, dict) and isinstance(new, dict):
+        was, now = [name for name in old if name in new], [name for name in new if name in old]
+        if was != now:
+            yield {"key": f"{key} (order)", "from": was, "to": now}
+        for name in was:
+            yield from _reorderings(old[name], new[name], f"{key}.{name}".lstrip("."))
+    elif isinstance(old, list) and old == new:
+        for number, (one, other) in enumerate(zip(old, new, strict=True)):
+            yield from _reorderings(one, other, f"{key}[{number}]")

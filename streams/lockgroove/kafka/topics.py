@@ -105,13 +105,13 @@ def ensure_topics(cluster: Cluster, topology: Topology, *, founded: bool) -> int
     """Create what is missing and check the rest. Returns the largest record that all can take."""
     existing = cluster.partition_counts()
     require_adopted_topics(topology, existing)
-    create_topics(cluster, _missing(topology, existing, founded=founded), topology.topics)
+    create_topics(cluster, missing_topics(topology, existing, founded=founded), topology.topics)
     return MESSAGE_LIMIT if cluster.is_mock else check_topics(cluster, topology)
 
 
 def ensure_topics_to_start(cluster: Cluster, topology: Topology) -> int:
     """`ensure_topics` for a worker of a founded deployment, which one input must not stop."""
-    missing = _missing(topology, cluster.partition_counts(), founded=True)
+    missing = missing_topics(topology, cluster.partition_counts(), founded=True)
     inputs = topology.inputs()
     create_topics(cluster, [one for one in missing if one.name not in inputs], topology.topics)
     troubles = []
@@ -125,7 +125,9 @@ def ensure_topics_to_start(cluster: Cluster, topology: Topology) -> int:
     return limit
 
 
-def _missing(topology: Topology, existing: Container[str], *, founded: bool) -> list[TopicPlan]:
+def missing_topics(
+    topology: Topology, existing: Container[str], *, founded: bool
+) -> list[TopicPlan]:
     missing = [topic for topic in plan(topology) if topic.name not in existing]
     lost = [topic.name for topic in missing if topic.holds_state and not topic.is_on_demand]
     if founded and lost:

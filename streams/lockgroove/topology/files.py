@@ -8,6 +8,7 @@ import unicodedata
 from collections.abc import Iterator, Sequence
 from decimal import Decimal
 from importlib.resources import files
+from importlib.resources.abc import Traversable
 from os import PathLike
 from pathlib import Path
 from typing import Any, get_args
@@ -94,11 +95,13 @@ def _toml_hint(text: str, error: Exception) -> str:
     return "; text needs quotes, and so does a table's name with `*` or `.` in it"
 
 
+def preset_files() -> dict[str, Traversable]:
+    folder = files(__package__).joinpath("presets")
+    return {file.name.removesuffix(".toml"): file for file in folder.iterdir()}
+
+
 def _expand_presets(document: dict[str, Any]) -> list[Problem]:
-    presets = {
-        file.name.removesuffix(".toml"): file
-        for file in files(__package__).joinpath("presets").iterdir()
-    }
+    presets = preset_files()
     problems = []
     types = document.get("types")
     for name, rules in types.items() if isinstance(types, dict) else ():
