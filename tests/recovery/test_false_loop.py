@@ -161,6 +161,7 @@ def test_a_stopped_wiring_is_renamed_with_its_switch_its_backlog_and_its_parked_
     text = topology_text(a='cooldown = "1ms"').replace("[wirings.a]", "[wirings.c]")
     site.write(text)
     assert "is stopped and has 1 parked event" in site.cli("apply", status=1).stderr
+    site.cli("apply", "--abandon", "a", "--dry-run")
     site.write(text.replace("[wirings.c]", '[wirings.c]\nrenamed_from = "a"'))
     site.cli("apply")
     assert (old.ended(), "the wiring a is now c" in old.log) == (1, True)

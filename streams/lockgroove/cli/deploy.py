@@ -58,6 +58,12 @@ def apply(
         bool,
         typer.Option("--exit-code", help="With --dry-run, exit 3 if anything would change."),
     ] = False,
+    abandon: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="WIRING", help="Drop this wiring, though it is stopped or has parked events."
+        ),
+    ] = None,
 ) -> None:
     """Make a topology the policy of the running deployment, through the journal.
 
@@ -85,7 +91,7 @@ def apply(
         changes = [*_differences(before, after), *_reorderings(before, after)]
         plan = plan_upgrade(controls) if upgrade else None
         if dry_run or plan:
-            policies.check_change(controls, wanted, upgrade=upgrade)
+            policies.check_change(controls, wanted, upgrade=upgrade, abandon=abandon or ())
         new_topics = topics_to_create(controls.cluster, wanted)
         if exit_code:
             check_existing_topics(controls.cluster, wanted)
@@ -97,7 +103,12 @@ def apply(
             if not as_json and sys.stdin.isatty():
                 _confirm()
         applied = not dry_run and policies.apply(
-            controls, wanted, by=by or current_user(), why=why, upgrade=upgrade
+            controls,
+            wanted,
+            by=by or current_user(),
+            why=why,
+            upgrade=upgrade,
+            abandon=abandon or (),
         )
         number, version = controls.latest.number, controls.policy.version.number
     if as_json:
