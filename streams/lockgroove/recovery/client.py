@@ -23,6 +23,7 @@ from lockgroove.kafka.journal import Journal
 from lockgroove.kafka.messages import headers_of, own_record, verdict_of
 from lockgroove.kafka.reader import Reader
 from lockgroove.kafka.sender import Sender
+from lockgroove.kafka.switches import wait_for_judge
 from lockgroove.recovery.cancellations import require_cancelled, require_cancelling, root_of
 from lockgroove.recovery.outstanding import RefusedWork
 from lockgroove.recovery.ranges import require_ranges
@@ -180,6 +181,7 @@ class Recovery:
         (answer,) = self._ask_about_grants({request: record}, timeout)
         if not answer.ok:
             raise LockgrooveError(f"refused: {answer.why_not}")
+        wait_for_judge(controls, timeout)  # Only the first partition has answered.
         wiring = controls.policy.current_name(terms.wiring)
         found = suppressed.in_range(controls, wiring, terms.since, terms.until, terms.types)
         return releases.release(controls, wiring, found.events, grant.id, timeout)
