@@ -23,6 +23,7 @@ from lockgroove.cli import (
     run,
     scan,
     simulate,
+    status,
     tail,
     topology,
     why,
@@ -49,6 +50,7 @@ _add("Design", scan.scan, topology.init, topology.check, simulate.simulate)
 _add("Run", run.worker, run.gateway, run.broker)
 _add("Operate", deploy.apply, operate.doctor, operate.acls, operate.topics, operate.backfill)
 _add("Operate", cancel.cancel)
+_add("Look", status.status)
 _add("Look", tail.tail, why.why, why.lineage, why.find, replay.replay, replay.suggest, run.console)
 app.add_typer(replay.journal, name="journal", rich_help_panel="Look")
 app.add_typer(notify.app, name="notify", rich_help_panel="Run")

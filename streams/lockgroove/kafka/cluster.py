@@ -34,6 +34,10 @@ Client = TypeVar("Client")
 log = structlog.get_logger()
 
 
+class UnreachableError(LockgrooveError):
+    """No broker answered."""
+
+
 class _ClientLog(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         # Each client remarks on the settings that are meant for the other kind.
@@ -103,7 +107,7 @@ class Cluster:
                         f"failed: {trouble.str()}. Check security.protocol, ssl.ca.location and "
                         "the sasl settings"
                     ) from None
-            raise LockgrooveError(
+            raise UnreachableError(
                 f"cannot reach Kafka at {self.bootstrap}: {error.args[0].str()}. Check the "
                 "address and security.protocol, or start a broker with `lockgroove broker`"
             ) from None

@@ -1,7 +1,7 @@
 """Reads committed records by offset, outside any group, so that it moves nobody's position."""
 
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Generator, Iterable, Iterator, Mapping
 from contextlib import suppress
 from typing import Any, Self
 
@@ -116,7 +116,7 @@ class Reader:
 
     def read(
         self, starts: Mapping[Partition, int], ends: Mapping[Partition, int] | None = None
-    ) -> Iterator[Message]:
+    ) -> Generator[Message, None, None]:
         """The records from `starts` up to `ends`, or up to where the partitions end now."""
         ends = self._cluster.end_offsets(starts) if ends is None else ends
         self.add({at: start for at, start in starts.items() if start < ends[at]})

@@ -17,8 +17,9 @@ from lockgroove.core.policy.versions import NEWEST
 from lockgroove.kafka.cluster import TIMEOUT, Cluster
 from lockgroove.kafka.control import Controls, NoDeploymentError
 from lockgroove.kafka.destination_topics import destination_flaws
+from lockgroove.kafka.groups import members_of, stamped_positions
 from lockgroove.kafka.inputs import Inputs, LiveTopic, TopicIds
-from lockgroove.kafka.policies import read_positions
+from lockgroove.kafka.lag import FAR_BEHIND
 from lockgroove.kafka.registry import Registry
 from lockgroove.kafka.settings import FILE_VARIABLE
 from lockgroove.kafka.topics import (
@@ -36,7 +37,6 @@ from lockgroove.wire.records import Partition
 from lockgroove.worker.keys import read_secrets, require_keys_in_use, unwrap_hash_key
 
 OK, WARNING, ERROR = "ok", "warning", "error"
-_FAR_BEHIND = 100_000
 
 
 Troubles = Iterator[tuple[str, str, str]]
@@ -333,30 +333,17 @@ def _consumers(cluster: Cluster, topology: Topology) -> Troubles:
 
 
 def _stamped(controls: Controls) -> dict[Partition, int]:
-    """How far each raw partition has been read, for those that ever were."""
-    cluster, names = controls.cluster, controls.names
-    raw = cluster.partitions(*controls.policy.topology.inputs())
-    recorded, committed = (
-        read_positions(cluster, names, "stamped"),
-        cluster.committed(names.stamp, raw),
-    )
-    return {
-        at: max(recorded.get(at, 0), committed.get(at, 0))
-        for at in raw
-        if at in recorded or at in committed
-    }
+    raw = controls.cluster.partitions(*controls.policy.topology.inputs())
+    return stamped_positions(controls, raw)
 
 
 def _workers(controls: Controls, read_stamped: _Positions) -> Troubles:
     cluster, names = controls.cluster, controls.names
-    group = cluster.admin.describe_consumer_groups([names.judge], request_timeout=TIMEOUT)[
-        names.judge
-    ]
-    if group.exception() or not group.result().members:
+    if not members_of(cluster, [names.judge]).get(names.judge):
         yield ERROR, "no worker is running", "start `lockgroove worker`"
     stamped, raw = read_stamped(), cluster.partitions(*controls.policy.topology.inputs())
     behind = sum(end - stamped.get(at, 0) for at, end in cluster.end_offsets(raw).items())
-    if behind > _FAR_BEHIND:
+    if behind > FAR_BEHIND:
         yield (
             WARNING,
             f"about {behind:,} records are waiting for a worker",

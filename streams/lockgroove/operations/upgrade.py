@@ -4,8 +4,9 @@ from confluent_kafka import KafkaException
 from msgspec import Struct
 
 from lockgroove.core.policy.versions import NEWEST, VERSIONS
-from lockgroove.kafka.cluster import TIMEOUT, Cluster, client_id
+from lockgroove.kafka.cluster import Cluster, client_id
 from lockgroove.kafka.control import Controls
+from lockgroove.kafka.groups import members_of
 
 
 class Program(Struct, frozen=True):
@@ -47,11 +48,9 @@ def _members(cluster: Cluster, group: str, name: str, owner: str | None = None) 
     if cluster.is_mock:
         return Program(name, owner)
     try:
-        found = cluster.admin.describe_consumer_groups([group], request_timeout=TIMEOUT)[group]
-        members = sorted((one.host.lstrip("/"), one.client_id) for one in found.result().members)
+        members = members_of(cluster, [group]).get(group, [])
     except KafkaException:  # The list is a help, and no reason to refuse an upgrade.
         return Program(name, owner)
     older = {client_id(version) for version in VERSIONS[:-1]}
-    return Program(
-        name, owner, [host for host, _ in members], [host for host, id in members if id in older]
-    )
+    hosts = [one.host for one in members]
+    return Program(name, owner, hosts, [one.host for one in members if one.client_id in older])

@@ -1,0 +1,183 @@
+"""`status`: the deployment on one screen, and an exit status for monitoring."""
+
+from collections.abc import Mapping, Sequence
+from typing import Annotated, Any
+
+import typer
+
+from lockgroove.cli.options import DEFAULT_TOPOLOGY, Bootstrap, Json, TopologyFile, deployment
+from lockgroove.cli.output import Part, counted, fail, say, table, write_json
+from lockgroove.core.model.durations import parse_duration
+from lockgroove.core.model.enums import Ruling
+from lockgroove.core.model.names import DEFAULT_BOOTSTRAP
+
+_EXITS = {"ok": 0, "warning": 3, "critical": 4, "unreachable": 5}
+_STYLES = {"ok": "bold green", "info": "cyan", "warning": "bold yellow", "critical": "bold red"}
+_ITEMS, _WIRINGS = 2, 6  # shown of each list, so that the worst day takes 40 lines
+
+Row = Mapping[str, Any]
+
+
+def _duration(text: str) -> int:
+    try:
+        return parse_duration(text)
+    except ValueError as error:
+        raise typer.BadParameter(str(error), param_hint="--max-wait") from None
+
+
+def status(
+    max_lag: Annotated[
+        int, typer.Option(metavar="RECORDS", min=0, help="Warn if more wait for a worker.")
+    ] = 100_000,
+    max_wait: Annotated[
+        str, typer.Option(metavar="DURATION", help="Warn if a record has waited longer.")
+    ] = "5m",
+    exact: Annotated[
+        bool, typer.Option("--exact", help="Read every verdict of the hour, however many.")
+    ] = False,
+    everything: Annotated[
+        bool, typer.Option("--all", help="Show every row, and not just one screen.")
+    ] = False,
+    topology: TopologyFile = DEFAULT_TOPOLOGY,
+    bootstrap: Bootstrap = DEFAULT_BOOTSTRAP,
+    as_json: Json = False,
+) -> None:
+    """Show workers, lag, what is paused, stopped or open, and the last hour's verdicts.
+
+    Exits with 0 if all is well, 3 on a warning, 4 if something is critical, and 5 if Kafka cannot
+    be reached.
+    """
+    from lockgroove.audit.status import StatusMonitor
+    from lockgroove.audit.status_problems import LagLimits
+    from lockgroove.kafka.cluster import UnreachableError
+
+    limits = LagLimits(max_lag, _duration(max_wait))
+    try:
+        with deployment(topology, bootstrap) as controls, StatusMonitor(controls, limits) as one:
+            found = one.status(exact=exact)
+    except UnreachableError as error:
+        if as_json:
+            write_json({"health": "unreachable", "error": str(error)})
+        fail(str(error), _EXITS["unreachable"])
+    if as_json:
+        write_json(found)
+    else:
+        show_status(found, everything=everything)
+    raise typer.Exit(_EXITS[found["health"]])
+
+
+def show_status(found: Row, *, everything: bool = False) -> None:
+    health, most = found["health"], None if everything else _ITEMS
+    say((found["deployment"], "bold"), ": ", (health, _STYLES[health]), f" at {found['time']}")
+    for problem in found["problems"]:
+        level: Part = (f"{problem['level']:<10}", _STYLES[problem["level"]])
+        say(level, problem["summary"], (f"  $ {problem['command']}", "cyan"))
+    say()
+    _fact("Version", *_version(found))
+    _fact("Workers", _workers(found["workers"], found["handlers"]))
+    _fact("Lag", _lag(found["lag"]))
+    _items("Paused", [(_paused(one), one["command"]) for one in found["paused"]], most)
+    _items("Stopped", [(_stopped(one), one["command"]) for one in found["stopped"]], most)
+    _items("Alarms", list(map(_alarm, found["alarms"])), most)
+    _items("Attempts", [(_attempt(one), one["command"]) for one in found["attempts"]], most)
+    say()
+    _last_hour(found["last_hour"], None if everything else _WIRINGS)
+
+
+def _fact(label: str, *parts: Part) -> None:
+    say((f"{label:<10}", "bold"), *parts)
+
+
+def _items(label: str, items: Sequence[tuple[str, str]], most: int | None) -> None:
+    if not items:
+        _fact(label, "none")
+    for number, (text, command) in enumerate(items[:most]):
+        _fact("" if number else label, text if most is None else _clipped(text))
+        if command:
+            _fact("", (f"  $ {command}", "cyan"))
+    if left := len(items) - len(items[:most]):
+        _fact("", f"and {left:,} more", ("  $ lockgroove status --all", "cyan"))
+
+
+def _clipped(text: str, width: int = 90) -> str:
+    return text if len(text) <= width else text[: width - 3] + "..."
+
+
+def _version(found: Row) -> list[Part]:
+    said = f"{found['version']}, policy {found['policy']}, "
+    said += counted(found["partitions"], "partition")
+    if found["version"] == found["newest_version"]:
+        return [said]
+    newer = f"; the newest version is {found['newest_version']}"
+    return [said + newer, ("  $ lockgroove apply --upgrade --dry-run", "cyan")]
+
+
+def _workers(workers: list[Row] | None, handlers: list[Row] | None) -> str:
+    if workers is None:
+        return "this cluster does not say"
+    hosts = sorted({one["host"] for one in workers})
+    where = ", ".join(hosts) if len(hosts) <= 3 else counted(len(hosts), "host")
+    said = f"{len(workers)}, on {where}" if workers else "none"
+    if handlers:
+        running = sum(one["processes"] > 0 for one in handlers)
+        said += f"; {running} of {counted(len(handlers), 'Python handler')} running"
+    return said
+
+
+def _lag(lag: Row) -> str:
+    if not lag["records"]:
+        return "none"
+    stages = (
+        f"{one['stage']} {_figure(one['records'], one['estimated'])}"
+        for one in lag["stages"]
+        if one["records"]
+    )
+    said = f"{'~' * lag['estimated']}{counted(lag['records'], 'record')} ({', '.join(stages)})"
+    waited = lag["wait_seconds"]
+    return said if waited is None else f"{said}; the oldest has waited {waited:,} s"
+
+
+def _paused(row: Row) -> str:
+    return f"{row['place']}: {row['trouble']} since {_when(row['since'])} ({row['owner']})"
+
+
+def _stopped(row: Row) -> str:
+    said = f"{row['wiring']} ({row['owner']}), {row['state']} at {_when(row['since'])}"
+    said += f" by {row['by']}" * (row["state"] == "stopped")
+    return f"{said}: {row['reason']}" if row["reason"] else said
+
+
+def _alarm(row: Row) -> tuple[str, str]:
+    said = f"{'ended' if row['ended'] else row['severity']} {row['kind']}"
+    return f"{said}, {row['count']:,}x: {row['summary']}", "" if row["ended"] else row["command"]
+
+
+def _attempt(row: Row) -> str:
+    return f"{row['state']} for {row['to']}, approved by {row['approver']}, due {_when(row['due'])}"
+
+
+def _when(time: str | None) -> str:
+    return f"{time[:19]}Z" if time else "?"
+
+
+def _figure(count: int, is_estimate: bool) -> str:
+    return f"{'~' * is_estimate}{count:,}"
+
+
+def _last_hour(hour: Row, most: int | None) -> None:
+    def rank(row: Row) -> tuple[int, int]:
+        refused = sum(row["verdicts"].values()) - row["verdicts"][Ruling.DELIVERED]
+        return -refused, -row["verdicts"][Ruling.DELIVERED]
+
+    def cells(label: str, rows: list[Row]) -> list[Part]:
+        totals = {name: sum(one["verdicts"][name] for one in rows) for name in hour["verdicts"]}
+        return [label, *(_figure(n, name in hour["estimated"]) for name, n in totals.items())]
+
+    ranked = sorted(hour["wirings"], key=rank)
+    shown = ranked[:most] if len(ranked) > (most or 0) + 1 else ranked
+    rows = [cells(one["wiring"], [one]) for one in shown]
+    if others := ranked[len(shown) :]:
+        rows.append(cells(f"({len(others):,} others)", others))
+    table(["Last hour", *hour["verdicts"]], rows)
+    if hour["estimated"]:
+        say("~ is estimated from a sample", ("  $ lockgroove status --exact", "cyan"))

@@ -1,0 +1,86 @@
+"""How many records wait for each stage of the workers, and since when."""
+
+from collections.abc import Collection, Container, Mapping
+from typing import NamedTuple
+
+from confluent_kafka import TIMESTAMP_LOG_APPEND_TIME, Message
+
+from lockgroove.core.model.errors import LockgrooveError
+from lockgroove.kafka.census import Census
+from lockgroove.kafka.control import Controls
+from lockgroove.kafka.groups import stamped_positions
+from lockgroove.kafka.messages import partition_of
+from lockgroove.kafka.reader import Reader
+from lockgroove.wire.records import Partition
+
+FAR_BEHIND = 100_000
+"""Records."""
+
+
+class StageLag(NamedTuple):
+    stage: str
+    records: int
+    is_exact: bool
+    oldest: int | None
+    """When the oldest of them was written, of those whose time is not a producer's."""
+    by_topic: dict[str, int]
+
+
+def stage_topics(controls: Controls) -> dict[str, list[str]]:
+    """Each stage, which is also the suffix of its group, and the topics that it reads."""
+    names = controls.names
+    return {
+        "stamp": [*controls.policy.topology.inputs(), names.grants],
+        "join": [names.joins],
+        "judge": [names.journal],
+        "deliver": [names.outbox],
+        "watch": [names.signals],
+    }
+
+
+def measure_lag(
+    controls: Controls,
+    reader: Reader,
+    partitions: Collection[Partition],
+    unreadable: Container[Partition] = (),
+) -> list[StageLag]:
+    """Of the stages that read any of `partitions`, each of which must have a leader."""
+    cluster, lags = controls.cluster, []
+    for stage, topics in stage_topics(controls).items():
+        wanted = set(topics)
+        if not (own := [at for at in partitions if at[0] in wanted]):
+            continue
+        # The ends come first, so that what arrives and is read meanwhile does not count.
+        ends = cluster.stable_offsets(own)
+        written = [at for at in own if ends[at]]
+        if stage == "stamp":
+            done = stamped_positions(controls, written, trusts_group=True)
+        else:
+            done = cluster.committed(controls.names.of(stage), written)
+        starts = cluster.start_offsets(at for at in written if done.get(at, 0) < ends[at])
+        spans = {at: range(max(start, done.get(at, 0)), ends[at]) for at, start in starts.items()}
+        lags.append(_measure(stage, reader, spans, unreadable))
+    return lags
+
+
+def _measure(
+    stage: str, reader: Reader, spans: Mapping[Partition, range], unreadable: Container[Partition]
+) -> StageLag:
+    readable = {at: span for at, span in spans.items() if span and at not in unreadable}
+    try:
+        counts, is_exact = Census(reader, lambda one: partition_of(one)[0]).count(readable)
+        waiting = {at: span for at, span in readable.items() if at[0] in counts}
+        starts = {at: span.start for at, span in waiting.items()}
+        heads = reader.heads(starts, {at: span.stop for at, span in waiting.items()}, 10)
+        oldest = min(filter(None, (_written(stage, one) for one in heads)), default=None)
+    except LockgrooveError:  # A batch that cannot be read, and that no worker has met yet.
+        counts, is_exact, oldest, readable = {}, True, None, {}
+    for at, span in spans.items():
+        if span and at not in readable:
+            counts[at[0]], is_exact = counts.get(at[0], 0) + len(span), False
+    return StageLag(stage, sum(counts.values()), is_exact, oldest, counts)
+
+
+def _written(stage: str, message: Message) -> int | None:
+    kind, time = message.timestamp()
+    return time if stage != "stamp" or kind == TIMESTAMP_LOG_APPEND_TIME else None

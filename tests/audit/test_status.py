@@ -1,0 +1,124 @@
+"""`status` on real Kafka."""
+
+from collections import Counter
+
+from lockgroove.audit import status as gathering
+from lockgroove.audit.status import StatusMonitor
+from lockgroove.core.model.durations import HOUR, MINUTE
+from lockgroove.kafka.control import Controls
+from lockgroove.kafka.messages import wall_clock
+from lockgroove.recovery import Recovery
+from tests.support.grants import SPENT_AT_TWO, grant_for
+from tests.support.memory import event, topology_text
+from tests.support.programs import eventually
+from tests.support.topics import create_topic
+
+LEVELS = {0: "ok", 3: "warning", 4: "critical"}
+
+
+def status(site, exit_status, *options):
+    site.environment.pop("LOCKGROOVE_SECRET", None)
+    (found,) = site.json("status", *options, status=exit_status)
+    assert found["health"] == LEVELS[exit_status]
+    return found
+
+
+def problems(found):
+    return {one["about"]: one["level"] for one in found["problems"]}
+
+
+def by_wiring(found):
+    rows = found["last_hour"]["wirings"]
+    return +Counter({(one["wiring"], v): n for one in rows for v, n in one["verdicts"].items()})
+
+
+def on_record(site):
+    return Counter((one.verdict.wiring, one.verdict.verdict) for one in site.final_verdicts())
+
+
+def test_a_day_of_troubles_shows_and_clears(deploy, monkeypatch):
+    site = deploy(topology_text(SPENT_AT_TWO, loops=1, b='deliver_to = "$NAME-out"'))
+    assert "no deployment named" in site.cli("status", status=1).stderr
+    worker = site.worker().ready()
+    root = site.emit("start", data=0)
+    child = site.emit("b", root, 1)
+    with (
+        Controls.of_deployment(site.cluster, site.names) as controls,
+        StatusMonitor(controls) as monitor,
+        Recovery(site.file, bootstrap=site.cluster.bootstrap) as recovery,
+    ):
+        eventually(lambda: not monitor.status()["lag"]["records"])
+        calm = status(site, 0)
+        assert [one["partitions"] for one in calm["workers"]] == [4]
+        assert (calm["version"], calm["newest_version"]) == (2, 2)
+        assert calm["paused"] == calm["stopped"] == calm["alarms"] == calm["attempts"] == []
+        assert by_wiring(calm) == {("start", "delivered"): 1, ("b", "delivered"): 1}
+
+        grant = grant_for(site.emit("a", child, 2))
+        assert recovery.submit(grant).ok
+        eventually(lambda: monitor.status()["alarms"])
+        spent = status(site, 3)
+        assert problems(spent) == {"alarms": "warning"}
+        (attempt,) = spent["attempts"]
+        told = [attempt[name] for name in ("grant", "state", "wiring", "to", "approver")]
+        assert told == [grant.id, "admitted", "a", "b", "lead"]
+        assert "admitted" in site.cli(*attempt["command"].split()[1:]).stdout
+        site.cli("recover", "revoke", grant.id, "--reason", "no need")
+        assert monitor.status()["attempts"] == []
+
+        site.emit("a", site.emit("start", data=5), 5)
+        eventually(lambda: any(one["kind"] == "trip" for one in monitor.status()["alarms"]))
+        site.emit("a", root, "parked")
+        tripped = status(site, 4)
+        assert problems(tripped) == {"stopped": "critical", "alarms": "critical"}
+        assert by_wiring(tripped) == by_wiring(monitor.status()) == on_record(site)
+        reasons = tripped["last_hour"]["wirings"][0]["reasons"]
+        assert reasons == {"events": 1, "loop": 1, "kill-switch": 1}
+        (stopped,) = tripped["stopped"]
+        assert f"$ {stopped['command']}" in site.cli("status", status=4).stdout
+        site.cli(*stopped["command"].split()[1:])
+        assert problems(status(site, 3)) == {"alarms": "warning"}, "the trip's alarm has ended"
+
+        eventually(lambda: not monitor.status()["lag"]["records"])
+        worker.stop()
+        producer = site.cluster.producer(site.names.of("a-transactional-source"))
+        for end in [producer.commit_transaction, producer.abort_transaction] * 3:
+            producer.begin_transaction()
+            producer.produce(site.topology.raw_topic("start"), b"{}", partition=0)
+            producer.flush(30)
+            end()
+        producer.begin_transaction()  # One that is open must not hold the command up.
+        producer.produce(site.topology.raw_topic("start"), b"{}", partition=0)
+        producer.flush(30)
+        behind = status(site, 4, "--max-lag", "2")
+        producer.abort_transaction()
+        assert problems(behind).items() >= {"workers": "critical", "lag": "warning"}.items()
+        stamp = behind["lag"]["stages"][0]
+        assert (stamp["records"], stamp["estimated"]) == (3, False), "13 offsets hold 3 records"
+        assert stamp["topics"] == {site.topology.raw_topic("start"): 3}
+        assert "lag" not in problems(monitor.status())
+
+        monkeypatch.setattr(gathering, "wall_clock", lambda: wall_clock() + 11 * MINUTE)
+        later = monitor.status()
+        assert problems(later) == {"workers": "critical", "lag": "warning"}
+        assert by_wiring(later) == on_record(site)
+        monkeypatch.setattr(gathering, "wall_clock", lambda: wall_clock() + HOUR)
+        assert not by_wiring(monitor.status())
+
+
+def test_the_hour_of_a_passthrough_topic_does_not_go_by_producers_times(deploy, monkeypatch):
+    text = topology_text(top='delivered_format = "passthrough"', start='topic = "$NAME-in"')
+    site = deploy(text)
+    create_topic(site, f"{site.names.prefix}-in", 2)
+    site.worker().ready()
+    old = site.ask_all("start", (event(data=n) for n in range(40)))
+    border = max(one.verdict.time for one in old) + 1
+    eventually(lambda: wall_clock() > border)
+    site.ask_all("start", (event(data=n) for n in range(25)), timestamp=1_000_000)
+    assert by_wiring(status(site, 0)) == {("start", "delivered"): 65}
+    monkeypatch.setattr(gathering, "wall_clock", lambda: border + HOUR)
+    with (
+        Controls.of_deployment(site.cluster, site.names) as controls,
+        StatusMonitor(controls) as monitor,
+    ):
+        assert by_wiring(monitor.status()) == {("start", "delivered"): 25}
