@@ -8,19 +8,18 @@ from typing import Any, Self
 
 from confluent_kafka import KafkaException
 
-from lockgroove.audit.recording import VERDICT_TOPICS
 from lockgroove.audit.status_open import OpenAlarms, OpenAttempts
 from lockgroove.audit.status_problems import OK, LagLimits, find_problems
 from lockgroove.audit.status_verdicts import RecentVerdicts
 from lockgroove.core.alarms.inputs import describe, fix_for
 from lockgroove.core.model.durations import SECOND, format_time
-from lockgroove.core.model.enums import AlarmKind
+from lockgroove.core.model.enums import AlarmKind, Ruling
 from lockgroove.core.model.inputs import WHOLE_TOPIC, InputRecord, Trouble
 from lockgroove.core.policy.versions import NEWEST
 from lockgroove.kafka.control import Controls
 from lockgroove.kafka.groups import members_of
 from lockgroove.kafka.inputs import Inputs
-from lockgroove.kafka.lag import StageLag, measure_lag, stage_topics
+from lockgroove.kafka.lag import StageLag, measure_handler_lag, measure_lag, stage_topics
 from lockgroove.kafka.messages import wall_clock
 from lockgroove.kafka.reader import Reader
 from lockgroove.kafka.topics import plan
@@ -83,7 +82,7 @@ class StatusMonitor:
             "policy": controls.latest.number,
             "partitions": policy.topology.partitions,
             "unavailable": unavailable,
-            **self._processes(),
+            **self._processes(partitions),
             "lag": _lag_json(lags, now),
             "paused": list(map(self._paused, paused)),
             "stopped": stopped,
@@ -97,35 +96,38 @@ class StatusMonitor:
         names, topology = self._controls.names, self._controls.policy.topology
         needed = {names.alarms, names.recovery, *topology.inputs()}
         needed |= {one.name for one in plan(topology) if one.holds_state}
+        needed |= {*map(names.of, Ruling), *topology.destinations()}
         optional = {topic for some in stage_topics(self._controls).values() for topic in some}
-        optional |= set(map(names.of, VERDICT_TOPICS))
+        optional.add(names.receipts)
         leaders = {
             (topic, number): one.leader
             for topic in (needed | optional) & topics.keys()
             for number, one in topics[topic].partitions.items()
         }
         leaderless = {topic for (topic, _), leader in leaders.items() if leader < 0}
-        missing = (needed | set(map(names.of, VERDICT_TOPICS[:-1]))) - topics.keys()
+        missing = needed - topics.keys()
         return sorted(at for at in leaders if leaders[at] >= 0), sorted(leaderless | missing)
 
-    def _processes(self) -> dict[str, Any]:
+    def _processes(self, partitions: Collection[Partition]) -> dict[str, Any]:
         """None where Kafka cannot say. A handler is known once it has joined its group."""
-        cluster, names = self._controls.cluster, self._controls.names
+        controls = self._controls
+        cluster, names, wirings = controls.cluster, controls.names, controls.policy.topology.wirings
         if cluster.is_mock:
             return {"workers": None, "handlers": None}
-        wirings = self._controls.policy.topology.wirings.items()
-        handlers = {
-            names.handler_group(name): {"wiring": name, "owner": one.owner}
-            for name, one in wirings
-            if one.kind == "handler"
-        }
-        members = members_of(cluster, [names.judge, *handlers])
+        groups = {n: names.handler_group(n) for n, one in wirings.items() if one.kind == "handler"}
+        members = members_of(cluster, [names.judge, *groups.values()])
+        known = [wiring for wiring, group in groups.items() if group in members]
         return {
             "workers": [one._asdict() for one in members.get(names.judge, ())],
             "handlers": [
-                row | {"processes": len(members[group])}
-                for group, row in handlers.items()
-                if group in members
+                {
+                    "wiring": lag.stage,
+                    "owner": wirings[lag.stage].owner,
+                    "processes": len(members[groups[lag.stage]]),
+                    "behind": lag.records,
+                    "estimated": not lag.is_exact,
+                }
+                for lag in measure_handler_lag(controls, self._reader, partitions, known)
             ],
         }
 

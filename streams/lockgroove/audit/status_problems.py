@@ -47,8 +47,12 @@ def _problems(status: Mapping[str, Any], limits: LagLimits) -> Iterator[StatusPr
     elif (lag["wait_seconds"] or 0) * SECOND > limits.wait:
         said = f"a record has waited more than {format_duration(limits.wait)} for a worker"
         yield StatusProblem(WARNING, "lag", said, "lockgroove doctor")
-    if idle := [one["wiring"] for one in status["handlers"] or () if not one["processes"]]:
+    handlers = status["handlers"] or ()
+    if idle := [one["wiring"] for one in handlers if not one["processes"]]:
         said = f"no handler is running for {_some(idle)}"
+        yield StatusProblem(WARNING, "handlers", said, "lockgroove wiring list")
+    elif slow := [one["wiring"] for one in handlers if one["behind"] > limits.records]:
+        said = f"more than {limits.records:,} events behind: {_some(slow)}"
         yield StatusProblem(WARNING, "handlers", said, "lockgroove wiring list")
     if levels := [one["severity"] for one in status["alarms"] if _counts(one)]:
         said = f"{len(levels):,} alarms are open" if levels[1:] else "1 alarm is open"

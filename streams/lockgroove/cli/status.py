@@ -27,7 +27,7 @@ def _duration(text: str) -> int:
 
 def status(
     max_lag: Annotated[
-        int, typer.Option(metavar="RECORDS", min=0, help="Warn if more wait for a worker.")
+        int, typer.Option(metavar="RECORDS", min=0, help="Warn if more are waiting.")
     ] = 100_000,
     max_wait: Annotated[
         str, typer.Option(metavar="DURATION", help="Warn if a record has waited longer.")
@@ -74,7 +74,9 @@ def show_status(found: Row, *, everything: bool = False) -> None:
         say(level, problem["summary"], (f"  $ {problem['command']}", "cyan"))
     say()
     _fact("Version", *_version(found))
-    _fact("Workers", _workers(found["workers"], found["handlers"]))
+    _fact("Workers", _workers(found["workers"]))
+    if found["handlers"]:
+        _fact("Handlers", _handlers(found["handlers"], most))
     _fact("Lag", _lag(found["lag"]))
     _items("Paused", [(_paused(one), one["command"]) for one in found["paused"]], most)
     _items("Stopped", [(_stopped(one), one["command"]) for one in found["stopped"]], most)
@@ -112,16 +114,21 @@ def _version(found: Row) -> list[Part]:
     return [said + newer, ("  $ lockgroove apply --upgrade --dry-run", "cyan")]
 
 
-def _workers(workers: list[Row] | None, handlers: list[Row] | None) -> str:
+def _workers(workers: list[Row] | None) -> str:
     if workers is None:
         return "this cluster does not say"
     hosts = sorted({one["host"] for one in workers})
     where = ", ".join(hosts) if len(hosts) <= 3 else counted(len(hosts), "host")
-    said = f"{len(workers)}, on {where}" if workers else "none"
-    if handlers:
-        running = sum(one["processes"] > 0 for one in handlers)
-        said += f"; {running} of {counted(len(handlers), 'Python handler')} running"
-    return said
+    return f"{len(workers)}, on {where}" if workers else "none"
+
+
+def _handlers(handlers: list[Row], most: int | None) -> str:
+    said = f"{sum(one['processes'] > 0 for one in handlers)} of {len(handlers)} running"
+    behind = sorted((one for one in handlers if one["behind"]), key=lambda one: -one["behind"])
+    named = [f"{one['wiring']} {_figure(one['behind'], one['estimated'])}" for one in behind[:most]]
+    if left := len(behind) - len(named):
+        named.append(f"and {left:,} more")
+    return f"{said}; events behind: {', '.join(named) or 'none'}"
 
 
 def _lag(lag: Row) -> str:

@@ -1,9 +1,10 @@
-"""Who is in a consumer group, and how far the stamp's group has read."""
+"""Who is in a consumer group, and how far it has read."""
 
 from collections.abc import Collection
+from contextlib import closing
 from typing import NamedTuple
 
-from confluent_kafka import ConsumerGroupState, KafkaError, KafkaException
+from confluent_kafka import ConsumerGroupState, KafkaError, KafkaException, TopicPartition
 
 from lockgroove.kafka.cluster import TIMEOUT, Cluster
 from lockgroove.kafka.control import Controls
@@ -40,6 +41,17 @@ def members_of(cluster: Cluster, groups: Collection[str]) -> dict[str, list[Grou
                 for one in described.members
             )
     return found
+
+
+def commits_of(
+    cluster: Cluster, group: str, partitions: Collection[Partition]
+) -> list[TopicPartition]:
+    """With their metadata. Unlike `Cluster.committed`, it keeps no client for the group."""
+    if not partitions:
+        return []
+    with closing(cluster.consumer(group, isolation_level="read_uncommitted")) as onlooker:
+        found = onlooker.committed([TopicPartition(*at) for at in partitions], timeout=TIMEOUT)
+    return [one for one in found if one.offset >= 0]
 
 
 def stamped_positions(

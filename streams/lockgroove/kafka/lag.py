@@ -1,14 +1,16 @@
-"""How many records wait for each stage of the workers, and since when."""
+"""How many records wait for each stage of the workers and for each handler, and since when."""
 
-from collections.abc import Collection, Container, Mapping
+from collections.abc import Collection, Container, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 from confluent_kafka import TIMESTAMP_LOG_APPEND_TIME, Message
 
+from lockgroove.core.model.enums import Ruling
 from lockgroove.core.model.errors import LockgrooveError
 from lockgroove.kafka.census import Census
 from lockgroove.kafka.control import Controls
-from lockgroove.kafka.groups import stamped_positions
+from lockgroove.kafka.groups import commits_of, stamped_positions
 from lockgroove.kafka.messages import partition_of
 from lockgroove.kafka.reader import Reader
 from lockgroove.wire.records import Partition
@@ -16,9 +18,13 @@ from lockgroove.wire.records import Partition
 FAR_BEHIND = 100_000
 """Records."""
 
+_HANDLERS_AT_ONCE = 8
+_OFFSETS_FOR_A_HANDLER = 1000
+
 
 class StageLag(NamedTuple):
     stage: str
+    """Or a handler's wiring."""
     records: int
     is_exact: bool
     oldest: int | None
@@ -63,13 +69,46 @@ def measure_lag(
     return lags
 
 
+def measure_handler_lag(
+    controls: Controls, reader: Reader, partitions: Collection[Partition], wirings: Sequence[str]
+) -> list[StageLag]:
+    """The delivered events, of any type, from the oldest that each handler has not finished.
+
+    A Python handler commits an offset for each partition as soon as it has it.
+    """
+    cluster, names = controls.cluster, controls.names
+    topics = {names.of(Ruling.DELIVERED), *controls.policy.topology.destinations()}
+    own = [at for at in partitions if at[0] in topics and wirings]
+    ends, starts = cluster.stable_offsets(own), cluster.start_offsets(own)
+
+    def spans_of(wiring: str) -> dict[Partition, range]:
+        commits = commits_of(cluster, names.handler_group(wiring), own)
+        done = {(one.topic, one.partition): one.offset for one in commits}
+        return {at: range(max(offset, starts[at]), ends[at]) for at, offset in done.items()}
+
+    with ThreadPoolExecutor(_HANDLERS_AT_ONCE) as threads:
+        found = list(threads.map(spans_of, wirings))
+    lags = []
+    for wiring, spans in zip(wirings, found, strict=True):
+        # There may be hundreds of handlers, so one that is far behind is counted by its offsets.
+        is_far = sum(map(len, spans.values())) > _OFFSETS_FOR_A_HANDLER
+        lags.append(_measure(wiring, reader, spans, spans if is_far else (), is_timed=False))
+    return lags
+
+
 def _measure(
-    stage: str, reader: Reader, spans: Mapping[Partition, range], unreadable: Container[Partition]
+    stage: str,
+    reader: Reader,
+    spans: Mapping[Partition, range],
+    unread: Container[Partition],
+    *,
+    is_timed: bool = True,
 ) -> StageLag:
-    readable = {at: span for at, span in spans.items() if span and at not in unreadable}
+    """The partitions in `unread` are counted by their offsets."""
+    readable = {at: span for at, span in spans.items() if span and at not in unread}
     try:
         counts, is_exact = Census(reader, lambda one: partition_of(one)[0]).count(readable)
-        waiting = {at: span for at, span in readable.items() if at[0] in counts}
+        waiting = {at: span for at, span in readable.items() if is_timed and at[0] in counts}
         starts = {at: span.start for at, span in waiting.items()}
         heads = reader.heads(starts, {at: span.stop for at, span in waiting.items()}, 10)
         oldest = min(filter(None, (_written(stage, one) for one in heads)), default=None)

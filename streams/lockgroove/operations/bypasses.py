@@ -1,7 +1,6 @@
 """Finds the consumer groups that read an adopted topic directly, and so bypass the guard."""
 
 from collections.abc import Iterator
-from contextlib import closing
 from typing import Any, NamedTuple
 
 from confluent_kafka import KafkaException, TopicPartition
@@ -9,6 +8,8 @@ from confluent_kafka import KafkaException, TopicPartition
 from lockgroove.core.model.names import Names
 from lockgroove.core.policy.topology import Topology
 from lockgroove.kafka.cluster import TIMEOUT, Cluster
+from lockgroove.kafka.groups import commits_of
+from lockgroove.wire.records import Partition
 
 _MOST_IDLE_GROUPS = 200  # Each takes a client of its own.
 
@@ -44,7 +45,7 @@ def find_bypasses(cluster: Cluster, topology: Topology, groups: list[str]) -> It
         read = {one.topic for member in members for one in _assigned(member)}
         if not members and (idle := idle + 1) <= _MOST_IDLE_GROUPS:
             # It assigns partitions by hand, or is stopped. Old offsets outlast a move.
-            read = _committed_topics(cluster, group, [TopicPartition(*at) for at in partitions])
+            read = _committed_topics(cluster, group, partitions)
             read -= {topic for topic, instead in guarded.items() if instead & read}
         for topic in sorted(read & guarded.keys()):
             yield Bypass(group, topic, sorted(guarded[topic]), bool(members))
@@ -54,10 +55,8 @@ def _assigned(member: Any) -> list[TopicPartition]:
     return list(member.assignment.topic_partitions) if member.assignment else []
 
 
-def _committed_topics(cluster: Cluster, group: str, partitions: list[TopicPartition]) -> set[str]:
-    with closing(cluster.consumer(group, isolation_level="read_uncommitted")) as onlooker:
-        try:
-            found = onlooker.committed(partitions, timeout=TIMEOUT) if partitions else []
-        except KafkaException:
-            return set()
-    return {one.topic for one in found if one.offset >= 0}
+def _committed_topics(cluster: Cluster, group: str, partitions: list[Partition]) -> set[str]:
+    try:
+        return {one.topic for one in commits_of(cluster, group, partitions)}
+    except KafkaException:
+        return set()
