@@ -14,6 +14,7 @@ import typer
 from lockgroove.cli import (
     cancel,
     deploy,
+    destroy,
     inputs,
     loop,
     notify,
@@ -49,7 +50,7 @@ def _add(panel: str, *commands: Callable[..., None]) -> None:
 _add("Design", scan.scan, topology.init, topology.check, simulate.simulate)
 _add("Run", run.worker, run.gateway, run.broker)
 _add("Operate", deploy.apply, operate.doctor, operate.acls, operate.topics, operate.backfill)
-_add("Operate", cancel.cancel)
+_add("Operate", cancel.cancel, destroy.destroy)
 _add("Look", status.status)
 _add("Look", tail.tail, why.why, why.lineage, why.find, replay.replay, replay.suggest, run.console)
 app.add_typer(replay.journal, name="journal", rich_help_panel="Look")

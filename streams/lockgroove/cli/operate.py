@@ -48,6 +48,10 @@ def acls(
             help="A wiring that has an `on_exhausted` hook. It may then read the whole journal.",
         ),
     ] = None,
+    allow_destroy: Annotated[
+        bool,
+        typer.Option("--allow-destroy", help="Let the operator run `lockgroove destroy`."),
+    ] = False,
 ) -> None:
     """Print, as a shell script, the ACLs that let each wiring write only its own raw topic.
 
@@ -65,7 +69,8 @@ def acls(
     read = read_topology(topology)
     for wiring in on_exhausted or ():
         require_wiring(read, wiring, None)
-    rules = sorted(needed(read, on_exhausted or ()), key=lambda acl: acl.role)
+    rules = needed(read, on_exhausted or (), allow_destroy=allow_destroy)
+    rules.sort(key=lambda acl: acl.role)
     if not create:
         rules = [
             acl._replace(operations=tuple(one for one in acl.operations if one != "Create"))

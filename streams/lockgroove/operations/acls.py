@@ -27,10 +27,14 @@ class Acl(NamedTuple):
         return shlex.join(words + ["--resource-pattern-type", "prefixed"] * self.prefixed)
 
 
-def acls(topology: Topology, with_hooks: Iterable[str] = ()) -> list[Acl]:
+def acls(
+    topology: Topology, with_hooks: Iterable[str] = (), *, allow_destroy: bool = False
+) -> list[Acl]:
     """`with_hooks` are the wirings that have an `on_exhausted` hook, which only their code says."""
     names = Names(topology.name)
     found = [*_worker(topology, names), *_operator(topology, names)]
+    for resource in ("topic", "group") if allow_destroy else ():
+        found.append(Acl("operator", ("Delete",), resource, names.of(""), prefixed=True))
     for name, wiring in topology.wirings.items():
         found += _wiring(topology, names, name, wiring)
     for name in with_hooks:

@@ -1,0 +1,119 @@
+"""Which topics and groups are a deployment's own.
+
+A prefix proves nothing: `acme.orders` may be an adopted topic, and `acme.eu.journal` another
+deployment's. So a name counts only if it follows from one of the deployment's policies.
+"""
+
+import json
+import re
+from collections.abc import Mapping
+from contextlib import closing
+from dataclasses import dataclass, field
+from typing import Any
+
+from confluent_kafka import OFFSET_BEGINNING, KafkaError, TopicPartition
+
+from lockgroove.core.model.errors import LockgrooveError
+from lockgroove.core.model.journal import PolicyChange
+from lockgroove.core.model.names import Names
+from lockgroove.kafka.cluster import Cluster
+from lockgroove.kafka.control import Controls
+from lockgroove.kafka.reader import Reader
+from lockgroove.wire.controls import ControlLog
+
+_GROUPS = ("stamp", "join", "judge", "deliver", "watch", "reader", "rehearsal", "doctor")
+_GROUPS_OF_A_WIRING = ("handler", "exhausted", "release")
+_NOTIFIERS_GROUP = r"[\w.-]{1,60}-[0-9a-f]{8}"
+_PATIENCE = 10.0
+
+
+@dataclass
+class Holdings:
+    """What one deployment has named, in any of its policies."""
+
+    names: Names
+    topics: set[str] = field(default_factory=set)
+    groups: set[str] = field(default_factory=set)
+    loop_topics: set[str] = field(default_factory=set)
+    """Those of `topics` that hold the state of standing loops and cooldowns."""
+    borrowed: dict[str, str] = field(default_factory=dict)
+    """Other people's topics, each with the key that names it: `topic` or `deliver_to`."""
+
+    def add_policy(self, document: str) -> None:
+        """It is read as plain JSON, so that a policy of any release counts."""
+        names = self.names
+        for name, wiring in json.loads(document)["wirings"].items():
+            self.groups.update(names.of(f"{stem}.{name}") for stem in _GROUPS_OF_A_WIRING)
+            self.topics.add(names.of(f"{'backfill' if wiring.get('topic') else 'raw'}.{name}"))
+            if wiring.get("cooldown") or wiring.get("max_attempts"):
+                self.add_loop(name)
+        self.add_borrowed(document)
+
+    def add_borrowed(self, document: str) -> None:
+        wirings: dict[str, Any] = json.loads(document)["wirings"]
+        for key in ("topic", "deliver_to"):
+            self.borrowed |= {one[key]: key for one in wirings.values() if one.get(key)}
+
+    def add_loop(self, name: str) -> None:
+        self.topics.add(self.names.loop(name))
+        self.loop_topics.add(self.names.loop(name))
+
+    def has_group(self, group: str) -> bool:
+        """The owners that a notifier served are in no policy, so its groups go by their shape."""
+        shape = re.escape(self.names.of("notify.")) + _NOTIFIERS_GROUP
+        return group in self.groups or re.fullmatch(shape, group, re.ASCII) is not None
+
+
+def holdings_of(controls: Controls, reader: Reader) -> Holdings:
+    found = _named_by(controls.names, controls.policies)
+    for message in reader.read_topic(controls.names.loop_keys):
+        found.add_loop((message.key() or b"").decode(errors="replace").rpartition("/")[0])
+    return found
+
+
+def holdings_of_others(cluster: Cluster, names: Names) -> tuple[list[Holdings], list[Names]]:
+    """Of each other deployment that this principal sees, and those that it could not read whole."""
+    topics = cluster.partition_counts()
+    alike = (Names(one.removesuffix(".control")) for one in topics if one.endswith(".control"))
+    logs = {
+        one.control: ControlLog(one)
+        for one in alike
+        if one != names and one.changelog("judge") in topics
+    }
+    read = _read_controls(cluster, names.readers, logs) if logs else set()
+    unread = (logs.keys() - read) & cluster.partition_counts().keys()
+    others = [_named_by(one.names, one.policies) for one in logs.values()]
+    return others, [logs[topic].names for topic in sorted(unread)]
+
+
+def _named_by(names: Names, policies: list[PolicyChange]) -> Holdings:
+    found = Holdings(names, names.own_topics(), set(map(names.of, _GROUPS)))
+    found.loop_topics |= {names.loop_keys, names.loop_log}
+    for change in policies:
+        found.add_policy(change.document)
+    return found
+
+
+def _read_controls(cluster: Cluster, group: str, logs: Mapping[str, ControlLog]) -> set[str]:
+    """Returns the topics that were read to their ends. One that is away holds up no other."""
+    pending, failed = set(logs), set()
+    with closing(
+        cluster.consumer(group, enable_partition_eof=True, fetch_wait_max_ms=10)
+    ) as client:
+        client.incremental_assign([TopicPartition(topic, 0, OFFSET_BEGINNING) for topic in logs])
+        while pending and (message := client.poll(_PATIENCE)) is not None:
+            topic, error = message.topic() or "", message.error()
+            if topic not in pending:
+                continue
+            try:
+                if error is None:
+                    logs[topic].take(message.value())
+                    continue
+                is_whole = error.code() == KafkaError._PARTITION_EOF
+            except LockgrooveError:  # A newer release wrote it.
+                is_whole = False
+            pending.remove(topic)
+            client.incremental_unassign([TopicPartition(topic, 0)])
+            if not is_whole:
+                failed.add(topic)
+    return logs.keys() - pending - failed
