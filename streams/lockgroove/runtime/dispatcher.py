@@ -149,7 +149,9 @@ class Dispatcher:
         if VERDICT_HEADER in headers or BRIEF_VERDICT_HEADER in headers:
             judged = verdict_of(message)  # The other headers are the producer's own.
             type = judged.record.type or ""
-            if judged.verdict.time < self._subscription.since(type):
+            # A `deliver_to` topic outlasts its deployment, whose own handlers had those events.
+            is_ours = judged.verdict.event.startswith(f"{self._controls.latest.deployment}-")
+            if not is_ours or judged.verdict.time < self._subscription.since(type):
                 return
         elif at[0] == self._delivered:
             type = (headers.get("ce_type") or b"").decode()
