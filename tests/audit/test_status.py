@@ -1,16 +1,20 @@
 """`status` on real Kafka."""
 
+import json
+import socket
 from collections import Counter
 
 from lockgroove.audit import status as gathering
 from lockgroove.audit.status import StatusMonitor
+from lockgroove.audit.status_problems import LagLimits, find_problems
+from lockgroove.cli.status import show_status
 from lockgroove.core.model.durations import HOUR, MINUTE
 from lockgroove.kafka.control import Controls
 from lockgroove.kafka.messages import wall_clock
 from lockgroove.recovery import Recovery
 from tests.support.grants import SPENT_AT_TWO, grant_for
 from tests.support.memory import event, topology_text
-from tests.support.programs import eventually
+from tests.support.programs import eventually, lockgroove
 from tests.support.topics import create_topic
 
 LEVELS = {0: "ok", 3: "warning", 4: "critical"}
@@ -36,7 +40,40 @@ def on_record(site):
     return Counter((one.verdict.wiring, one.verdict.verdict) for one in site.final_verdicts())
 
 
-def test_a_day_of_troubles_shows_and_clears(deploy, monkeypatch):
+def check_that_the_worst_day_fits_a_screen(found, capsys):
+    """With 200 of everything."""
+    pause = {"place": "t partition 0", "trouble": "records-lost", "owner": "o", "command": "c"}
+    handler = {"wiring": "a", "processes": 0, "behind": 7, "estimated": False}
+    worst = found | {name: found[name][:1] * 200 for name in ("stopped", "alarms", "attempts")}
+    worst |= {"paused": [pause | {"since": found["time"]}] * 200, "handlers": [handler] * 200}
+    worst |= {"workers": [], "unavailable": ["t"] * 200, "lag": found["lag"] | {"records": 10**6}}
+    row = found["last_hour"]["wirings"][0]
+    worst["last_hour"] = found["last_hour"] | {"wirings": [row] * 200, "estimated": ["delivered"]}
+    worst["problems"] = [one._asdict() for one in find_problems(worst, LagLimits())]
+    assert len(worst["problems"]) == 7
+    capsys.readouterr()
+    show_status(worst)
+    lines = capsys.readouterr().out.splitlines()
+    assert len(lines) <= 45
+    assert max(map(len, lines)) <= 100
+    assert lines[-2].split() == ["(194", "others)", "~0", "388", "194", "0"]
+    show_status(worst, everything=True)
+    assert len(capsys.readouterr().out.splitlines()) > 5 * 200
+
+
+def test_kafka_being_away_has_an_exit_status_of_its_own(tmp_path):
+    (tmp_path / "topology.toml").write_text(topology_text())
+    with socket.socket() as unheard:  # It is bound, so no other test can get the port.
+        unheard.bind(("127.0.0.1", 0))
+        options = "--bootstrap", f"127.0.0.1:{unheard.getsockname()[1]}", "--json"
+        done = lockgroove("status", *options, cwd=tmp_path, status=5)
+    assert json.loads(done.stdout)["health"] == "unreachable"
+    assert done.stderr.startswith("error: cannot reach Kafka")
+    said = lockgroove("status", "--max-wait", "5", cwd=tmp_path, status=2).stderr
+    assert "not a duration" in said
+
+
+def test_a_day_of_troubles_shows_and_clears(deploy, monkeypatch, capsys):
     site = deploy(topology_text(SPENT_AT_TWO, loops=1, b='deliver_to = "$NAME-out"'))
     assert "no deployment named" in site.cli("status", status=1).stderr
     worker = site.worker().ready()
@@ -76,6 +113,7 @@ def test_a_day_of_troubles_shows_and_clears(deploy, monkeypatch):
         assert reasons == {"events": 1, "loop": 1, "kill-switch": 1}
         (stopped,) = tripped["stopped"]
         assert f"$ {stopped['command']}" in site.cli("status", status=4).stdout
+        check_that_the_worst_day_fits_a_screen(tripped | {"attempts": [attempt]}, capsys)
         site.cli(*stopped["command"].split()[1:])
         assert problems(status(site, 3)) == {"alarms": "warning"}, "the trip's alarm has ended"
 

@@ -95,6 +95,11 @@ def test_a_released_deployment_goes_on_before_and_after_its_upgrade(
         topology = topology_text(APPROVERS + WIRINGS, top=top, b="kill_switch = false", loops=1)
         site = deploy(topology)
         story = Story(site)
+        (found,) = site.json("status", status=4)
+        assert (found["version"], found["unavailable"], len(found["attempts"])) == (1, [], 1)
+        assert [one["wiring"] for one in found["stopped"]] == ["runaway"]
+        assert found["last_hour"]["verdicts"]["delivered"] == 3
+        assert site.json("destroy", "--dry-run")[0]["kept_topics"] == {}
 
         # Both releases at once. A new policy keeps the version, and a raised limit reopens nothing.
         new = site.worker("other disk").ready()

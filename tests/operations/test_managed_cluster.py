@@ -115,6 +115,10 @@ def test_every_role_works_with_tokens_consumer_groups_and_topics_created_beforeh
         assert outcome(site.emit("b", root, 1, "ask", subject="s")) == "suppressed-loop:loop"
         eventually(lambda: endpoint.taken, "an alarm")
         site.cli("doctor")
+        (found,) = site.json("status", status=3)
+        assert [one["partitions"] for one in found["workers"]] == [4]
+        assert [(one["wiring"], one["processes"]) for one in found["handlers"]] == [("a", 1)]
+        assert found["last_hour"]["verdicts"]["suppressed-loop"] == 2
         deny(site, "alter_configs", names.journal, "operator")
         site.write(topology.replace("[kill_switch]", 'journal_retention = "2d"\n[kill_switch]'))
         assert (
@@ -133,6 +137,12 @@ def test_every_role_works_with_tokens_consumer_groups_and_topics_created_beforeh
         assert f"cannot read the settings of {adopted}" in worker.log
         assert outcome(site.emit("b", root, 3, "page.raised")) == "delivered"
         worker.stop()
+
+        assert "acls --allow-destroy" in site.cli("destroy", "--yes", status=1).stderr
+        assert site.cluster.committed(names.judge, site.cluster.partitions(names.journal))
+        broker.admit(site.cli("acls", "--no-create", "--allow-destroy").stdout, names.prefix)
+        eventually(lambda: site.cli("destroy", "--yes", status=None).returncode == 0, "the ACLs")
+        assert [one for one in site.cluster.partition_counts() if names.prefix in one] == [adopted]
 
 
 @pytest.mark.parametrize("operation", ["read", "describe"])

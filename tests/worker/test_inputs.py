@@ -150,6 +150,11 @@ def test_records_deleted_unread_pause_one_partition_until_the_loss_is_accepted(
     metric = f'partition="0",reason="records-lost",topic="{topic}",wiring="start"}} 1.0'
     eventually(lambda: metric in worker.get("/metrics").text)
     assert f"accept-loss {topic} 0" in site.cli("doctor", status=1).stdout
+    (found,) = site.json("status", status=4)
+    assert [one["command"] for one in found["paused"]] == [
+        f"lockgroove input accept-loss {topic} 0 --reason TEXT"
+    ]
+    assert found["lag"]["stages"][0]["topics"] == {topic: 1}
     refused = site.cli("input", "accept-loss", topic, 1, "--reason", "no", status=1)
     assert "nothing to accept" in refused.stderr
 
@@ -165,6 +170,7 @@ def test_records_deleted_unread_pause_one_partition_until_the_loss_is_accepted(
         worker = site.worker().ready()
     assert data_of(site, 4) == [0, 3, 2]
     eventually(lambda: paused(site) == [] and metric not in worker.get("/metrics").text)
+    assert [one["ended"] for one in site.json("status")[0]["alarms"]] == [True]
 
 
 def test_a_batch_that_cannot_be_opened_is_skipped_alone_once_that_is_accepted(deploy):

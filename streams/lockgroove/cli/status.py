@@ -13,7 +13,7 @@ from lockgroove.core.model.names import DEFAULT_BOOTSTRAP
 
 _EXITS = {"ok": 0, "warning": 3, "critical": 4, "unreachable": 5}
 _STYLES = {"ok": "bold green", "info": "cyan", "warning": "bold yellow", "critical": "bold red"}
-_ITEMS, _WIRINGS = 2, 6  # shown of each list, so that the worst day takes 40 lines
+_ITEMS, _WIRINGS = 2, 6  # shown of each list, so that the worst day takes 45 lines
 
 Row = Mapping[str, Any]
 

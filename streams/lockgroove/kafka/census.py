@@ -21,7 +21,7 @@ MOST_OFFSETS = 20_000
 """How many offsets one count reads, unless it is asked to be exact."""
 
 _ROUNDS = 16
-_BYTES_IN_A_ROUND = 8 << 20
+_BYTES_IN_A_ROUND = 4 << 20
 _SHORTEST_SAMPLE = 16
 _PIECE = 500  # A piece is forgotten whole when the start passes into it, and the rest is read anew.
 
@@ -66,18 +66,17 @@ class Census(Generic[Kind]):
 
     def _read_within_bounds(self, spans: Mapping[Partition, range]) -> None:
         unread = sum(len(gap) for at, span in spans.items() for gap in self._gaps(at, span))
+        for _ in range(_ROUNDS if unread <= MOST_OFFSETS else 0):
+            if gaps := self._widest_gaps(spans):
+                self._read(gaps)
+        # What is left had too many records, or too many bytes.
         length = max(MOST_OFFSETS // (_ROUNDS * max(len(spans), 1)), _SHORTEST_SAMPLE)
         for _ in range(_ROUNDS):
-            wanted = self._widest_gaps(spans)
-            if unread > MOST_OFFSETS:
-                wanted = {
-                    at: _middle(gap, length)
-                    for at, gap in wanted.items()
-                    if len(gap) * _ROUNDS >= len(spans[at])
-                }
-            if not wanted:
+            gaps = self._widest_gaps(spans)
+            wide = {at: gap for at, gap in gaps.items() if len(gap) * _ROUNDS >= len(spans[at])}
+            if not wide:
                 return
-            self._read(wanted)
+            self._read({at: _middle(gap, length) for at, gap in wide.items()})
 
     def _gaps(self, at: Partition, span: range) -> Iterator[range]:
         edges = [span.start, *(edge for one in self._pieces[at] for edge in one[:2]), span.stop]
