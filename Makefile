@@ -9,7 +9,7 @@ BY_FILE := --dist loadfile --no-loadscope-reorder
 
 .PHONY: interop-types interop-tests
 .PHONY: demo test interop lint chaos fuzz bench bench-scale bench-audit bench-scan
-.PHONY: bench-lock install lock wheels
+.PHONY: bench-status bench-lock install lock wheels
 
 demo: $(INSTALLED)  ## a broker, a worker and real handlers, with a loop, two spirals and a page
 	@$(BIN)/python -m examples.demo
@@ -61,6 +61,9 @@ bench-scale: $(INSTALLED)  ## a million lineages, expiry, a runaway lineage and 
 
 bench-audit: $(INSTALLED)  ## why and replay on a million events
 	@$(BIN)/python -m benchmarks.audit $(ARGS)
+
+bench-status: $(INSTALLED)  ## status after a busy hour
+	@$(BIN)/python -m benchmarks.status $(ARGS)
 
 bench-scan: $(INSTALLED)  ## what scan finds in a million records, and how fast
 	@$(BIN)/python -m benchmarks.scan $(ARGS)

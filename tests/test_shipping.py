@@ -93,7 +93,9 @@ def test_each_whole_topology_in_the_docs_loads():
         assert parse_topology(block).wirings
 
 
-@pytest.mark.parametrize("name", ["speed", "steps", "growth", "loops", "audit", "scale.__main__"])
+@pytest.mark.parametrize(
+    "name", ["speed", "steps", "growth", "loops", "audit", "status", "scale.__main__"]
+)
 def test_each_benchmark_imports_only_what_exists(name):
     command = [sys.executable, "-c", f"import benchmarks.{name}"]
     done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
