@@ -1,7 +1,9 @@
 """`status` on real Kafka."""
 
 import json
+import os
 import socket
+import sys
 from collections import Counter
 
 from lockgroove.audit import status as gathering
@@ -9,12 +11,18 @@ from lockgroove.audit.status import StatusMonitor
 from lockgroove.audit.status_problems import LagLimits, find_problems
 from lockgroove.cli.status import show_status
 from lockgroove.core.model.durations import HOUR, MINUTE
+from lockgroove.core.model.names import Names
+from lockgroove.devbroker.mock import mock_broker
+from lockgroove.kafka.cluster import Cluster
 from lockgroove.kafka.control import Controls
 from lockgroove.kafka.messages import wall_clock
+from lockgroove.kafka.sender import Sender
 from lockgroove.recovery import Recovery
+from lockgroove.wire.records import Output
 from tests.support.grants import SPENT_AT_TWO, grant_for
 from tests.support.memory import event, topology_text
 from tests.support.programs import eventually, lockgroove
+from tests.support.site import Process
 from tests.support.topics import create_topic
 
 LEVELS = {0: "ok", 3: "warning", 4: "critical"}
@@ -71,6 +79,31 @@ def test_kafka_being_away_has_an_exit_status_of_its_own(tmp_path):
     assert done.stderr.startswith("error: cannot reach Kafka")
     said = lockgroove("status", "--max-wait", "5", cwd=tmp_path, status=2).stderr
     assert "not a duration" in said
+
+
+def test_the_demos_in_process_cluster_is_counted_and_has_no_false_lag(tmp_path):
+    (tmp_path / "topology.toml").write_text(topology_text())
+    with mock_broker() as bootstrap:
+        environment = os.environ | {
+            "LOCKGROOVE_BOOTSTRAP": bootstrap,
+            "LOCKGROOVE_SECRET": "s" * 32,
+        }
+        command = [sys.executable, "-m", "lockgroove", "worker", "--http", "0"]
+        worker = Process(command, tmp_path / "log", environment, tmp_path)
+        try:
+            worker.ready()
+            cluster = Cluster(bootstrap)
+            Sender(cluster).write([Output("test.raw.start", b"{}")])
+            with (
+                Controls.of_deployment(cluster, Names("test")) as controls,
+                StatusMonitor(controls) as monitor,
+            ):
+                eventually(lambda: monitor.status()["alarms"])
+                found = monitor.status()
+        finally:
+            worker.kill()
+    assert by_wiring(found) == {("start", "rejected"): 1}
+    assert (found["workers"], found["lag"]["stages"]) == (None, [])
 
 
 def test_a_day_of_troubles_shows_and_clears(deploy, monkeypatch, capsys):

@@ -72,7 +72,9 @@ class StatusMonitor:
         paused, stopped = self._inputs.paused(policy.topology), list(self._stopped())
         whole = {one.topic for one in paused if one.partition == WHOLE_TOPIC}
         unreadable = {one.at for one in paused} | {at for at in partitions if at[0] in whole}
-        lags = measure_lag(controls, self._reader, partitions, unreadable)
+        # The in-process cluster drops the offsets that a transaction commits.
+        measured = [] if controls.cluster.is_mock else partitions
+        lags = measure_lag(controls, self._reader, measured, unreadable)
         alarms = self._alarms.at(now, partitions)
         return {
             "deployment": controls.names.prefix,

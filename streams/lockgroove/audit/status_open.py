@@ -26,7 +26,11 @@ class _Tail:
 
     def news(self, partitions: Collection[Partition], since: int) -> Iterator[Message]:
         own = [at for at in partitions if at[0] == self._topic]
-        ends, firsts = self._cluster.stable_offsets(own), self._cluster.offsets_since(own, since)
+        cluster = self._cluster
+        ends = cluster.stable_offsets(own)
+        firsts = (
+            cluster.start_offsets(own) if cluster.is_mock else cluster.offsets_since(own, since)
+        )
         starts = {at: max(first, self._reached.get(at, 0)) for at, first in firsts.items()}
         yield from self._reader.read(starts, ends)
         self._reached |= ends

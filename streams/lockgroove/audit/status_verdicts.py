@@ -62,7 +62,8 @@ class RecentVerdicts:
         cluster = self._controls.cluster
         ends = cluster.stable_offsets(own)
         written = {at: end for at, end in ends.items() if end}
-        if topic == Ruling.DELIVERED and self._has_producers_times():
+        # The in-process cluster cannot find a time.
+        if cluster.is_mock or (topic == Ruling.DELIVERED and self._has_producers_times()):
             starts = self._search(written, since)
         else:
             starts = cluster.offsets_since(written, since)

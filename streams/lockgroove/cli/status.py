@@ -133,7 +133,7 @@ def _handlers(handlers: list[Row], most: int | None) -> str:
 
 def _lag(lag: Row) -> str:
     if not lag["records"]:
-        return "none"
+        return "none" if lag["stages"] else "this cluster does not say"
     stages = (
         f"{one['stage']} {_figure(one['records'], one['estimated'])}"
         for one in lag["stages"]
