@@ -24,6 +24,7 @@ from tests.support.memory import event, topology_text
 from tests.support.programs import eventually, lockgroove
 from tests.support.site import Process
 from tests.support.topics import create_topic
+from tests.worker.test_client_settings import ANSWER
 
 LEVELS = {0: "ok", 3: "warning", 4: "critical"}
 
@@ -175,6 +176,24 @@ def test_a_day_of_troubles_shows_and_clears(deploy, monkeypatch, capsys):
         assert by_wiring(later) == on_record(site)
         monkeypatch.setattr(gathering, "wall_clock", lambda: wall_clock() + HOUR)
         assert not by_wiring(monitor.status())
+
+
+def test_a_renamed_wiring_has_one_row_and_its_handler_is_found(deploy):
+    site = deploy(topology_text(partitions=1))
+    worker, handler = site.worker().ready(), site.handlers(ANSWER).ready()
+    root, _ = site.emit_answered("start", 1, "ask")
+    handler.stop()
+    renamed = topology_text(partitions=1, a='renamed_from = "a"')
+    site.write(renamed.replace("[wirings.a]", "[wirings.c]"))
+    site.cli("apply")
+    site.emit("c", root, 2)
+    found = status(site, 3)
+    assert by_wiring(found) == {("start", "delivered"): 1, ("c", "delivered"): 2}
+    assert [(one["wiring"], one["processes"]) for one in found["handlers"]] == [("c", 0)]
+    worker.stop()
+    (plan,) = site.json("destroy", "--dry-run")
+    assert site.names.handler_group("a") in plan["groups"]
+    assert plan["kept_topics"] == plan["kept_groups"] == {}
 
 
 def test_the_hour_of_a_passthrough_topic_does_not_go_by_producers_times(deploy, monkeypatch):

@@ -121,6 +121,11 @@ def test_the_listed_places_are_all_and_the_steps_erase_them(deploy, tmp_path):
     site.ask_all("b", [theirs("step", one, n) for n, one in enumerate(homes)], partition=0)
     echo = site.emit("b", write, json.loads(root.record.value), "root", subject=root.record.subject)
     assert outcome(echo) == "suppressed-loop:loop"
+    site.cli("wiring", "stop", "old")
+    assert outcome(send("old", "parked")) == "suppressed-loop:kill-switch"
+    before = len(site.verdicts())
+    site.cli("wiring", "resume", "old", "--release")
+    site.verdicts(before + 1)
     refused = send("b", "costly", spent, spenttokens=101)
     assert outcome(refused) == "budget-exhausted:tokens"
     before = len(site.verdicts())

@@ -17,7 +17,7 @@ from lockgroove.core.model.enums import AlarmKind, Ruling
 from lockgroove.core.model.inputs import WHOLE_TOPIC, InputRecord, Trouble
 from lockgroove.core.policy.versions import NEWEST
 from lockgroove.kafka.control import Controls
-from lockgroove.kafka.groups import members_of
+from lockgroove.kafka.groups import handler_groups, members_of
 from lockgroove.kafka.inputs import Inputs
 from lockgroove.kafka.lag import StageLag, measure_handler_lag, measure_lag, stage_topics
 from lockgroove.kafka.messages import wall_clock
@@ -116,7 +116,7 @@ class StatusMonitor:
         cluster, names, wirings = controls.cluster, controls.names, controls.policy.topology.wirings
         if cluster.is_mock:
             return {"workers": None, "handlers": None}
-        groups = {n: names.handler_group(n) for n, one in wirings.items() if one.kind == "handler"}
+        groups = handler_groups(controls)
         members = members_of(cluster, [names.judge, *groups.values()])
         known = [wiring for wiring, group in groups.items() if group in members]
         return {
@@ -170,7 +170,8 @@ class StatusMonitor:
     def _has_ended(self, alarm: Mapping[str, Any], paused: Collection[InputRecord]) -> bool:
         """Whether it is about a trip or a pause that is over."""
         if alarm["kind"] == AlarmKind.TRIP:
-            return not self._controls.is_stopped(alarm["wiring"])
+            wiring = self._controls.policy.renames.get(alarm["wiring"], alarm["wiring"])
+            return not self._controls.is_stopped(wiring)
         return alarm["reason"] in _PAUSES and all(one.trouble != alarm["reason"] for one in paused)
 
 

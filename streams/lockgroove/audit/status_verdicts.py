@@ -31,17 +31,16 @@ class RecentVerdicts:
         since = now - HOUR
         rulings: dict[str, Counter[str]] = defaultdict(Counter)
         reasons: dict[str, Counter[str]] = defaultdict(Counter)
-        estimated = set()
+        estimated, policy = set(), self._controls.policy
         for topic, census in self._censuses.items():
             own = [at for at in partitions if at[0] == self._controls.names.of(topic)]
             counts, is_exact = census.count(self._spans(topic, own, since), exact=exact)
             if not is_exact:
                 estimated.add(ruling_in(topic))
-            for (wiring, reason), count in counts.items():
-                if wiring:  # Anything else is not a verdict, which `replay` reports.
+            for (name, reason), count in counts.items():
+                if wiring := policy.renames.get(name, name):  # A record with none is no verdict.
                     rulings[wiring][ruling_in(topic)] += count
                     reasons[wiring].update({reason: count} if reason else {})
-        policy = self._controls.policy
         rows = [
             {
                 "wiring": wiring,

@@ -43,6 +43,16 @@ def members_of(cluster: Cluster, groups: Collection[str]) -> dict[str, list[Grou
     return found
 
 
+def handler_groups(controls: Controls) -> dict[str, str]:
+    """By wiring. One that was renamed keeps the group of its first name."""
+    topology = controls.policy.topology
+    return {
+        name: controls.names.handler_group(topology.first_name(name))
+        for name, wiring in topology.wirings.items()
+        if wiring.kind == "handler"
+    }
+
+
 def commits_of(
     cluster: Cluster, group: str, partitions: Collection[Partition]
 ) -> list[TopicPartition]:

@@ -10,7 +10,7 @@ from lockgroove.core.model.enums import Ruling
 from lockgroove.core.model.errors import LockgrooveError
 from lockgroove.kafka.census import Census
 from lockgroove.kafka.control import Controls
-from lockgroove.kafka.groups import commits_of, stamped_positions
+from lockgroove.kafka.groups import commits_of, handler_groups, stamped_positions
 from lockgroove.kafka.messages import partition_of
 from lockgroove.kafka.reader import Reader
 from lockgroove.wire.records import Partition
@@ -76,13 +76,13 @@ def measure_handler_lag(
 
     A Python handler commits an offset for each partition as soon as it has it.
     """
-    cluster, names = controls.cluster, controls.names
+    cluster, names, groups = controls.cluster, controls.names, handler_groups(controls)
     topics = {names.of(Ruling.DELIVERED), *controls.policy.topology.destinations()}
     own = [at for at in partitions if at[0] in topics and wirings]
     ends, starts = cluster.stable_offsets(own), cluster.start_offsets(own)
 
     def spans_of(wiring: str) -> dict[Partition, range]:
-        commits = commits_of(cluster, names.handler_group(wiring), own)
+        commits = commits_of(cluster, groups[wiring], own)
         done = {(one.topic, one.partition): one.offset for one in commits}
         return {at: range(max(offset, starts[at]), ends[at]) for at, offset in done.items()}
 

@@ -15,7 +15,7 @@ from lockgroove.core.model.names import Names
 from lockgroove.core.policy.topology import Topology
 from lockgroove.kafka.cluster import TIMEOUT, Cluster
 from lockgroove.kafka.control import Controls, NoDeploymentError
-from lockgroove.kafka.groups import commits_of, members_of
+from lockgroove.kafka.groups import commits_of, handler_groups, members_of
 from lockgroove.kafka.lag import measure_handler_lag, measure_lag
 from lockgroove.kafka.reader import Reader
 from lockgroove.operations.ownership import Holdings, holdings_of, holdings_of_others
@@ -141,7 +141,7 @@ def _why_group_stays(
 
 def _losses(controls: Controls, reader: Reader, plan: Demolition, ours: Holdings) -> Iterator[str]:
     """Work that would be lost. A deployment that is half deleted may be unable to say."""
-    cluster, names = controls.cluster, controls.names
+    cluster = controls.cluster
     with suppress(LockgrooveError, KafkaException):
         topology = controls.policy.topology
         partitions = cluster.with_leaders(cluster.partitions(*plan.topics, *ours.borrowed))
@@ -152,7 +152,7 @@ def _losses(controls: Controls, reader: Reader, plan: Demolition, ours: Holdings
             if topic not in ours.borrowed
         ):
             yield f"records that no worker has finished with would be lost: {waiting:,}"
-        handlers = [one for one in topology.wirings if names.handler_group(one) in plan.groups]
+        handlers = [one for one, group in handler_groups(controls).items() if group in plan.groups]
         for lag in measure_handler_lag(controls, reader, partitions, handlers):
             if lag.records:
                 yield f"delivered events that {lag.stage} has not got past: {lag.records:,}"
