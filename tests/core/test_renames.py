@@ -4,6 +4,7 @@ import pytest
 
 from lockgroove import App, LockgrooveError
 from lockgroove.audit.replay import Range, replay
+from lockgroove.operations.acls import acls
 from lockgroove.testing import Driver
 from lockgroove.topology import parse_topology
 from tests.core.versioned import Versioned
@@ -172,3 +173,15 @@ def test_the_drivers_handler_goes_on_under_its_new_name_with_its_backlog():
     assert (driver.is_stopped("c"), len(driver.delivered)) == (True, 1)
     driver.resume("c")
     assert [(one.wiring, one.type) for one in driver.delivered][1:] == [("c", "done")]
+
+
+def test_the_acls_give_the_new_principal_the_groups_and_the_cooldowns_of_the_first_name():
+    granted = {
+        one.name for one in acls(renamed(a='cooldown = "1m"'), ["c"]) if one.role == "wiring-c"
+    }
+    assert {name for name in granted if name.endswith((".a", ".c"))} == {
+        "test.raw.c",
+        "test.handler.a",
+        "test.exhausted.a",
+        "test.loop.a",
+    }

@@ -38,7 +38,7 @@ def acls(
     for name, wiring in topology.wirings.items():
         found += _wiring(topology, names, name, wiring)
     for name in with_hooks:
-        found += [one for one in _hook(names, name) if one not in found]
+        found += [one for one in _hook(topology, names, name) if one not in found]
     found += [
         *(Acl("notifier", ("Read",), "topic", one) for one in (names.alarms, names.control)),
         Acl("notifier", ("Read",), "group", names.of("notify."), prefixed=True),
@@ -94,18 +94,18 @@ def _wiring(topology: Topology, names: Names, name: str, wiring: Wiring) -> Iter
     from_the_judge = names.recovery, names.permits, names.halts
     for topic in (*_consumed(topology, names, wiring), names.control, *from_the_judge):
         yield Acl(role, ("Read",), "topic", topic)
-    yield Acl(role, ("Read",), "group", names.handler_group(name))
+    yield Acl(role, ("Read",), "group", names.handler_group(topology.first_name(name)))
     yield Acl(role, ("Describe",), "group", names.readers)
     if wiring.cooldown or wiring.max_attempts:
-        for topic in (names.loop(name), names.loop_keys, names.loop_log):
+        for topic in (names.loop(topology.first_name(name)), names.loop_keys, names.loop_log):
             yield Acl(role, ("Read", "Write", "Create"), "topic", topic)
 
 
-def _hook(names: Names, name: str) -> Iterator[Acl]:
+def _hook(topology: Topology, names: Names, name: str) -> Iterator[Acl]:
     role = wiring_role(name)
     for topic in (names.control, names.halts, names.journal):
         yield Acl(role, ("Read",), "topic", topic)
-    yield Acl(role, ("Read",), "group", names.hook_group(name))
+    yield Acl(role, ("Read",), "group", names.hook_group(topology.first_name(name)))
     yield Acl(role, ("Describe",), "group", names.readers)
 
 

@@ -52,7 +52,7 @@ def needed_topics(topology: Topology) -> list[NeededTopic]:
 def _cooldown_topics(topology: Topology) -> list[TopicPlan]:
     names = Names(topology.name)
     loops = [
-        names.loop(name)
+        names.loop(topology.first_name(name))
         for name, wiring in topology.wirings.items()
         if wiring.cooldown or wiring.max_attempts
     ]
