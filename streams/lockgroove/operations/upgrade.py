@@ -6,7 +6,7 @@ from msgspec import Struct
 from lockgroove.core.policy.versions import NEWEST, VERSIONS
 from lockgroove.kafka.cluster import Cluster, client_id
 from lockgroove.kafka.control import Controls
-from lockgroove.kafka.groups import members_of
+from lockgroove.kafka.groups import handler_groups, members_of
 
 
 class Program(Struct, frozen=True):
@@ -34,9 +34,8 @@ def plan_upgrade(controls: Controls) -> UpgradePlan | None:
     cluster = controls.cluster
     programs = [_members(cluster, names.stamp, "every worker")]
     programs += (
-        _members(cluster, names.handler_group(name), f"any Python handler of {name}", one.owner)
-        for name, one in policy.topology.wirings.items()
-        if one.kind == "handler"
+        _members(cluster, group, f"any Python handler of {name}", policy.wiring(name).owner)
+        for name, group in handler_groups(controls).items()
     )
     programs.append(Program("the notifier, the console, and every copy of the lockgroove command"))
     programs.append(Program("programs that use lockgroove.recovery"))
