@@ -5,12 +5,14 @@ import pytest
 
 from lockgroove.audit.history import History
 from lockgroove.audit.outline import outline, walk
+from lockgroove.core.policy.versions import VERSIONS
 from lockgroove.testing import Driver
 from tests.support.grants import Exhausted
 from tests.support.memory import Memory
 from tests.support.programs import lockgroove
 from tests.support.recordings import MemoryRecording, exported
-from tests.support.research import research
+from tests.support.research import overspent_in_silence, research
+from tests.support.tries import WireTry
 
 
 def test_a_loop_shows_both_occurrences_and_what_was_ignored(tmp_path):
@@ -111,3 +113,72 @@ def test_an_export_that_is_cut_short_or_missing_is_named(tmp_path):
     file.write_bytes(file.read_bytes()[:-40])
     assert "journal.avro is damaged" in lockgroove("replay", "--from", file.parent, status=1).stderr
     assert "journal export" in lockgroove("replay", "--from", tmp_path, status=1).stderr
+
+
+@pytest.mark.parametrize("version", VERSIONS, ids=lambda one: f"v{one.number}")
+def test_an_alarm_for_a_call_that_emitted_nothing_leads_to_its_spent_lineage(tmp_path, version):
+    memory = overspent_in_silence(version)
+    (alarm,) = memory.latest_alarms()
+    assert "had refused nothing yet" in alarm.advice
+    why = *alarm.command.split()[1:], "--from", exported(memory, tmp_path / "out")
+    said = lockgroove(*why).stdout
+    assert alarm.summary in said
+    assert "tokens budget (21000 of 20000)" in said.replace(alarm.summary, "")
+    assert "a 1 event, 6300 tokens; b 0 events, 14700 tokens" in said
+    assert "had spent 6300" not in said
+    spending = json.loads(lockgroove(*why, "--json").stdout)["lineage_spending"]
+    assert (spending["tokens"], spending["over"]) == ("21000", {"tokens": "20000"})
+
+
+def test_calls_that_emit_nothing_count_before_any_limit_is_met(tmp_path):
+    memory = Memory("[budget]\ntokens = 20000")
+    root = memory.emit("start")
+    silent, loud = WireTry(memory, root), WireTry(memory, root, "b")
+    for spent in (900, 1000):
+        silent.report(spent)
+    silent.finish(1000)
+    loud.report(20)
+    loud.finish(30, "t", 1)
+    why = "why", root.verdict.event, "--json", "--from", exported(memory, tmp_path / "out")
+    shares = json.loads(lockgroove(*why).stdout)["lineage_spending"]["shares"]
+    assert {one["wiring"]: one["tokens"] for one in shares} == {
+        "start": "0",
+        "a": "1000",
+        "b": "30",
+    }
+
+
+def test_an_attempt_that_was_revoked_unclaimed_says_so(tmp_path):
+    memory = Exhausted()
+    grant = memory.grant()
+    attempt = memory.submit(grant).notice.attempt
+    memory.revoke(grant)
+    why = "why", attempt, "--from", exported(memory, tmp_path / "out")
+    assert (
+        f"lead approved one attempt by b, in grant {grant.id}: corrected. "
+        "It was revoked by operator before any handler got it: no."
+    ) in lockgroove(*why).stdout
+    told = json.loads(lockgroove(*why, "--json").stdout)
+    assert (told["wiring"], told["owner"]) == ("a", "team-a")
+    assert [told["attempt"][key] for key in ("state", "approver", "to")] == ["revoked", "lead", "b"]
+    assert b"mended" not in b"".join(one.read_bytes() for one in (tmp_path / "index").iterdir())
+
+
+def test_a_split_record_is_found_by_its_id_and_each_element_knows_its_place(tmp_path):
+    memory = Memory(
+        start='split = "items"\nsubject_from = "name"\nsubject_limit = { events = 1, per = "1h" }'
+    )
+    memory.emit(
+        "start",
+        data={"items": [{"name": name, "n": n} for n, name in enumerate("aab")]},
+        id="lot-7",
+    )
+    memory.emit("start", data={"name": "c"}, id="lot-7#9")
+    options = "--from", exported(memory, tmp_path / "out")
+    found = lockgroove("find", "lot-7", *options, "--json").stdout.splitlines()
+    assert [json.loads(one)["element"] for one in found] == [
+        {"number": n, "of": 3} for n in range(3)
+    ]
+    told = lockgroove("why", "--id", "lot-7", *options)
+    assert "first refused one is shown" in told.stderr
+    assert "It is #1, counting from 0, of a record that was split into 3 elements." in told.stdout

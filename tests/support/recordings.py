@@ -4,6 +4,7 @@ from lockgroove.audit.exports import export
 from lockgroove.audit.recording import ANSWERS, FAMILIES, Extent, Place, Snapshot, Stored
 from lockgroove.core.model.journal import Control
 from lockgroove.wire.envelopes import (
+    ALARMS,
     encode_notice,
     encode_record,
     encode_verdict,
@@ -37,6 +38,8 @@ class MemoryRecording:
         for topic, codec in ANSWERS.items():
             for answer in getattr(deployment, topic):
                 self._append(topic, answer.time, None, [], codec.encode(answer))
+        for alarm in deployment.latest_alarms():
+            self._append("alarms", alarm.last_time, None, [], ALARMS.encode(alarm))
 
     def add(self, judged):
         verdict, token, record = judged

@@ -1,8 +1,9 @@
 """A planner that fans out, and researchers that spend."""
 
 from lockgroove import App
+from lockgroove.simulation.deployment import Deployment
 from lockgroove.topology import parse_topology
-from tests.support.memory import topology_text
+from tests.support.memory import START, event, topology_text
 
 RESERVE = "reserve = { tokens = 4000 }"
 
@@ -32,3 +33,14 @@ def research(*extra, researcher=spends_4000, options=None, **settings):
 
 def reasons(events):
     return [(one.type, one.reason) for one in events]
+
+
+def overspent_in_silence(version):
+    """After an event that cost 6,300 of 20,000 tokens, a call spends 14,700 and emits nothing."""
+    deployment = Deployment(
+        parse_topology(topology_text("[budget]\ntokens = 20000")), START, version
+    )
+    root = deployment.send("start", event("question", 1))
+    task = deployment.send("a", event("task", 2, root, spenttokens=6300))
+    deployment.send("b", event("lockgroove.call", None, task, spenttokens=14700))
+    return deployment

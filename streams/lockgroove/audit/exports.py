@@ -142,7 +142,7 @@ def _append(block: BytesIO, record: Stored, *, is_known: bool) -> None:
 
 class ExportedRecording:
     def __init__(self, folder: Path) -> None:
-        self._folder = folder.parent if folder.is_file() else folder
+        self.folder = folder.parent if folder.is_file() else folder
         with self._open("journal") as (_, blocks):
             note = blocks.metadata[_MANIFEST]
             if msgspec.json.decode(note)["version"] > VERSION:
@@ -198,7 +198,7 @@ class ExportedRecording:
 
     @contextmanager
     def _open(self, topic: str) -> Iterator[tuple[Any, Any]]:
-        path = self._folder / f"{topic}.avro"
+        path = self.folder / f"{topic}.avro"
         try:
             with path.open("rb") as file:
                 yield file, block_reader(file)

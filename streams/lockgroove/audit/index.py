@@ -1,20 +1,18 @@
-"""A local SQLite index of verdicts, which reads each of them once. It is a cache.
-
-It holds no payload, and producers' ids and subjects only as hashes under a key of its own.
-"""
+"""A local SQLite index of verdicts, alarms and grants, which reads each once. It is a cache."""
 
 import os
 import secrets
 import sqlite3
-from collections.abc import Iterator
-from contextlib import suppress
+from collections import defaultdict
 from hashlib import blake2b
 from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import platformdirs
+from msgspec import msgpack
 
+from lockgroove.audit.index_tables import ATTEMPT, INSERTS, SCHEMA, VERSION, inserts_for
 from lockgroove.audit.recording import (
     VERDICT_TOPICS,
     Extent,
@@ -22,43 +20,16 @@ from lockgroove.audit.recording import (
     Progress,
     ProgressMeter,
     Recording,
-    Stored,
 )
+from lockgroove.core.model.alarm import Alarm
 from lockgroove.core.model.durations import DAY
 from lockgroove.core.model.enums import RULING_FOR, Ruling
 from lockgroove.core.model.errors import LockgrooveError
-from lockgroove.core.model.verdict import Halt, Spent
-from lockgroove.wire.avro import FormatError
-from lockgroove.wire.envelopes import (
-    CLAIMED_HEADER,
-    HALT_RECORDS,
-    LINKS_HEADER,
-    VERDICTS,
-    decode_notice,
-)
+from lockgroove.core.model.journal import EventId
+from lockgroove.core.model.verdict import Halt, Notice
+from lockgroove.wire.envelopes import ALARMS, HALT_RECORDS
 
-ATTEMPT = "attempt"
-"""Stands for the verdict of a recovery attempt, which has none."""
-
-_VERSION = 3
-_SCHEMA = """
-PRAGMA journal_mode=WAL; PRAGMA synchronous=NORMAL; PRAGMA cache_size=-65536;
-CREATE TABLE IF NOT EXISTS events (
-    home, offset, root, cause, depth, time, wiring, owner, type, verdict, reason, via, repeats,
-    tokens, cost, total_tokens, total_cost, topic, partition, place, block, links, claimed,
-    id, subject,
-    UNIQUE (home, offset)
-);
-CREATE INDEX IF NOT EXISTS by_root ON events (home, root);
-CREATE INDEX IF NOT EXISTS by_id ON events (id) WHERE id IS NOT NULL;
-CREATE INDEX IF NOT EXISTS by_subject ON events (subject) WHERE subject IS NOT NULL;
-CREATE INDEX IF NOT EXISTS refusals ON events (time) WHERE reason IS NOT NULL;
-CREATE TABLE IF NOT EXISTS halts (root, place UNIQUE, time, value);
-CREATE INDEX IF NOT EXISTS halts_by_root ON halts (root);
-CREATE TABLE IF NOT EXISTS positions (topic, partition, next, PRIMARY KEY (topic, partition));
-CREATE TABLE IF NOT EXISTS facts (name PRIMARY KEY, value);
-"""
-_NOTHING_SPENT = dict.fromkeys(Spent.__struct_fields__, "0")
+__all__ = ["ATTEMPT", "Index", "Row", "Tally", "default_path"]
 
 
 class Row(NamedTuple):
@@ -88,6 +59,12 @@ class Row(NamedTuple):
     links: str = ""
     """The ids of its other causes, separated by commas."""
     claimed: bool = False
+    account: str | None = None
+    released_from: int | None = None
+    batch: int | None = None
+    """The same for all the elements of one split record."""
+    element: int | None = None
+    elements: int | None = None
 
     @property
     def at(self) -> Place:
@@ -105,7 +82,7 @@ class Tally(NamedTuple):
 def default_path(recording: Recording) -> Path:
     cache = os.environ.get("LOCKGROOVE_CACHE") or platformdirs.user_cache_dir("lockgroove")
     folder = os.environ.get("LOCKGROOVE_INDEX") or Path(cache) / "index"
-    return Path(folder) / f"{recording.id}.v{_VERSION}.sqlite"
+    return Path(folder) / f"{recording.id}.v{VERSION}.sqlite"
 
 
 class Index:
@@ -127,8 +104,13 @@ class Index:
     def close(self) -> None:
         self._db.close()
 
-    def catch_up(self, recording: Recording, progress: Progress | None = None) -> None:
-        topics = (*VERDICT_TOPICS, "recovery", "halts")
+    def catch_up(
+        self, recording: Recording, progress: Progress | None = None, *, with_tries: bool = False
+    ) -> None:
+        """`with_tries` reads the whole journal too, for the calls that emitted nothing."""
+        # Alarms come first, so that what an alarm names is in the index if the alarm is.
+        topics = ["alarms", *VERDICT_TOPICS, "recovery", "halts"]
+        topics += ["permits", "journal"] if with_tries else []
         unread = {topic: self._unread(recording, topic) for topic in topics}
         meter = ProgressMeter(unread.values(), progress)
         for topic, extent in unread.items():
@@ -136,9 +118,10 @@ class Index:
                 continue
             records = meter.over(recording.read(topic, extent))
             while True:
-                rows, reached = list[tuple[Any, ...]](), {}
+                rows, reached = defaultdict[str, list[Any]](list), {}
                 for record in islice(records, 20_000):
-                    rows += self._rows(record)
+                    for table, row in inserts_for(record, self._hash):
+                        rows[table].append(row)
                     reached[record.place.partition] = record.place.offset + 1
                 self._store(topic, rows, reached or extent.ends)
                 if not reached:
@@ -148,7 +131,7 @@ class Index:
         """Drop what the topics have long deleted. It takes a scan, so it is done once a day."""
         if before - (self._fact("forgot", before) or 0) > DAY:
             with self._db:
-                for table in ("events", "halts"):
+                for table in INSERTS:
                     self._db.execute(f"DELETE FROM {table} WHERE time < ?", (before,))
                 self._db.execute("UPDATE facts SET value = ? WHERE name = 'forgot'", (before,))
 
@@ -182,21 +165,76 @@ class Index:
         found = self._db.execute("SELECT value FROM halts WHERE root = ? ORDER BY place", (root,))
         return [HALT_RECORDS.decode(value) for (value,) in found]
 
+    def alarms(self, column: str, value: str, limit: int = 20) -> list[Alarm]:
+        """The latest with this `id`, `event` or `root`, each at its last revision."""
+        query = f"SELECT value FROM alarms WHERE {column} = ? ORDER BY time DESC LIMIT ?"
+        return [ALARMS.decode(one) for (one,) in self._db.execute(query, (value, limit))]
+
+    def alarms_since(self, time: int) -> list[Alarm]:
+        query = "SELECT value FROM alarms WHERE time >= ? ORDER BY time DESC"
+        return [ALARMS.decode(one) for (one,) in self._db.execute(query, (time,))]
+
+    def notices(self, event: str | None = None, grants: int = -1) -> list[Notice]:
+        """Those of the latest grants, for one refused event or for any. They lack their terms."""
+        query = f"""SELECT value FROM notices WHERE grant IN (
+            SELECT grant FROM notices WHERE {"event = ?1" if event else "?1 IS NULL"}
+            GROUP BY grant ORDER BY min(place) DESC LIMIT ?2) ORDER BY place"""
+        found = self._db.execute(query, (event, grants))
+        return [msgpack.decode(one, type=Notice) for (one,) in found]
+
     def named(self, column: str, text: str, limit: int) -> list[Row]:
-        """The latest events with this `id` or `subject`."""
-        order = "ORDER BY time DESC, offset DESC LIMIT ?"
+        """The latest events with this `id`, `subject` or `batch_id`."""
+        order = "ORDER BY time DESC, element DESC, offset DESC LIMIT ?"
         return self._select(
             f"{column} = ? {order}", self._hash(text.encode(errors="replace")), limit
         )
 
-    def refusals(self, limit: int, name: str | None = None, **equal: str | None) -> list[Row]:
-        """The latest events that were refused, or would have been. `name` is an id or a subject."""
-        filters = {f" AND {column} = ?": [value] for column, value in equal.items() if value}
+    def siblings(self, row: Row) -> list[Row]:
+        """All the elements of the record that it was split from, and any releases of them."""
+        return self._select("batch = ? ORDER BY element, time", row.batch)
+
+    def release_of(self, row: Row) -> Row | None:
+        """The event that stands for this one, if it has been released."""
+        found = self._select("released_from = ? AND +home = ?", row.offset, row.home)
+        return next(iter(found), None)
+
+    def first_unreleased(self, wiring: str, since: int) -> int | None:
+        """The time of the first event since then that is still suppressed or parked."""
+        query = """SELECT time FROM events one
+            WHERE reason IS NOT NULL AND time >= ? AND wiring = ? AND verdict = ? AND NOT EXISTS (
+                SELECT 1 FROM events WHERE released_from = one.offset AND +home = one.home)
+            ORDER BY time LIMIT 1"""
+        found = self._db.execute(query, (since, wiring, str(Ruling.SUPPRESSED))).fetchone()
+        return found[0] if found else None
+
+    def refusals(
+        self,
+        limit: int,
+        name: str | None = None,
+        event: EventId | None = None,
+        **equal: str | None,
+    ) -> list[Row]:
+        """The latest events that were refused, or would have been.
+
+        `name` is a producer's id, a subject or part of a type. `event` is it as the worker's id.
+        """
+        filters: dict[str, list[Any]] = {
+            f" AND {column} = ?": [value] for column, value in equal.items() if value
+        }
         if name:
-            hashed: Any = self._hash(name.encode(errors="replace"))
-            filters[" AND (id = ? OR subject = ? OR instr(type, ?))"] = [hashed, hashed, name]
-        condition = f"reason IS NOT NULL{''.join(filters)} ORDER BY time DESC LIMIT ?"
+            hashed, place = (
+                self._hash(name.encode(errors="replace")),
+                event[1:] if event else (-1, -1),
+            )
+            either = "? IN (id, subject, batch_id) OR instr(type, ?) OR (home, offset) = (?, ?)"
+            filters[f" AND ({either})"] = [hashed, name, *place]
+        order = "ORDER BY time DESC, rowid DESC LIMIT ?"
+        condition = f"reason IS NOT NULL{''.join(filters)} {order}"
         return self._select(condition, *(one for some in filters.values() for one in some), limit)
+
+    def ask(self, query: str, *values: object) -> list[Any]:
+        """For a question that has one asker, and is best written beside it."""
+        return self._db.execute(query, values).fetchall()
 
     def samples(self, verdict: str | None, reason: str | None, each: int) -> list[Row]:
         """The first refusal of each of the latest lineages, `each` for a wiring and a type.
@@ -227,7 +265,7 @@ class Index:
 
     def _open(self, path: Path) -> None:
         self._db = sqlite3.connect(path, timeout=120, check_same_thread=False)
-        self._db.executescript(_SCHEMA)
+        self._db.executescript(SCHEMA)
         self._key = self._fact("key", secrets.token_bytes(32))
 
     def _fact(self, name: str, initial: Any) -> Any:
@@ -248,14 +286,10 @@ class Index:
         starts = {at: max(start, reached.get(at, 0)) for at, start in extent.starts.items()}
         return Extent(starts, extent.ends)
 
-    def _store(self, topic: str, rows: list[tuple[Any, ...]], reached: dict[int, int]) -> None:
+    def _store(self, topic: str, rows: dict[str, list[Any]], reached: dict[int, int]) -> None:
         with self._db:
-            if rows:
-                table, marks = (
-                    "halts" if topic == "halts" else "events",
-                    ",".join("?" * len(rows[0])),
-                )
-                self._db.executemany(f"INSERT OR IGNORE INTO {table} VALUES ({marks})", rows)
+            for table, some in rows.items():
+                self._db.executemany(INSERTS[table], some)
             self._db.executemany(
                 "INSERT INTO positions VALUES (?, ?, ?) "
                 "ON CONFLICT (topic, partition) DO UPDATE SET next = max(next, excluded.next)",
@@ -265,46 +299,3 @@ class Index:
     def _hash(self, text: bytes | None) -> int | None:
         digest = blake2b(text, key=self._key, digest_size=8).digest() if text else None
         return int.from_bytes(digest, signed=True) if digest else None
-
-    def _rows(self, record: Stored) -> Iterator[tuple[Any, ...]]:
-        with suppress(FormatError, ValueError):  # `replay` reports a record that is not ours.
-            if record.place.topic == "recovery":
-                yield from self._attempt_rows(record)
-                return
-            if record.place.topic == "halts":
-                halt = HALT_RECORDS.decode(record.value)
-                yield halt.root, record.place.offset, halt.time, record.value
-                return
-            said, _ = VERDICTS.read(record.value, split=True)
-            _, partition, offset = said["event"].split("-")
-            headers = dict(record.headers)
-            yield (
-                int(partition),
-                int(offset),
-                _offset(said["root"]),
-                _offset(said["cause"]),
-                *(said[name] for name in ("depth", "time", "wiring", "owner")),
-                (headers.get("ce_type") or b"").decode(),
-                *(said[name] for name in ("verdict", "reason", "via")),
-                _offset(said["repeats_event"]),
-                *(said["spent"] or _NOTHING_SPENT).values(),
-                *record.place,
-                (headers.get(LINKS_HEADER) or b"").decode(),
-                CLAIMED_HEADER in headers,
-                self._hash(headers.get("ce_id")),
-                self._hash(headers.get("ce_subject")),
-            )
-
-    def _attempt_rows(self, stored: Stored) -> Iterator[tuple[Any, ...]]:
-        notice, _, record = decode_notice(stored.value)
-        if notice.approval and notice.attempt and record:
-            partition, offset = map(int, notice.attempt.split("-")[1:])
-            # It is drawn under the refusal that it corrects, and its owner is the approver.
-            where = partition, offset, _offset(notice.root), _offset(notice.event), notice.depth
-            who = notice.approval.wiring, notice.approval.approver, record.type
-            outcome = ATTEMPT, None, None, None, *_NOTHING_SPENT.values()
-            yield *where, notice.time, *who, *outcome, *stored.place, "", False, None, None
-
-
-def _offset(event: str | None) -> int | None:
-    return int(event.rpartition("-")[2]) if event else None

@@ -9,7 +9,7 @@ from lockgroove.core.model.enums import Ruling
 from lockgroove.core.model.journal import Control
 from lockgroove.wire.avro import Codec
 from lockgroove.wire.entries import JOURNAL
-from lockgroove.wire.envelopes import HALT_RECORDS, NOTICES, PERMITS, VERDICTS
+from lockgroove.wire.envelopes import ALARMS, HALT_RECORDS, NOTICES, PERMITS, VERDICTS
 from lockgroove.wire.records import Headers
 
 RECEIPTS = "receipts"
@@ -21,6 +21,7 @@ FAMILIES = {
     **dict.fromkeys(VERDICT_TOPICS, VERDICTS),
     **{topic: codec.family for topic, codec in ANSWERS.items()},
     "recovery": NOTICES,
+    "alarms": ALARMS.family,
     "journal": JOURNAL,
 }
 """The journal comes last, so that it reaches at least as far as the others."""

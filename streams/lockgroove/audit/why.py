@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from lockgroove.audit.history import History, RecordedEvent
 from lockgroove.audit.index import ATTEMPT, Row, Tally
+from lockgroove.audit.spending import LineageSpending, spending_of
 from lockgroove.core.alarms.convergence import (
     Lap,
     between_laps,
@@ -15,18 +16,19 @@ from lockgroove.core.alarms.convergence import (
 )
 from lockgroove.core.alarms.rehash import is_rehash, read_turn
 from lockgroove.core.judge.evidence import NEAREST
-from lockgroove.core.model.alarm import Convergence
+from lockgroove.core.model.alarm import Alarm, Convergence
 from lockgroove.core.model.enums import LOOP_IN_CALL, NOTES, Reason
 from lockgroove.core.model.journal import EventId
 from lockgroove.core.model.steps import Step
 from lockgroove.core.model.turns import STALE_TURNS
 from lockgroove.core.model.verdict import Halt, HaltKind, Verdict
 from lockgroove.core.policy.compiled import Policy
+from lockgroove.recovery.status import Status, status_json
 from lockgroove.wire.faults import if_possible
 from lockgroove.wire.laps import LapRecord, as_laps
 from lockgroove.wire.notes import read_lap
 from lockgroove.wire.payloads import comparable_payload
-from lockgroove.wire.reports import with_times
+from lockgroove.wire.reports import alarm_json, with_times
 
 LAPS = 12
 
@@ -59,13 +61,20 @@ class Story(NamedTuple):
     is_rehash: bool = False
     tally: Tally | None = None
     """Set with `stop`, whose figures are those of one moment."""
+    alarms: tuple[Alarm, ...] = ()
+    """Those that name the event."""
+    grants: tuple[Status, ...] = ()
+    """Those that were submitted for it."""
+    release: Row | None = None
+    spending: LineageSpending | None = None
 
     @property
     def event(self) -> Row:
         return self.path[-1]
 
 
-def tell(history: History, row: Row, laps: int = LAPS) -> Story:
+def tell(history: History, row: Row, laps: int = LAPS, note: str | None = None) -> Story:
+    """`note` is the id that was asked for, if that is of a note on the call for this event."""
     path, policy = history.index.path(row), history.policy(row.time)
     first = next((one for one in path if one.offset == row.repeats), None)
     is_loop = first is not None and row.reason != Reason.DUPLICATE
@@ -89,6 +98,11 @@ def tell(history: History, row: Row, laps: int = LAPS) -> Story:
         lap_changes = [LapChange(*one) for one in zip(recurring[1:], changes, strict=True)]
         convergence = compare(type, laps_in(recurring, read), policy, None if window else between)
     stop = _stop(history.index.halts(history.id(row.home, row.root) or ""))
+    event = history.id(row.home, row.offset) or ""
+    alarms = [
+        one for id in filter(None, (event, note)) for one in history.index.alarms("event", id)
+    ]
+    evidence = [one.evidence for one in (stop, verdict) if one and one.evidence]
     return Story(
         path,
         verdict,
@@ -102,6 +116,10 @@ def tell(history: History, row: Row, laps: int = LAPS) -> Story:
         else (),
         _is_rehash(history, path, policy),
         history.index.tally(row.home, row.root) if stop else None,
+        tuple(alarms),
+        tuple(history.grants(event)) if row.reason else (),
+        history.index.release_of(row),
+        spending_of(history, row, evidence),
     )
 
 
@@ -117,7 +135,6 @@ def story_json(history: History, story: Story) -> dict[str, object]:
         "id": record and record.id,
         "subject": record and record.subject,
         "version": history.policy(event.time).version.number,
-        "released_from": verdict and verdict.released_from,
         "detail": verdict and verdict.detail,
         "waived_by": verdict and verdict.waived_by,
         "grant": verdict and verdict.grant,
@@ -127,6 +144,10 @@ def story_json(history: History, story: Story) -> dict[str, object]:
         "account": verdict and verdict.account,
         "stop": story.stop and with_times(story.stop, "time", "until"),
         "tally": story.tally and story.tally._asdict(),
+        "lineage_spending": story.spending,
+        "alarms": list(map(alarm_json, story.alarms)),
+        "grants": list(map(status_json, story.grants)),
+        "released_as": story.release and history.describe(story.release),
         "complete": story.path[0].cause is None,
         "path": list(map(history.describe, story.path)),
         "loop": repeat

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from lockgroove.audit.history import History
     from lockgroove.audit.index import Row, Tally
     from lockgroove.audit.outline import OutlineNode
+    from lockgroove.audit.spending import LineageSpending
     from lockgroove.audit.why import Story
 
 Event = Annotated[
@@ -65,12 +66,21 @@ def why(
     as_json: Json = False,
 ) -> None:
     """Walk from the root to an event, and show what repeated or changed on the way."""
-    from lockgroove.audit.why import story_json, tell
-    from lockgroove.wire.reports import payload_json
+    from lockgroove.audit.why import tell
 
     name, by = _name(event, id, subject)
     with open_history(export, topology, bootstrap) as history:
-        story = tell(history, _the_one(history, name, by), laps)
+        row = _the_one(history, name, by)
+        story = tell(history, row, laps, name if history.stands_for_note(name, row) else None)
+        _report(history, story, data=data, unfolded=unfolded, as_json=as_json)
+
+
+def _report(
+    history: "History", story: "Story", *, data: bool, unfolded: bool, as_json: bool
+) -> None:
+    from lockgroove.audit.why import story_json
+    from lockgroove.wire.reports import payload_json
+
     payloads = {
         history.id(row.home, row.offset): payload_json(record)
         for row, (_, record) in sorted(story.read.items())
@@ -103,17 +113,17 @@ def lineage(
     with open_history(export, topology, bootstrap) as history:
         found = _the_one(history, name, by)
         rows = history.index.lineage(found.home, found.root)
-    if as_json or form is Format.JSON:
-        root = history.id(found.home, found.root)
-        write_json({"root": root, "events": list(map(history.describe, rows))})
-        return
-    trees = outline(rows, found, folded=not unfolded)
-    if form is Format.TREE:
-        _draw(history, trees, {})
-        refused = sum(row.verdict in STYLES and row.verdict != Ruling.DELIVERED for row in rows)
-        say(f"{counted(len(rows), 'event')}, {refused:,} refused")
-    else:
-        print("\n".join((diagrams.dot if form is Format.DOT else diagrams.mermaid)(trees)))
+        if as_json or form is Format.JSON:
+            root = history.id(found.home, found.root)
+            write_json({"root": root, "events": list(map(history.describe, rows))})
+            return
+        trees = outline(rows, found, folded=not unfolded)
+        if form is Format.TREE:
+            _draw(history, trees, {})
+            refused = sum(row.verdict in STYLES and row.verdict != Ruling.DELIVERED for row in rows)
+            say(f"{counted(len(rows), 'event')}, {refused:,} refused")
+            return
+    print("\n".join((diagrams.dot if form is Format.DOT else diagrams.mermaid)(trees)))
 
 
 def find(
@@ -145,16 +155,29 @@ def _name(event: str | None, id: str | None, subject: str | None) -> tuple[str, 
 
 def _the_one(history: "History", name: str, by: str | None) -> "Row":
     rows = history.find(name, by)
+    if history.stands_for_note(name, rows[0]):
+        warn(f"{name} is a handler's report, which has no verdict, so its lineage is shown")
+    if len(rows) > 1 and rows[0].batch and all(row.batch == rows[0].batch for row in rows):
+        rows = history.find(name, by, rows[0].elements or 1)[::-1]
+        which = "first refused one" if any(row.reason for row in rows) else "first"
+        warn(
+            f"several elements of one split record match, so the {which} is shown; list them all "
+            "with `lockgroove find`"
+        )
+        return next((row for row in rows if row.reason), rows[0])
     if len(rows) > 1:
         warn("several events match, so the latest is shown; list them all with `lockgroove find`")
     return next((row for row in rows if row.reason != "duplicate"), rows[0])
 
 
 def _line(history: "History", row: "Row") -> list[Part]:
-    who = f"approved by {row.owner}" if row.verdict not in STYLES else f"{row.wiring}, {row.owner}"
+    who, grant = f"{row.wiring}, {history.owner(row)}", history.grant_of(row)
     who += ", claimed" if row.claimed else ""
     facts = [
         row.reason,
+        grant and f"{grant.phase}, for {grant.to}",
+        grant and grant.approval and f"approved by {grant.approval.approver}",
+        row.elements and f"element #{row.element} of {row.elements:,}",
         row.via and f"joined by {row.via}",
         row.links and f"also caused by {listed(row.links.split(','))}",
         row.tokens != "0" and f"{row.tokens} tokens",
@@ -186,6 +209,7 @@ def _draw(history: "History", trees: list["OutlineNode"], marks: dict[int, str])
 
 
 def _tell(history: "History", story: "Story", *, unfolded: bool) -> None:
+    from lockgroove.audit.attempts import describe_grant
     from lockgroove.audit.outline import outline
 
     event, verdict, repeat = story.event, story.verdict, story.repeat
@@ -198,6 +222,14 @@ def _tell(history: "History", story: "Story", *, unfolded: bool) -> None:
     say(f"{event.type}{f' for {subject}' if subject else ''} at {format_time(event.time)}")
     if verdict:
         say(*ruling(verdict))
+    for grant in filter(None, (history.grant_of(event), *story.grants)):
+        say(describe_grant(grant))
+    if story.release:
+        released = history.id(story.release.home, story.release.offset)
+        say(f"It was released as {released}, with the verdict {story.release.verdict}.")
+    if event.elements:
+        elements = counted(event.elements, "element")
+        say(f"It is #{event.element}, counting from 0, of a record that was split into {elements}.")
     if event.type in ABOUT_A_CALL and event.cause is not None:
         ended = _WHAT_A_CALL_DID.get(event.type, "did not finish.")
         say(f"The call of {event.wiring} for {history.id(event.home, event.cause)} {ended}")
@@ -216,12 +248,19 @@ def _tell(history: "History", story: "Story", *, unfolded: bool) -> None:
         say("The two payloads are equal; nothing had to be ignored.")
     if verdict and verdict.evidence and verdict.evidence.spending:
         say(messages.describe_spending(verdict.evidence.spending))
+    elif story.spending and (story.stop or story.spending.over):
+        pass  # The lineage's figures follow, and those at this event would belie them.
     elif event.total_tokens != "0" or event.total_cost != "0":
         say(f"The lineage had spent {event.total_tokens} tokens, and cost {event.total_cost}.")
+    says_so = verdict and story.spending and verdict.reason in story.spending.over
     if story.stop and not (verdict and verdict.reason is story.stop.reason):
         _tell_of_stop(story.stop)
     if story.stop and story.tally:
         _tell_of_tally(story.tally, story.stop)
+    if story.spending and story.spending.over and not (story.stop or says_so):
+        _tell_of_overspending(story.spending)
+    for alarm in story.alarms:
+        say((f"Alarm ({alarm.kind}): ", STYLES[alarm.severity]), alarm.summary)
     if story.convergence:
         say_indented(messages.describe_convergence(story.convergence), "")
     for row, changes in story.laps:
@@ -246,6 +285,14 @@ def _tell_of_stop(stop: Halt) -> None:
         say(messages.describe_spending(found.spending))
     if stop.refused:
         say(f"Refused by then: {listed(list(stop.refused))}.")
+
+
+def _tell_of_overspending(spending: "LineageSpending") -> None:
+    """Version 1 publishes no stop, and nor does a wiring in observe mode."""
+    for name, limit in spending.over.items():
+        used = getattr(spending, name)
+        say((f"The lineage is past its {name} budget ({used} of {limit}).", "bold yellow"))
+    say(messages.describe_spending(spending.shares))
 
 
 def _tell_of_tally(tally: "Tally", stop: Halt) -> None:

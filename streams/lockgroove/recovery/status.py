@@ -27,6 +27,20 @@ class Status:
     history: list[Notice] = field(default_factory=list)
 
     @property
+    def to(self) -> str | None:
+        """The handler that gets the attempt. None for a release."""
+        return next((notice.to for notice in self.history if notice.to), None)
+
+    @property
+    def attempt(self) -> str | None:
+        """The id of the corrected event, once it has been admitted."""
+        return self.admission.notice.attempt if self.admission else None
+
+    @property
+    def was_claimed(self) -> bool:
+        return any(notice.phase is Phase.CLAIMED for notice in self.history)
+
+    @property
     def approval(self) -> Approval | None:
         return self.admission.notice.approval if self.admission else None
 
@@ -50,6 +64,9 @@ def status_json(status: Status) -> dict[str, Any]:
         "grant": status.grant,
         "event": status.event,
         "state": status.phase or "refused",
+        "to": status.to,
+        "attempt": status.attempt,
+        "claimed": status.was_claimed,
         "approver": approval and approval.approver,
         "approved": approval and format_time(approval.issued),
         "reason": approval and approval.reason,

@@ -7,11 +7,14 @@ from lockgroove.core.alarms import deliveries, inputs
 from lockgroove.core.model.alarm import Alarm, Convergence, Mark
 from lockgroove.core.model.enums import (
     ABOUT_A_CALL,
+    EXPECTATION,
     LOOP_IN_CALL,
     NO_ACCOUNT,
     NO_SUBJECT,
     RESERVATION,
+    SILENT_CALL,
     SKIPS,
+    SPENDING,
     UNMET_ECHO,
     AlarmKind,
     Reason,
@@ -44,7 +47,7 @@ _ADVICE = {
         'declare `repeats` on the type, or set rule = "stall" or "relay" on the wiring.'
     ),
     AlarmKind.EXHAUSTION: (
-        "What was refused is in budget-exhausted. To correct and retry it, see "
+        "What the budget refuses is in budget-exhausted. To correct and retry it, see "
         "`lockgroove recover`."
     ),
     AlarmKind.NEAR_BUDGET: (
@@ -66,6 +69,10 @@ _ADVICE = {
 _LOOP_IN_CALL = (
     "Find out why the agent repeats itself; `lockgroove recover` then gives the handler one more "
     "attempt. If the repeat is intended, as in polling, declare `repeats` on the step's type."
+)
+_NOTHING_EMITTED = (
+    "A call spent this without emitting a new event, so the budget had refused nothing yet. "
+    "Whatever it refuses from now on is in budget-exhausted."
 )
 _TOPIC_FIXES = inputs.FIXES | deliveries.FIXES
 _ROUTINE = (
@@ -226,6 +233,8 @@ def advice(signal: Signal) -> str:
             "Unless the handler caught `BudgetExhausted`, the call is in budget-exhausted. To "
             "retry it, see `lockgroove recover`."
         )
+    if signal.kind is AlarmKind.EXHAUSTION and _is_about_a_note(signal):
+        return _NOTHING_EMITTED
     if signal.kind is AlarmKind.EXHAUSTION and signal.reason == Reason.RATE:
         return f"It would have waited longer than `max_delay` for its turn. {_ADVICE[signal.kind]}"
     if signal.kind is AlarmKind.REJECTION and signal.waived_by:
@@ -298,6 +307,15 @@ def describe_convergence(found: Convergence) -> str:
 def doubt_about_ids(found: Convergence) -> str | None:
     ids = ", ".join(found.marked(Mark.FRESH_ID))
     return f"an id can be the work itself, such as the next order, so check {ids}" if ids else None
+
+
+def _is_about_a_note(signal: Signal) -> bool:
+    """The judge names the call's own event in place of a record that no budget could refuse."""
+    found = signal.evidence
+    return bool(
+        found
+        and (found.event != signal.event or found.type in (SILENT_CALL, SPENDING, EXPECTATION))
+    )
 
 
 def _only_counters(found: Convergence, laps: str) -> str:

@@ -181,8 +181,9 @@ class Watch:
         group.published_count, group.published = group.count, now
         first = group.first
         page = f"event/{first.event}" if first.event else "wirings"
+        id = xxh3_64_hexdigest(key + (first.event or str(first.time)).encode())
         return Alarm(
-            id=xxh3_64_hexdigest(key + (first.event or str(first.time)).encode()),
+            id=id,
             revision=group.revision,
             notify=notify,
             deployment=self._topology.name,
@@ -202,7 +203,7 @@ class Watch:
             summary=messages.summary(first, group.count),
             advice=messages.advice(first),
             command=messages.command(first),
-            link=f"{self._topology.console_url.rstrip('/')}/#/{page}",
+            link=f"{self._topology.console_url.rstrip('/')}/#/{page}?alarm={id}",
             spending=first.evidence.spending if first.evidence else (),
             convergence=group.convergence,
         )
