@@ -174,6 +174,11 @@ class Index:
         query = "SELECT value FROM alarms WHERE time >= ? ORDER BY time DESC"
         return [ALARMS.decode(one) for (one,) in self._db.execute(query, (time,))]
 
+    def last_time(self, account: str | None = None) -> int:
+        """Of the latest event, or of an account's. 0 if there is none."""
+        condition, values = ("", ()) if account is None else ("WHERE account = ?", (account,))
+        return self.ask(f"SELECT max(time) FROM events {condition}", *values)[0][0] or 0
+
     def notices(self, event: str | None = None, grants: int = -1) -> list[Notice]:
         """Those of the latest grants, for one refused event or for any. They lack their terms."""
         query = f"""SELECT value FROM notices WHERE grant IN (

@@ -3,11 +3,13 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from confluent_kafka import Message
 
 from lockgroove.audit.destinations import DestinationCheck, Finding
 from lockgroove.audit.recording import FAMILIES, Extent, Place, Snapshot, Stored
+from lockgroove.audit.status import StatusMonitor
 from lockgroove.core.model.journal import Control
 from lockgroove.core.model.names import Names
 from lockgroove.core.model.verdict import Verdict
@@ -33,6 +35,7 @@ class LiveRecording:
         self._cluster, self._names = cluster, names
         self._controls = Controls.of_deployment(cluster, names)
         self._seeker = Reader(cluster, names.readers, seeks=True)
+        self._monitor: StatusMonitor | None = None
         self.id = self._controls.latest.deployment
 
     def controls(self) -> list[Control]:
@@ -86,7 +89,14 @@ class LiveRecording:
         """An export does not hold these topics."""
         return DestinationCheck(self._controls, is_wanted).run(folder)
 
+    def status(self) -> dict[str, Any]:
+        """What `lockgroove status` shows."""
+        self._monitor = self._monitor or StatusMonitor(self._controls)
+        return self._monitor.status()
+
     def close(self) -> None:
+        if self._monitor:
+            self._monitor.close()
         self._controls.close()
         self._seeker.close()
 

@@ -95,7 +95,7 @@ def console(
     topology: TopologyFile = DEFAULT_TOPOLOGY,
     bootstrap: Bootstrap = DEFAULT_BOOTSTRAP,
 ) -> None:
-    """Serve a read-only web page of refusals, lineages, wirings and recovery attempts.
+    """Serve a read-only web page of the state, refusals, lineages, wirings and attempts.
 
     Any address but loopback needs an access token in LOCKGROOVE_CONSOLE_TOKEN.
     """

@@ -6,12 +6,13 @@ from hashlib import sha256
 from hmac import compare_digest
 from importlib.resources import files
 from ipaddress import ip_address
-from urllib.parse import parse_qsl, urlsplit
+from urllib.parse import parse_qsl, unquote, urlsplit
 
 import msgspec
 from confluent_kafka import KafkaException
 
 from lockgroove.audit.console.views import Views
+from lockgroove.audit.history import NotOnRecordError
 from lockgroove.core.model.errors import LockgrooveError
 from lockgroove.process.http_server import Address, QuietHandler, serving
 
@@ -57,7 +58,9 @@ def serve(address: Address, views: Views, token: str | None) -> AbstractContextM
             # A page elsewhere can point a name of its own at loopback, but not send our token.
             if not token and not is_loopback(self._host()):
                 self.reply(403, b"this console answers only to localhost\n")
-            elif token and compare_digest(_pass_for(asked.get("token", "")), pass_value):
+            elif token and any(
+                compare_digest(_pass_for(one), pass_value) for one in _tokens(query)
+            ):
                 cookie = f"{_COOKIE}={pass_value}; HttpOnly; SameSite=Lax; Path=/"
                 self.reply(303, b"", _ALWAYS | {"Location": "./", "Set-Cookie": cookie})
             elif token and not self._has_access():
@@ -71,8 +74,10 @@ def serve(address: Address, views: Views, token: str | None) -> AbstractContextM
         def _answer(self, path: str, asked: dict[str, str]) -> None:
             try:
                 status, answer = 200, views.answer(path, asked)
-            except LockgrooveError as error:
+            except NotOnRecordError as error:
                 status, answer = 404, {"error": str(error)}
+            except LockgrooveError as error:
+                status, answer = 503, {"error": str(error)}
             except KafkaException as error:
                 status, answer = 503, {"error": f"Kafka: {error.args[0].str()}"}
             self._send(status, msgspec.json.encode(answer), "application/json")
@@ -95,6 +100,12 @@ def serve(address: Address, views: Views, token: str | None) -> AbstractContextM
             return any(compare_digest(one.encode(), pass_value.encode()) for one in shown)
 
     return serving(address, Handler)
+
+
+def _tokens(query: str) -> list[str]:
+    """As a form encodes it, and as it is pasted, when a `+`, `&` or `%` stands for itself."""
+    pasted = query.partition("token=")[2]
+    return [dict(parse_qsl(query)).get("token", ""), pasted, unquote(pasted)]
 
 
 def _pass_for(token: str) -> str:

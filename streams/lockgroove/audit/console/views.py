@@ -1,32 +1,33 @@
 """What the console's pages ask for, as JSON."""
 
+import re
 import time
-from decimal import Decimal
+from collections.abc import Callable
 from threading import Lock
 from typing import Any
 
-import msgspec
-
-from lockgroove.audit.diagrams import fold_label
-from lockgroove.audit.history import History
+from lockgroove.audit.attempts import describe_grant
+from lockgroove.audit.console import payloads
+from lockgroove.audit.console.lineages import account_view, alarm_view, event_view
+from lockgroove.audit.console.next_steps import NextSteps
+from lockgroove.audit.console.overview import recorded_overview
+from lockgroove.audit.console.wirings import wirings_view
+from lockgroove.audit.exports import ExportedRecording
+from lockgroove.audit.history import History, NotOnRecordError
 from lockgroove.audit.index import Row
-from lockgroove.audit.outline import OutlineNode, outline, walk
-from lockgroove.audit.why import story_json, tell
-from lockgroove.core.alarms import messages
-from lockgroove.core.model.durations import format_time
-from lockgroove.core.model.enums import Reason, Ruling
+from lockgroove.audit.live import LiveRecording
+from lockgroove.audit.why import tell
+from lockgroove.core.model.durations import DAY, format_time
+from lockgroove.core.model.enums import Reason
 from lockgroove.core.model.errors import LockgrooveError
-from lockgroove.core.model.journal import SwitchChange
-from lockgroove.core.policy import graph
-from lockgroove.recovery.status import fold, status_json
-from lockgroove.wire.envelopes import decode_notice
-from lockgroove.wire.reports import payload_json
+from lockgroove.kafka.messages import wall_clock
+from lockgroove.recovery.status import status_json
 
 _FRESH_FOR = 1.0
+_PATIENCE = 10.0
+"""Seconds that a request waits for its turn, so that none pile up while Kafka is away."""
 _FEED_ROWS = 50
-_EVENTS_FOR_EDGES = 20_000
-_POINTS = 200
-_PAYLOAD_SHOWN = 100_000
+_MOST_ROWS = 1000
 
 Query = dict[str, str]
 
@@ -38,129 +39,142 @@ class Views:
         self._lock = Lock()
         self._refreshed = time.monotonic()
         self._subjects: dict[Row, str | None] = {}
+        recording = history.recording
+        self._export = recording if isinstance(recording, ExportedRecording) else None
+        self._steps = NextSteps(history, self._export.folder if self._export else None)
+        # An export of the first release does not say when it was made.
+        self._exported = self._export and (recording.snapshot().time or history.index.last_time())
 
     def answer(self, path: str, query: Query) -> Any:
-        views = {
-            "/api/about": self._about,
+        if path == "/api/about":  # It needs no broker, so a page can open and say what is wrong.
+            return self._about()
+        views: dict[str, Callable[[Query], Any]] = {
+            "/api/overview": self._overview,
             "/api/refusals": self._refusals,
+            "/api/find": self._find,
             "/api/event": self._event,
+            "/api/compare": self._compare,
+            "/api/account": self._account,
             "/api/wirings": self._wirings,
             "/api/recovery": self._recovery,
         }
         if path not in views:
-            raise LockgrooveError("there is no such page")
-        with self._lock:
+            raise NotOnRecordError("there is no such page")
+        if not self._lock.acquire(timeout=_PATIENCE):
+            raise LockgrooveError("an earlier request is still waiting for its answer")
+        try:
             if time.monotonic() - self._refreshed > _FRESH_FOR:
                 self._history.refresh()
                 self._refreshed = time.monotonic()
             return views[path](query)
+        finally:
+            self._lock.release()
 
-    def _about(self, _: Query) -> Any:
+    def _now(self) -> int:
+        return self._exported or wall_clock()
+
+    def _about(self) -> Any:
         topology = self._history.policy().topology
         return {
             "name": topology.name,
             "wirings": list(topology.wirings),
             "reasons": list(Reason),
             "payloads": self._payloads,
+            "export": self._export and {"time": format_time(self._now())},
         }
 
+    def _overview(self, _: Query) -> Any:
+        recording = self._history.recording
+        if isinstance(recording, LiveRecording):
+            return recording.status()
+        return recorded_overview(self._history, self._now())
+
     def _refusals(self, query: Query) -> Any:
-        history = self._history
         filters = {column: query.get(column) for column in ("verdict", "wiring", "reason")}
-        wanted = query.get("rows", "")
-        limit = min(int(wanted), 1000) if wanted.isdecimal() and len(wanted) < 9 else _FEED_ROWS
-        rows = history.index.refusals(limit, query.get("q"), **filters)
+        history, name = self._history, query.get("q", "")
+        limit, event = _rows(query, _FEED_ROWS), history.event_id(name)
+        return self._listed(history.index.refusals(limit, name, event, **filters))
+
+    def _find(self, query: Query) -> Any:
+        name, limit = query.get("q", ""), _rows(query, _FEED_ROWS)
+        try:
+            rows = self._history.find(name, limit=limit)
+        except NotOnRecordError:
+            rows = []
+        return {
+            "events": self._listed(rows),
+            "is_event_id": self._history.event_id(name) is not None,
+            "alarms": self._alarms(query),
+            "next": self._steps.for_search(name),
+        }
+
+    def _listed(self, rows: list[Row]) -> list[dict[str, Any]]:
+        history = self._history
         if len(self._subjects) > 5000:
             self._subjects.clear()
         unread = [row for row in rows if row not in self._subjects]
         read = history.read(unread)
         self._subjects |= {row: read[row][1].subject if row in read else None for row in unread}
-        return [history.describe(row) | {"subject": self._subjects[row]} for row in rows]
+        return [
+            history.describe(row)
+            | {"subject": self._subjects[row], "released": bool(history.index.release_of(row))}
+            for row in rows
+        ]
 
     def _event(self, query: Query) -> Any:
-        history = self._history
-        row = history.find(query.get("id", ""))[0]
-        story, rows = tell(history, row), history.index.lineage(row.home, row.root)
-        budget = history.policy(row.time).topology.budget_of(story.path[0].wiring)
+        history, name = self._history, query.get("id", "")
+        row, *others = history.find(name, limit=2)
+        note = name.strip() if history.stands_for_note(name, row) else None
+        story = tell(history, row, note=note)
+        opened = set(map(int, re.findall(r"\d{1,18}", query.get("open", ""))))
         shown = query.get("payloads") == "1" and self._payloads
-        return story_json(history, story._replace(path=[story.path[0], row])) | {
-            "events": len(rows),
-            "picture": self._picture(outline(rows, row)),
-            "burn": _burn(rows),
-            "limits": {
-                name: getattr(budget, name) for name in ("events", "depth", "tokens", "cost")
-            },
-            "trend": story.convergence and messages.describe_convergence(story.convergence),
+        return event_view(history, story, opened) | {
+            "is_one_of_several": bool(others),
+            "note": note,
+            "next": self._steps.for_event(story),
             "payloads": [
-                history.describe(one) | {"text": _pretty(payload_json(record))}
+                history.describe(one) | {"text": payloads.pretty(record)}
                 for one, (_, record) in sorted(story.read.items())[-2:]
                 if shown
             ],
         }
 
-    def _picture(self, trees: list[OutlineNode]) -> list[dict[str, Any]]:
-        nodes = list(walk(trees))
-        numbers = {node: number for number, (node, _, _) in enumerate(nodes)}
+    def _compare(self, query: Query) -> Any:
+        if not self._payloads:
+            raise NotOnRecordError("this console shows no payloads")
+        history = self._history
+        rows = [history.find(query.get(side, ""))[0] for side in "ab"]
+        read = history.read(rows)
+        if gone := [history.id(row.home, row.offset) for row in rows if row not in read]:
+            raise NotOnRecordError(f"the payload of {gone[0]} is no longer on record")
+        sides = payloads.compared(*(read[row][1] for row in rows))
+        return [history.describe(row) | side for row, side in zip(rows, sides, strict=True)]
+
+    def _account(self, query: Query) -> Any:
+        history, account = self._history, query.get("id", "")
+        if not (latest := history.index.last_time(account)):
+            raise NotOnRecordError("no event of that account is on record")
+        # The broker's clock may be ahead of ours.
+        if use := account_view(history, account, max(latest, self._now())):
+            return use
+        raise NotOnRecordError("the topology has no `account_budget`")
+
+    def _wirings(self, query: Query) -> Any:
+        # The link of an alarm about a topic leads here, and did not always name its alarm.
+        recent = self._history.index.alarms("event", "")
+        latest = [alarm_view(one) for one in recent if one.last_time > self._now() - DAY]
+        return wirings_view(self._history, self._steps) | {"alarms": self._alarms(query) or latest}
+
+    def _alarms(self, query: Query) -> list[dict[str, Any]]:
+        return list(map(alarm_view, self._history.index.alarms("id", query.get("alarm", ""))))
+
+    def _recovery(self, query: Query) -> Any:
         return [
-            (self._history.describe(node.row) if node.row else {"fold": fold_label(node)})
-            | {"parent": numbers[parent] if parent else None, "lane": lane}
-            for node, parent, lane in nodes
+            status_json(one) | {"said": describe_grant(one), "next": self._steps.for_grant(one)}
+            for one in reversed(self._history.grants(most=_rows(query, -1)))
         ]
 
-    def _wirings(self, _: Query) -> Any:
-        history = self._history
-        topology = history.policy().topology
-        changes = (one for one in history.controls if isinstance(one, SwitchChange))
-        switches = {change.wiring: change for change in changes}
-        counts = dict.fromkeys(graph.declared_edges(topology), 0)
-        for emitter, type, consumer, count in history.index.recent_edges(_EVENTS_FOR_EDGES):
-            if {emitter, consumer} <= topology.wirings.keys():
-                counts[graph.Edge(emitter, type, consumer)] = count
-        cycles = graph.cycles_among(list(counts))
-        cyclic = {edge for cycle in cycles for edge in cycle}
-        return {
-            "wirings": [
-                {"name": name, "kind": one.kind, "owner": one.owner, "mode": one.mode}
-                | _switch(switches.get(name))
-                for name, one in topology.wirings.items()
-            ],
-            "edges": [
-                edge._asdict() | {"events": count, "cyclic": edge in cyclic}
-                for edge, count in counts.items()
-            ],
-            "cycles": list(
-                dict.fromkeys(messages.ring([e.emitter for e in one]) for one in cycles)
-            ),
-        }
 
-    def _recovery(self, _: Query) -> Any:
-        recording = self._history.recording
-        stored = recording.read("recovery", recording.extent("recovery"))
-        grants = map(status_json, reversed(fold(decode_notice(one.value) for one in stored)))
-        # The terms name the event's subject and key, which this page has no need of.
-        return [one | {"terms": None, "to": (one["terms"] or {}).get("to")} for one in grants]
-
-
-def _switch(change: SwitchChange | None) -> dict[str, Any]:
-    if change is None or not change.stopped:
-        return {"state": "running"}
-    state = "tripped" if change.tripped else "stopped"
-    return {"state": state, "since": format_time(change.time), "by": change.by, "why": change.why}
-
-
-def _burn(rows: list[Row]) -> list[dict[str, float]]:
-    """The lineage's counters as its events came, thinned to what a plot can show."""
-    points, delivered, depth, tokens, cost = [], 0, 0, Decimal(0), Decimal(0)
-    for number, row in enumerate(rows, 1):
-        delivered += row.verdict == Ruling.DELIVERED
-        depth = max(depth, row.depth)
-        tokens, cost = max(tokens, Decimal(row.total_tokens)), max(cost, Decimal(row.total_cost))
-        if number % (len(rows) // _POINTS + 1) == 0 or number in (1, len(rows)):
-            spent = {"tokens": float(tokens), "cost": float(cost)}
-            points.append({"n": number, "events": delivered, "depth": depth, **spent})
-    return points
-
-
-def _pretty(payload: dict[str, Any]) -> str:
-    text = msgspec.json.format(msgspec.json.encode(payload.get("data", payload or None))).decode()
-    return text if len(text) <= _PAYLOAD_SHOWN else f"{text[:_PAYLOAD_SHOWN]}\n… (cut short)"
+def _rows(query: Query, default: int) -> int:
+    wanted = query.get("rows", "")
+    return min(int(wanted), _MOST_ROWS) if wanted.isdecimal() and len(wanted) < 9 else default

@@ -1,77 +1,127 @@
-import { ask, badge, card, eventAnchor, html, moment, number, table, theirs } from "./dom.js";
-import { picture } from "./picture.js";
-import { burnPlots, convergencePlot } from "./plots.js";
+import { accountCard } from "./account.js";
+import { alarmCards, alarmLine } from "./alarms.js";
+import { NotFound, address, ask, eventLink, remember } from "./api.js";
+import { html } from "./dom.js";
+import { nothingFound } from "./find.js";
+import { findings, isSpent } from "./findings.js";
+import { badge, card, eventAnchor, keyed, moment, more, number, outcome, paths, quiet, steps, table, theirs } from "./parts.js";
+import { payloadsCard } from "./payloads.js";
+import { lineageCard } from "./picture.js";
+import { convergencePlot } from "./plots.js";
+import { budgetCard, triesCard } from "./spending.js";
 
-export function eventPage({ about, argument }) {
-  const frame = html("div");
-  const id = () => decodeURIComponent(argument);
+const ROWS_IN_VIEW = 8;
+
+export function eventPage({ about, argument, query, reload }) {
+  let id = argument;
+  let payloads;
+
+  const load = () => ask("event", { id, open: query.open }).catch(async (error) => {
+    if (!(error instanceof NotFound)) throw error;
+    return { missing: await ask("find", { q: id, alarm: query.alarm }) };
+  });
+
+  function unfold(key) {
+    query.open = [query.open, key].filter((one) => one != null).join("-");
+    reload();
+  }
 
   function draw(story) {
-    const events = `${number(story.events)} event${story.events === 1 ? "" : "s"}`;
-    const claimed = story.claimed ? " (claimed: it shares its topic)" : "";
-    frame.replaceChildren(
-      html("h1", {}, theirs(story.type || "(no type)"), " ", badge(story.verdict)),
-      html("p", { class: "facts" },
-        eventAnchor(story.event), story.subject && theirs(story.subject),
-        html("span", {}, `from ${story.wiring}${claimed}, owned by ${story.owner}`), moment(story.time)),
-      html("p", { class: `finding ${story.verdict}` }, finding(story)),
+    page.title = story.missing ? `Nothing on record for ${id}` : `${story.type} ${story.event}`;
+    if (story.missing) return nothingFound(id, story.missing, about);
+    if (story.is_one_of_several) return location.replace(address("find", { q: id }));
+    // A subject would come to stand for a later event.
+    id = story.note ?? story.event;
+    remember(eventLink(id, query));
+    payloads ??= about.payloads && payloadsCard(story);
+    const commands = story.alarms.map((alarm) => alarm.command);
+    const next = story.next.filter((step) => !commands.includes(step.command));
+    return [
+      heading(story),
+      alarmCards(story.alarms, { wanted: query.alarm, about }),
+      findings(story),
       html("div", { class: "columns" },
-        html("div", {}, card(`Its lineage: ${events}`, picture(story)), about.payloads && payloads(story.event)),
+        html("div", {}, lineageCard(story, unfold), triesCard(story)),
         html("div", {},
-          story.loop && comparison(story.loop),
-          story.steps.length > 0 && card("The steps that its call kept repeating",
-            table(["Type", "Subject"], story.steps.map((step) => [theirs(step.type), theirs(step.subject ?? "")]))),
-          story.links.length > 0 && card("Its other causes", table(["Event"], story.links.map((id) => [eventAnchor(id)]))),
-          story.laps.length > 0 && laps(story),
-          card("Budget burn", burnPlots(story)))));
+          next.length > 0 && card("Next steps", steps(next)),
+          story.loop && occurrences(story.loop),
+          story.steps.length > 0 && stepsInCall(story.steps),
+          budgetCard(story),
+          story.account && accountCard(story),
+          story.causes.length > 0 && otherCauses(story),
+          story.element && splitRecord(story),
+          story.laps.length > 0 && story.trend && laps(story),
+          story.other_alarms.length > 0 &&
+            card("Other alarms of its lineage", html("ul", { class: "alarms" }, story.other_alarms.map(alarmLine))))),
+      payloads,
+    ];
   }
-  return { frame, draw, load: () => ask("event", { id: id() }) };
+
+  const isLive = (story) =>
+    Boolean(story.missing) ||
+    story.outcomes.some(({ state }) => state === "admitted" || state === "claimed") ||
+    (Boolean(query.alarm) && !story.alarms.some((alarm) => alarm.id === query.alarm) && patience-- > 0);
+  let patience = 5; // The link may be opened before the index has its alarm.
+  const page = { title: `Event ${id}`, load, draw, isLive };
+  return page;
 }
 
-function finding({ verdict, reason, loop, limit, used, detail, waived_by: waiver, depth, steps, rehash, wiring, owner }) {
-  const waived = waiver ? ` It was still delivered (${waiver}).` : "";
-  if (reason === "loop" && loop?.cycle) {
-    const ring = [...loop.cycle, loop.cycle[0]].join(" → ");
-    return `The same data came back through ${ring}. ${loop.responsible} is responsible, and its owner is ${loop.owner}.${waived}`;
-  }
-  if (steps.length) return `${wiring} went round a loop inside one call. Its owner is ${owner}.`;
-  if (rehash && !reason) return `Delivered at depth ${depth}. The last turns said nothing new, so this may be going in circles.`;
-  if (limit) return `The ${reason} budget is exhausted: this event brought it to ${number(used)} of ${number(limit)}.${waived}`;
-  if (reason) return `Reason: ${reason}${detail ? ` (${detail})` : ""}.${waived}`;
-  return verdict === "attempt" ? "A person corrected the refused event, and one handler received the correction." : `Delivered at depth ${depth}.`;
+function heading(story) {
+  const claimed = story.claimed ? " (claimed: it shares its topic)" : "";
+  const spent = story.stop?.reason === "cancelled" ? "lineage cancelled" : "lineage spent";
+  const verdict = story.attempt ? outcome(story) : badge(story.verdict);
+  return [
+    html("h1", {}, theirs(story.type || "(no type)"), " ", verdict, " ",
+      isSpent(story) && story.verdict === "delivered" && badge("budget-exhausted", spent)),
+    html("p", { class: "facts" },
+      eventAnchor(story.event), story.subject && theirs(story.subject),
+      html("span", {}, `${story.attempt ? "for an event of" : "from"} ${story.wiring}${claimed}, owned by ${story.owner}`),
+      moment(story.time), story.grant && html("span", {}, `under grant ${story.grant}`)),
+  ];
 }
 
-const paths = (list) => list.slice(0, 12).map((path) => html("code", {}, path));
+// A long table keeps its start, or the rows around `at`, and the rest is a click away.
+function brief(headings, rows, at = 0) {
+  if (rows.length <= ROWS_IN_VIEW) return table(headings, rows);
+  const start = Math.max(0, Math.min(at - 2, rows.length - ROWS_IN_VIEW));
+  return [table(headings, rows.slice(start, start + ROWS_IN_VIEW)), more(`Show ${number(rows.length)} rows`, table(headings, rows))];
+}
 
-function comparison({ first, again, ignored }) {
+function occurrences({ first, again, ignored }) {
   let said = "One of the payloads is no longer on record.";
   if (ignored) said = ignored.length ? ["They differ only in ignored fields: ", paths(ignored)] : "The payloads are equal.";
-  return card("The two occurrences", html("p", {}, eventAnchor(first), " and ", eventAnchor(again)), html("p", {}, said));
+  return card("The two occurrences", html("p", {}, eventAnchor(first), " and ", eventAnchor(again)), html("div", {}, said));
+}
+
+const stepsInCall = (list) =>
+  card("The steps that its call kept repeating",
+    table(["Type", "Subject", "Fingerprint"], list.map((step) =>
+      [theirs(step.type), theirs(step.subject ?? ""), html("span", { class: "mono" }, step.fingerprint.slice(0, 8))])));
+
+const otherCauses = ({ causes, root }) =>
+  card("Its other causes",
+    html("p", {}, "It joined the lineage of its deepest cause. These decide nothing."),
+    brief(["Event", "Type", "Wiring", "Lineage"], causes.map((one) => [
+      eventAnchor(one.event), one.root ? theirs(one.type) : quiet("no longer on record"), one.wiring,
+      one.root && (one.root === root ? "this one" : eventAnchor(one.root)),
+    ])));
+
+function splitRecord({ element, siblings, event }) {
+  const rows = siblings.map((one) =>
+    keyed(one.event, [`#${one.element.number}`, eventAnchor(one.event), outcome(one)], one.event === event && "focus"));
+  return card("Split from one record",
+    html("p", {}, `It is element #${element.number} of ${number(element.of)}, counting from 0. Each has its own verdict.`),
+    brief(["Element", "Event", "Verdict"], rows, siblings.findIndex((one) => one.event === event)));
 }
 
 function laps(story) {
   const [sentence, ...lines] = story.trend.split("\n");
-  const rows = story.laps.slice(-6).map((lap) => [
+  const rows = story.laps.map((lap) => [
     number(lap.depth), eventAnchor(lap.event), lap.changed.length ? paths(lap.changed) : "nothing",
   ]);
   return card("Is it converging?",
     html("p", {}, sentence),
     lines.length > 0 && html("pre", {}, lines.join("\n")),
     story.laps.length > 1 && convergencePlot(story.laps),
-    table(["Depth", "Lap", "What changed"], rows));
-}
-
-function payloads(id) {
-  const place = html("div", { class: "payloads" });
-  async function onclick() {
-    const shown = (await ask("event", { id, payloads: 1 })).payloads;
-    const lines = shown.map((one) => one.text.split("\n"));
-    place.replaceChildren(...shown.map((one, at) => {
-      const others = new Set(lines[1 - at] ?? lines[at]);
-      const marked = lines[at].map((line) => html(others.has(line) ? "span" : "mark", {}, `${line}\n`));
-      return html("div", {}, eventAnchor(one.event), html("pre", {}, marked));
-    }));
-  }
-  place.append(html("button", { onclick }, "Show payloads"));
-  return card("Payloads", place);
+    brief(["Depth", "Lap", "What changed"], rows, rows.length));
 }

@@ -1,6 +1,8 @@
-import { html, number, shortened, svg } from "./dom.js";
+import { html, svg } from "./dom.js";
+import { number, shortened } from "./parts.js";
 
-const [WIDTH, HEIGHT, TOP, BOTTOM] = [240, 86, 8, 18];
+const [WIDTH, HEIGHT, TOP, BOTTOM] = [220, 72, 8, 18];
+const NEAR = 0.8;
 
 // Each line is [x, y] points, with y from 0 to 1.
 function plot(lines, { width = WIDTH, from, to, limit, label }) {
@@ -12,23 +14,34 @@ function plot(lines, { width = WIDTH, from, to, limit, label }) {
   return svg("svg", { viewBox: `0 0 ${width} ${HEIGHT}`, class: "plot", role: "img", "aria-label": label },
     rule(0, "axis"),
     limit !== undefined && rule(limit, "limit"),
+    lines.length === 1 && svg("polygon", { points: `2,${y(0)} ${points(lines[0]).join(" ")} ${width - 2},${y(0)}`, class: "area" }),
     lines.map((line, at) => svg("polyline", { points: points(line).join(" "), class: `series s${at}` })),
     svg("text", { x: 0, y: HEIGHT - 6, class: "quiet" }, from),
     svg("text", { x: width, y: HEIGHT - 6, class: "quiet", "text-anchor": "end" }, to));
 }
 
-export function burnPlots({ burn, limits }) {
+export function meter(name, used, limit, isMet = false) {
+  const share = limit === null ? 0 : Number(used) / Number(limit) || 0;
+  const kind = isMet || share > 1 ? "critical" : share > NEAR ? "warning" : "neutral s0";
+  const percent = share > 0 && share < 0.01 ? "under 1%" : `${Math.round(Math.min(share, 99) * 100)}%`;
+  const bar = (width, part) => svg("rect", { width, height: 6, rx: 3, class: part });
+  return html("figcaption", { class: `meter ${kind}` },
+    html("span", {}, html("b", {}, name), ` ${number(used)}`, limit !== null && ` of ${number(limit)}`),
+    html("span", { class: "percent" }, limit === null ? "no limit" : percent),
+    svg("svg", { width: "100%", height: 6, "aria-hidden": "true" }, bar("100%", "track"), bar(`${Math.min(share, 1) * 100}%`, "used")));
+}
+
+// It is scaled to what was used, as the meter shows the share. A limit is drawn only if it is near.
+export function burnPlot(name, burn, used, limit) {
+  const isNear = limit !== null && Number(limit) <= 2 * used;
+  const top = Math.max(used, isNear ? Number(limit) : 0);
   const last = burn.at(-1);
-  const names = ["events", "depth", "tokens", "cost"].filter((name) => last[name] || limits[name]);
-  return html("div", { class: "plots" }, names.map((name) => {
-    const limit = limits[name] === null ? null : Number(limits[name]);
-    const top = Math.max(last[name], limit ?? 0) || 1;
-    const line = [[0, 0], ...burn.map((point) => [point.n, point[name] / top])];
-    const caption = `${number(last[name])}${limit === null ? "" : ` of ${number(limit)}`}`;
-    return html("figure", {},
-      html("figcaption", {}, html("b", {}, name), ` ${caption}`),
-      plot([line], { from: "root", to: `event ${number(last.n)}`, limit: limit === null ? undefined : limit / top, label: name }));
-  }));
+  const line = burn.map((point) => [point.n, point[name] / top]);
+  // Calls that emitted nothing have no event to be drawn at.
+  if (used > last[name]) line.push([last.n + Math.max(1, last.n / 20), used / top]);
+  const label = `${name} rose to ${number(used)} over ${number(last.n)} events`;
+  const to = used > last[name] ? "with silent calls" : `event ${number(last.n)}`;
+  return plot([line], { from: "root", to, limit: isNear ? limit / top : undefined, label });
 }
 
 export function convergencePlot(laps) {
@@ -42,6 +55,6 @@ export function convergencePlot(laps) {
   const ends = { from: `depth ${number(laps[0].depth)}`, to: `depth ${number(laps.at(-1).depth)}` };
   return html("figure", {},
     html("figcaption", {}, "Size of each lap's change, relative to the field's largest change: ",
-      names.map((name, at) => html("span", { class: `key s${at}` }, shortened(name, 30)))),
-    plot(lines, { ...ends, width: 2 * WIDTH, label: "change on each lap" }));
+      names.map((name, at) => html("span", { class: `key s${at}` }, `${shortened(name, 30)} `))),
+    plot(lines, { ...ends, width: 1.8 * WIDTH, label: "change on each lap" }));
 }

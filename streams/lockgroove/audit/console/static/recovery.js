@@ -1,24 +1,33 @@
-import { ask, badge, card, empty, eventAnchor, html, moment, table, theirs } from "./dom.js";
+import { address, ask } from "./api.js";
+import { html } from "./dom.js";
+import { badge, empty, eventAnchor, moment, more, steps, table, theirs } from "./parts.js";
 
-export function recoveryPage() {
-  const frame = html("div");
-  const draw = (grants) =>
-    frame.replaceChildren(
-      html("h1", {}, "Recovery attempts"),
-      ...(grants.length ? grants.slice(0, 200).map(story) : [empty("No grant has been submitted.")]));
-  return { frame, draw, live: true, load: () => ask("recovery") };
+const [PAGE, MOST] = [50, 1000];
+
+export function recoveryPage({ query: { rows = PAGE } }) {
+  const draw = (grants) => [
+    html("h1", {}, "Recovery attempts"),
+    grants.length ? grants.map(story) : html("section", {}, empty("No grant has been submitted.")),
+    grants.length === Number(rows) && html("p", {}, `These are the latest ${rows}. `,
+      rows < MOST && html("a", { href: address("recovery", { rows: MOST }) }, "Show older")),
+  ];
+  return { title: "Recovery attempts", draw, isLive: () => true, load: () => ask("recovery", { rows }) };
 }
 
 function story(grant) {
-  const steps = grant.history.slice(-20).map((step) => [
+  const history = grant.history.map((step) => [
     moment(step.time),
     step.phase ?? `refused: ${step.denial}`,
     theirs([step.by, step.why].filter(Boolean).join(": ")),
-    step.output ? eventAnchor(step.output) : "",
+    step.output && eventAnchor(step.output),
   ]);
-  const what = grant.to ? `one attempt by ${grant.to} at ` : "the release of ";
-  return card([html("span", { class: "mono" }, grant.grant || "(unreadable)"), " ", badge(grant.state)],
-    grant.approver && html("p", {}, `${grant.approver} approved ${what}`, eventAnchor(grant.event), ": ",
-      html("bdi", {}, grant.reason)),
-    table(["Time (UTC)", "Step", "By", "Output"], steps));
+  return html("section", { "data-key": `grant ${grant.grant}` },
+    html("div", { class: "heading" },
+      html("h2", { class: "mono" }, grant.grant || "(unreadable)"), badge(grant.state), moment(grant.history.at(-1).time)),
+    html("p", {}, theirs(grant.said)),
+    html("p", { class: "facts" },
+      grant.event && html("span", {}, "For ", eventAnchor(grant.event)),
+      grant.attempt && html("span", {}, "The attempt is ", eventAnchor(grant.attempt))),
+    steps(grant.next),
+    more("Its history", table(["Time", "Step", "By", "Output"], history, "stacks")));
 }

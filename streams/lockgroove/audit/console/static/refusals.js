@@ -1,47 +1,45 @@
-import { ask, badge, empty, eventAnchor, html, moment, table, theirs } from "./dom.js";
+import { address, ask, remember } from "./api.js";
+import { html } from "./dom.js";
+import { empty, eventTable } from "./parts.js";
 
 const VERDICTS = ["suppressed-loop", "budget-exhausted", "rejected", "delivered"];
 const PAGE = 50;
 const MOST = 1000;
 
-export function refusalsPage({ about, query }) {
-  const go = (changes) => {
-    const kept = Object.entries({ ...query, ...changes }).filter(([, value]) => value);
-    location.hash = `#/refusals?${new URLSearchParams(kept)}`;
-  };
-  const onchange = ({ target }) => go({ [target.name]: target.value });
+export function refusalsPage({ about, query, reload }) {
+  let shown = [];
+
+  // The page changes in place, so that the control in use keeps the focus.
+  function go(changes) {
+    Object.assign(query, changes);
+    remember(address("refusals", query));
+    reload();
+  }
+  const onchange = ({ target }) => go({ [target.name]: target.value.trim() });
   const choice = (name, options) =>
     html("select", { name, "aria-label": name, onchange },
       html("option", { value: "" }, `Any ${name}`),
-      options.map((one) => html("option", { selected: one === query[name] && "" }, one)));
-
-  const feed = html("section", { class: "feed" });
-  const frame = html("div", {},
-    html("div", { class: "filters" },
-      html("h1", {}, "Refusals"),
-      choice("verdict", VERDICTS), choice("wiring", about.wirings), choice("reason", about.reasons),
-      html("input", { name: "q", type: "search", value: query.q, onchange, "aria-label": "filter",
-        placeholder: "Type, subject or id" })),
-    feed);
+      [...new Set([...options, query[name]])].map((one) => one && html("option", { selected: one === query[name] && "" }, one)));
+  const filters = html("div", { class: "filters" },
+    html("h1", {}, "Refusals"),
+    choice("verdict", VERDICTS), choice("wiring", about.wirings), choice("reason", about.reasons),
+    html("input", { name: "q", type: "search", value: query.q, onchange, "aria-label": "filter",
+      placeholder: "Type, subject or id" }));
 
   function draw(rows) {
-    const headings = ["Time (UTC)", "Event", "Verdict", "Reason", "Type", "Subject", "Wiring", "Owner"];
-    const shown = Number(query.rows ?? PAGE);
-    const more = html("button", { onclick: () => go({ rows: Math.min(shown * 2, MOST) }) }, "Show older");
-    feed.replaceChildren(
-      rows.length ? table(headings, rows.map(cells)) : empty("No refused events match."),
-      rows.length === shown && shown < MOST ? more : "");
+    const wanted = Number(query.rows ?? PAGE);
+    const focused = document.activeElement.closest(".feed tr")?.dataset.key;
+    const pushedOut = shown.filter((one) => one.event === focused && !rows.some((row) => row.event === focused));
+    shown = [...rows, ...pushedOut];
+    const onclick = ({ target }) => {
+      target.parentNode.querySelector("tbody tr:last-child a").focus();
+      go({ rows: Math.min(wanted * 2, MOST) });
+    };
+    const elsewhere = query.q && html("a", { href: address("find", { q: query.q }) }, "Search all events for it.");
+    return [filters, html("section", { class: "feed" },
+      shown.length ? eventTable(shown) : empty("No refused events match. ", elsewhere),
+      rows.length === wanted && wanted < MOST && html("button", { onclick }, "Show older"),
+      rows.length === MOST && empty(`These are the latest ${MOST}. Narrow the filters to see older ones.`))];
   }
-  return { frame, draw, live: true, load: () => ask("refusals", query) };
+  return { title: "Refusals", draw, isLive: () => true, load: () => ask("refusals", query) };
 }
-
-const cells = (row) => [
-  moment(row.time),
-  eventAnchor(row.event),
-  badge(row.verdict),
-  row.verdict === "delivered" ? `${row.reason} (waived)` : row.reason,
-  theirs(row.type),
-  theirs(row.subject ?? ""),
-  row.wiring,
-  row.owner,
-];

@@ -1,0 +1,122 @@
+"""The commands that a page offers to copy. The console never runs one."""
+
+import shlex
+from collections.abc import Iterator
+from pathlib import Path
+
+from msgspec import Struct
+
+from lockgroove.audit.history import History
+from lockgroove.audit.why import Story
+from lockgroove.core.judge.admission import is_releasable
+from lockgroove.core.model.durations import DAY, SECOND, format_time
+from lockgroove.core.model.enums import ABOUT_A_CALL, UNOPENED, Reason, Ruling
+from lockgroove.core.model.journal import SwitchChange
+from lockgroove.core.model.phases import Phase
+from lockgroove.recovery.status import Status
+
+_READ_EXPORTS = ("why", "lineage", "find", "suggest")
+_SIGNED = ("--key", "KEY_FILE", "--reason", "REASON", "--out", "grant.json")
+_NEEDS_NOTHING = (Reason.DUPLICATE, Reason.EMPTY_BATCH, Reason.CANCELLED, *UNOPENED)
+_DONE = (Phase.ACCEPTED, Phase.RELEASED)
+
+
+class NextStep(Struct, frozen=True):
+    why: str
+    command: str
+
+
+Offer = tuple[str, ...]
+"""The reason, and then the command's words."""
+
+
+class NextSteps:
+    def __init__(self, history: History, export: Path | None) -> None:
+        self._history, self._export = history, export
+
+    def for_event(self, story: Story) -> list[NextStep]:
+        event = self._history.id(story.event.home, story.event.offset) or ""
+        return self._written(
+            ("See this in a terminal", "why", event), *self._remedies(story, event)
+        )
+
+    def for_wiring(self, name: str) -> list[NextStep]:
+        return self._written(*self._resume(name))
+
+    def for_grant(self, status: Status) -> list[NextStep]:
+        return self._written(*_follow(status))
+
+    def for_search(self, name: str) -> list[NextStep]:
+        words = ("--", name) if name.startswith("-") else (name,)
+        return self._written(("Search in a terminal", "find", *words))
+
+    def _written(self, *offers: Offer) -> list[NextStep]:
+        """What an export shows may no longer hold, so it offers nothing that acts."""
+        source = ("--from", str(self._export.absolute())) if self._export else ()
+        return [
+            NextStep(why, shlex.join(["lockgroove", verb, *source, *words]))
+            for why, verb, *words in offers
+            if verb in _READ_EXPORTS or not self._export
+        ]
+
+    def _remedies(self, story: Story, event: str) -> Iterator[Offer]:
+        row = story.event
+        if attempt := self._history.grant_of(row):
+            yield from _follow(attempt)
+            return
+        is_settled = story.release or any(one.phase in _DONE for one in story.grants)
+        is_cancelled = story.stop and story.stop.reason is Reason.CANCELLED
+        is_waiting = row.verdict != Ruling.DELIVERED and not (is_settled or is_cancelled)
+        is_a_loop = row.reason == Reason.LOOP and row.type not in ABOUT_A_CALL
+        if is_a_loop or (story.convergence and story.convergence.ignore):
+            doubt = "If the loop is false" if is_a_loop else "If it is a loop in disguise"
+            yield f"{doubt}, get a fix that is tested on the recorded traffic", "suggest"
+        responsible = story.verdict.responsible if story.verdict else None
+        for name in dict.fromkeys(filter(None, (responsible, row.wiring))):
+            yield from self._resume(name)
+        if open_grants := [one for one in story.grants if one.phase and one.phase.is_open]:
+            yield from _follow(open_grants[-1])
+        elif is_waiting and (is_a_loop or row.reason == Reason.KILL_SWITCH):
+            first = self._history.index.first_unreleased(row.wiring, row.time - DAY) or row.time
+            since = format_time(first - first % SECOND).replace(".000", "")
+            why = "Once the fix is applied, see what a release of this event and its like would do"
+            yield why, "recover", "release", row.wiring, "--since", since, "--dry-run"
+        elif is_waiting and row.reason not in _NEEDS_NOTHING:
+            yield from _recover(event, Reason(row.reason or ""), is_a_call=row.type in ABOUT_A_CALL)
+        if story.is_rehash and not is_cancelled:
+            yield "Read the last turns", "why", event, "--data"
+            if self._history.policy().version.stops_calls:
+                why = "If they are going nowhere, end the lineage for good"
+                yield why, "cancel", event, "--reason", "going in circles"
+
+    def _resume(self, name: str) -> Iterator[Offer]:
+        changes = (one for one in self._history.controls if isinstance(one, SwitchChange))
+        if {one.wiring: one.stopped for one in changes}.get(name):
+            why = f"Once the cause is fixed, resume {name} and have its parked events judged again"
+            yield why, "wiring", "resume", name, "--release"
+
+
+def _recover(event: str, reason: Reason, *, is_a_call: bool) -> Iterator[Offer]:
+    grant = "recover", "grant", event
+    if is_a_call:
+        yield "Sign a grant for one more attempt at the call", *grant, *_SIGNED
+    elif is_releasable(reason):
+        yield (
+            "If it was wrongly rejected, sign a grant that delivers it",
+            *grant,
+            "--release",
+            *_SIGNED,
+        )
+    else:
+        yield "Save its payload, to correct it", "recover", "show", event, "--out", "payload.json"
+        terms = "--artifact", "payload.json", "--to", "HANDLER", "--accept", "TYPE"
+        yield "Sign a grant for one attempt with the correction", *grant, *terms, *_SIGNED
+    yield "Submit the grant", "recover", "submit", "grant.json"
+
+
+def _follow(status: Status) -> Iterator[Offer]:
+    if status.phase and status.phase.is_open:
+        yield "Follow the attempt", "recover", "status", status.grant
+        yield "To withdraw it", "recover", "revoke", status.grant, "--reason", "REASON"
+    elif status.event and status.phase not in _DONE:
+        yield "Another attempt needs a new grant. See the refusal", "recover", "show", status.event

@@ -1,0 +1,90 @@
+// The wirings as boxes, and the types that flow between them as arrows.
+
+import { address } from "./api.js";
+import { svg } from "./dom.js";
+import { number } from "./parts.js";
+
+const [WIDTH, HEIGHT, ACROSS, DOWN, MARGIN, PADDING] = [190, 50, 340, 104, 44, 16];
+const [NAME_FONT, SMALL_FONT] = ["600 14px system-ui, sans-serif", "11.5px system-ui, sans-serif"];
+
+const ruler = new OffscreenCanvas(1, 1).getContext("2d");
+
+function widthOf(text, font) {
+  ruler.font = font;
+  return ruler.measureText(text).width;
+}
+
+// Long names often differ only at one end, so it is the middle that gives way.
+function fitted(text, font, room) {
+  let shown = text;
+  for (let kept = Math.min(text.length - 1, 80); kept > 2 && widthOf(shown, font) > room; kept--) {
+    shown = `${text.slice(0, Math.ceil(kept / 2))}…${text.slice(-Math.floor(kept / 2))}`;
+  }
+  return shown;
+}
+
+// A wiring's column is its distance from a source, and it takes its cause's row where that is free.
+function place(wirings, edges) {
+  const places = new Map();
+  const free = [];
+  const starts = wirings.toSorted((a, b) => (b.kind === "source") - (a.kind === "source"));
+  for (const start of starts) {
+    const queue = [[start.name, 0, Math.max(0, ...free)]];
+    for (const [name, column, wanted] of queue) {
+      if (places.has(name)) continue;
+      const row = Math.max(wanted, free[column] ?? 0);
+      free[column] = row + 1;
+      places.set(name, { x: 4 + column * ACROSS, y: MARGIN + row * DOWN });
+      for (const edge of edges) if (edge.emitter === name) queue.push([edge.consumer, column + 1, row]);
+    }
+  }
+  return places;
+}
+
+// Returns the path, and where its label goes.
+function route(from, to) {
+  const middle = (box) => box.y + HEIGHT / 2;
+  if (from === to) {
+    const x = from.x + WIDTH / 2;
+    return [`M${x + 22},${from.y} c14,-30 -58,-30 -44,-2`, x + 32, from.y - 14, "start"];
+  }
+  if (to.x > from.x) {
+    const [x1, x2] = [from.x + WIDTH, to.x - 2];
+    const d = `M${x1},${middle(from)} h14 V${middle(to)} H${x2}`;
+    return [d, x2 - 8, middle(to) - 11, "end"];
+  }
+  const [x1, x2, y1, y2] = [from.x + 40, to.x + WIDTH - 40, from.y + HEIGHT, to.y + HEIGHT + 2];
+  return [`M${x1},${y1} C${x1},${y1 + 30} ${x2},${y2 + 30} ${x2},${y2}`, (x1 + x2) / 2, (y1 + y2) / 2 + 11, "middle"];
+}
+
+export function graph(wirings, edges) {
+  const places = place(wirings, edges);
+  const pairs = Map.groupBy(edges, (edge) => `${edge.emitter} ${edge.consumer}`);
+  const arrows = [...pairs.values()].map((alike) => {
+    const [d, x, y, anchor] = route(places.get(alike[0].emitter), places.get(alike[0].consumer));
+    const kind = alike.some((edge) => edge.cyclic) ? "cyclic" : "plain";
+    const others = alike.length > 1 ? ` +${alike.length - 1}` : "";
+    const label = fitted(alike[0].type, SMALL_FONT, ACROSS - WIDTH - 30 - widthOf(others, SMALL_FONT)) + others;
+    return svg("g", {},
+      svg("title", {}, alike.slice(0, 20).map((edge) => `${edge.type}: ${number(edge.events)} recently`).join("\n")),
+      svg("path", { d, class: `edge ${kind}`, "marker-end": `url(#${kind})` }),
+      svg("text", { x, y, class: "quiet small", "text-anchor": anchor }, label));
+  });
+  const boxes = wirings.map((one) => {
+    const { x, y } = places.get(one.name);
+    const [room, state] = [WIDTH - 2 * PADDING, one.state === "running" ? "" : `${one.state} `];
+    return svg("a", { href: address("refusals", { wiring: one.name }), class: `wiring ${one.state}`, "data-key": one.name },
+      svg("title", {}, `${one.name}, owned by ${one.owner}`),
+      svg("rect", { x, y, width: WIDTH, height: HEIGHT, rx: one.kind === "source" ? 25 : 7 }),
+      svg("text", { x: x + PADDING, y: y + 17, class: "type" }, fitted(one.name, NAME_FONT, room)),
+      svg("text", { x: x + PADDING, y: y + 35, class: "quiet small" },
+        state && svg("tspan", { class: "state" }, state),
+        fitted(one.owner, SMALL_FONT, room - widthOf(state, `600 ${SMALL_FONT}`))));
+  });
+  const heads = ["plain", "cyclic"].map((id) =>
+    svg("marker", { id, viewBox: "0 0 8 8", refX: 7, refY: 4, markerWidth: 6, markerHeight: 6, orient: "auto" },
+      svg("path", { d: "M0,0 L8,4 L0,8 z" })));
+  const reach = (axis) => Math.max(...[...places.values()].map((box) => box[axis]));
+  const size = { width: reach("x") + WIDTH + 90, height: reach("y") + HEIGHT + 36 };
+  return svg("svg", { class: "graph", ...size, viewBox: `0 0 ${size.width} ${size.height}` }, svg("defs", {}, heads), arrows, boxes);
+}
