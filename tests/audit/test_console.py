@@ -181,8 +181,8 @@ def test_a_lineage_that_a_silent_call_overspent_is_shown_as_spent(page, version)
         expect(page.locator(".finding.delivered")).to_have_count(0)
         assert cells(card(page, "Budget")) == [
             ["start", "1", "0 "],
-            ["a", "1", "6,300 30%"],
-            ["b", "0", "14,700 70%"],
+            ["a", "1", "6,300 (30%)"],
+            ["b", "0", "14,700 (70%)"],
         ]
 
 
@@ -200,8 +200,10 @@ def test_a_long_lineage_opens_its_folds_and_jumps_to_its_event(page):
             re.compile("finished.*b.*delivered")
         )
         check_looks(page)
-        heights = page.locator(".series").first.evaluate("(line) => line.getBBox().height")
-        assert heights > 40, "a plot must not be flat because little of the budget is spent"
+        assert cells(card(page, "Is it converging?"))[0][2].strip() == "fresh"
+        burn = card(page, "Budget").locator(".series").first
+        height = burn.evaluate("(line) => line.getBBox().height")
+        assert height > 40, "a plot must not be flat because little of the budget is spent"
 
         page.set_viewport_size(PHONE)
         rows = page.locator(".lineage .row")

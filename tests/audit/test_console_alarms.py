@@ -3,6 +3,7 @@
 import re
 import shlex
 
+from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 from playwright.sync_api import expect
 
 from lockgroove.core.alarms import messages
@@ -10,7 +11,7 @@ from lockgroove.core.model.enums import AlarmKind
 from lockgroove.devbroker.java import free_port
 from lockgroove.recovery import Recovery
 from tests.support.browser import check_looks, chromium, commands, new_page
-from tests.support.grants import APPROVERS, grant_for
+from tests.support.grants import APPROVERS, KEY, grant_for
 from tests.support.memory import event, topology_text
 from tests.support.programs import ROOT, eventually
 from tests.support.thanks import THANKS
@@ -24,7 +25,7 @@ prose = "$"
 [wirings.hasty]
 kind = "source"
 owner = "growth"
-budget = {{ rate = {{ events = 1, per = "20s" }} }}
+budget = {{ rate = {{ events = 1, per = "4m" }} }}
 [wirings.adopted]
 kind = "source"
 owner = "others"
@@ -36,6 +37,7 @@ owner = "crm-team"
 kind = "handler"
 owner = "research"
 consumes = ["job"]
+kill_switch = false
 """
 HANDLERS = f"""
 THANKS = {THANKS!r}
@@ -89,8 +91,8 @@ def raise_alarms(site):
     site.emit("a", site.emit("hasty"), 1)
     site.emit("a")
     site.emit("start", "not-a-token")
-    costly = site.emit("a", site.emit("start", type="draft", data=0), 1, "draft", spenttokens=17000)
-    refused = site.emit("a", costly, 2, "job", spenttokens=8000)
+    site.emit("a", site.emit("start", type="draft", data=0), 1, "draft", spenttokens=17000)
+    refused = site.emit("a", site.emit("start"), 2, "job", spenttokens=25000)
     site.emit("a", site.emit("start", type="question"), "overspend", "job", spenttokens=6300)
     site.send_all("start", [event("job", "repeat"), event("job", "fail"), event("said", "Done.")])
     grant = grant_for(refused, to="agent")
@@ -122,6 +124,19 @@ def follow(site, page, alarm):
         assert first_words in site.cli("why", alarm.event).stdout
 
 
+def take_next_steps(site, page, alarm):
+    """With the words in capitals filled in, they end in a grant that is admitted."""
+    filled = {"KEY_FILE": "key", "HANDLER": "agent", "TYPE": "done", "grant.json": alarm.id}
+    private = KEY.private_bytes(Encoding.PEM, PrivateFormat.OpenSSH, NoEncryption())
+    (site.folder / "key").write_bytes(private)
+    (site.folder / "key").chmod(0o600)
+    page.goto(alarm.link)
+    expect(page.locator(".facts")).to_contain_text(alarm.event)
+    for command in commands(page)[1:]:
+        said = site.cli(*(filled.get(word, word) for word in shlex.split(command)[1:])).stdout
+    assert said.startswith("Admitted")
+
+
 def test_every_kind_of_alarm_leads_to_what_it_said(deploy):
     address = f"127.0.0.1:{free_port()}"
     top = f'console_url = "http://{address}"'
@@ -151,6 +166,12 @@ def test_every_kind_of_alarm_leads_to_what_it_said(deploy):
                 follow(site, page, alarms[key])
         # The command of the `rehash` alarm has raised this one.
         follow(site, page, alarms_of(site, [CANCELLATION])[CANCELLATION])
+
+        for reason in ("missing-cause", "handler-failed"):
+            take_next_steps(
+                site, page, next(one for one in alarms.values() if one.reason == reason)
+            )
+        take_next_steps(site, page, alarms["exhaustion", "a", "tokens"])
 
         page.goto(f"http://{address}/#/wirings")  # The link that earlier releases gave.
         expect(page.locator(".alarm")).to_contain_text("does not exist")

@@ -1,5 +1,6 @@
 """Headless Chromium, and the checks that every page of the console must pass."""
 
+import re
 from contextlib import contextmanager
 
 from axe_playwright_python.sync_playwright import Axe
@@ -40,6 +41,7 @@ def new_page(browser):
 def check_looks(page):
     """Nothing is cut off at either width, and axe-core finds no fault in either colour scheme."""
     expect(page.locator(".loading")).to_have_count(0)
+    assert not re.search(r"NaN|undefined|\bnull\b|\[object", page.inner_text("main"))
     for size, scheme in [(PHONE, "dark"), (DESK, "light")]:
         page.set_viewport_size(size)
         page.emulate_media(color_scheme=scheme)

@@ -17,6 +17,7 @@ from lockgroove.recovery.status import Status
 
 _READ_EXPORTS = ("why", "lineage", "find", "suggest")
 _SIGNED = ("--key", "KEY_FILE", "--reason", "REASON", "--out", "grant.json")
+_SUBMIT = ("Submit the grant", "recover", "submit", "grant.json")
 _NEEDS_NOTHING = (Reason.DUPLICATE, Reason.EMPTY_BATCH, Reason.CANCELLED, *UNOPENED)
 _DONE = (Phase.ACCEPTED, Phase.RELEASED)
 
@@ -79,10 +80,15 @@ class NextSteps:
         elif is_waiting and (is_a_loop or row.reason == Reason.KILL_SWITCH):
             first = self._history.index.first_unreleased(row.wiring, row.time - DAY) or row.time
             since = format_time(first - first % SECOND).replace(".000", "")
-            why = "Once the fix is applied, see what a release of this event and its like would do"
+            why = "Once the fix is applied, see what releasing it and those like it would do"
             yield why, "recover", "release", row.wiring, "--since", since, "--dry-run"
         elif is_waiting and row.reason not in _NEEDS_NOTHING:
             yield from _recover(event, Reason(row.reason or ""), is_a_call=row.type in ABOUT_A_CALL)
+        elif story.tally and story.tally.refused and not (is_settled or is_cancelled):
+            why = "Sign one grant for all that a budget refused in its lineage"
+            root = self._history.id(row.home, row.root) or ""
+            yield why, "recover", "grant", root, "--whole-lineage", *_SIGNED
+            yield _SUBMIT
         if story.is_rehash and not is_cancelled:
             yield "Read the last turns", "why", event, "--data"
             if self._history.policy().version.stops_calls:
@@ -111,7 +117,7 @@ def _recover(event: str, reason: Reason, *, is_a_call: bool) -> Iterator[Offer]:
         yield "Save its payload, to correct it", "recover", "show", event, "--out", "payload.json"
         terms = "--artifact", "payload.json", "--to", "HANDLER", "--accept", "TYPE"
         yield "Sign a grant for one attempt with the correction", *grant, *terms, *_SIGNED
-    yield "Submit the grant", "recover", "submit", "grant.json"
+    yield _SUBMIT
 
 
 def _follow(status: Status) -> Iterator[Offer]:

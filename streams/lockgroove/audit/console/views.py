@@ -61,7 +61,8 @@ class Views:
         if path not in views:
             raise NotOnRecordError("there is no such page")
         if not self._lock.acquire(timeout=_PATIENCE):
-            raise LockgrooveError("an earlier request is still waiting for its answer")
+            source = "the export" if self._export else "Kafka"
+            raise LockgrooveError(f"an earlier request is still waiting for {source}")
         try:
             if time.monotonic() - self._refreshed > _FRESH_FOR:
                 self._history.refresh()

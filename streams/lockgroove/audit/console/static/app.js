@@ -47,6 +47,7 @@ async function keepDrawn(page) {
     if (nodes) patch(main, nodes);
     document.title = `${page.title} · ${about.name}${about.export ? " (export)" : ""} · Lockgroove`;
     again = !about.export && page.isLive(answer);
+    while (document.hidden) await pause(REFRESH_EVERY);
   }
 }
 

@@ -41,16 +41,18 @@ export function eventPage({ about, argument, query, reload }) {
       alarmCards(story.alarms, { wanted: query.alarm, about }),
       findings(story),
       html("div", { class: "columns" },
-        html("div", {}, lineageCard(story, unfold), triesCard(story)),
         html("div", {},
-          next.length > 0 && card("Next steps", steps(next)),
+          lineageCard(story, unfold),
           story.loop && occurrences(story.loop),
           story.steps.length > 0 && stepsInCall(story.steps),
+          story.causes.length > 0 && otherCauses(story),
+          triesCard(story),
+          story.laps.length > 0 && story.trend && laps(story)),
+        html("div", {},
+          next.length > 0 && card("Next steps", steps(next)),
           budgetCard(story),
           story.account && accountCard(story),
-          story.causes.length > 0 && otherCauses(story),
           story.element && splitRecord(story),
-          story.laps.length > 0 && story.trend && laps(story),
           story.other_alarms.length > 0 &&
             card("Other alarms of its lineage", html("ul", { class: "alarms" }, story.other_alarms.map(alarmLine))))),
       payloads,
@@ -82,9 +84,12 @@ function heading(story) {
 
 // A long table keeps its start, or the rows around `at`, and the rest is a click away.
 function brief(headings, rows, at = 0) {
-  if (rows.length <= ROWS_IN_VIEW) return table(headings, rows);
+  const whole = table(headings, rows);
+  if (rows.length <= ROWS_IN_VIEW) return whole;
   const start = Math.max(0, Math.min(at - 2, rows.length - ROWS_IN_VIEW));
-  return [table(headings, rows.slice(start, start + ROWS_IN_VIEW)), more(`Show ${number(rows.length)} rows`, table(headings, rows))];
+  const part = whole.cloneNode(true);
+  part.tBodies[0].replaceChildren(...[...part.tBodies[0].rows].slice(start, start + ROWS_IN_VIEW));
+  return [part, more(`Show ${number(rows.length)} rows`, whole)];
 }
 
 function occurrences({ first, again, ignored }) {

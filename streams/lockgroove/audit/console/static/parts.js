@@ -26,7 +26,7 @@ export function table(headings, rows, kind = "") {
   const line = (cells) =>
     html("tr", { "data-key": cells.key, class: cells.kind },
       cells.map((cell, at) => html("td", { "data-label": headings[at] }, cell !== "" && cell != null && html("span", {}, cell))));
-  return html("table", { class: `${kind} ${headings.length > 4 ? "stacks" : ""}` },
+  return html("table", { class: `${kind} ${headings.length > 4 && kind !== "counts" ? "stacks" : ""}` },
     html("thead", {}, html("tr", {}, headings.map((text) => html("th", { scope: "col" }, text)))),
     html("tbody", {}, rows.map(line)));
 }
@@ -52,7 +52,7 @@ async function copy({ currentTarget: button }) {
 
 export const command = (text) =>
   html("div", { class: "command" },
-    html("code", {}, text),
+    html("code", {}, text.split(/( )/).map((word) => (word === " " ? word : html("span", {}, word)))),
     html("button", { onclick: copy, "aria-live": "polite", title: "Copy this command" }, "Copy"));
 
 export const steps = (list) =>

@@ -16,7 +16,7 @@ export function payloadsCard({ comparable, event, loop, laps }) {
     const [a, b] = choices.map((select) => select.value);
     if (!sides.hasChildNodes()) patch(sides, quiet("Loading…"));
     const drawn = await ask("compare", { a, b }).then(
-      (answer) => (a === b ? side(answer[0], true) : answer.map((one) => side(one, false))),
+      (answer) => (a === b ? side(answer[0]) : answer.map((one, at) => side(one, answer[1 - at]))),
       (error) => html("p", { role: "alert" }, prose(error.message)));
     if (mine === turn) patch(sides, drawn);
   }
@@ -31,8 +31,13 @@ export function payloadsCard({ comparable, event, loop, laps }) {
     sides);
 }
 
-const side = ({ event, lines, differing }, isAlone) =>
+function difference(own, others) {
+  if (own) return `differs in ${counted(own, "line")}`;
+  return others ? "lacks the lines that are marked in the other" : "has the same data as the other";
+}
+
+const side = ({ event, lines, differing }, other) =>
   html("div", {},
-    html("p", {}, eventAnchor(event), " ", !isAlone && quiet(differing ? `differs in ${counted(differing, "line")}` : "has nothing that the other lacks")),
+    html("p", {}, eventAnchor(event), " ", other && quiet(difference(differing, other.differing))),
     html("pre", { tabindex: 0, role: "group", "aria-label": `The payload of ${event}` },
       lines.map(({ text, differs }) => html(differs ? "mark" : "span", {}, `${text}\n`))));

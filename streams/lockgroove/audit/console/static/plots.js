@@ -1,23 +1,25 @@
 import { html, svg } from "./dom.js";
 import { number, shortened } from "./parts.js";
 
-const [WIDTH, HEIGHT, TOP, BOTTOM] = [220, 72, 8, 18];
+const [WIDTH, HEIGHT, TOP] = [200, 52, 6];
 const NEAR = 0.8;
 
-// Each line is [x, y] points, with y from 0 to 1.
-function plot(lines, { width = WIDTH, from, to, limit, label }) {
+// Each line is [x, y] points, with y from 0 to 1. It stretches to any width, so its text is outside.
+function plot(lines, { from, to, limit, label }) {
   const xs = lines[0].map(([x]) => x);
   const span = xs.at(-1) - xs[0] || 1;
-  const y = (share) => HEIGHT - BOTTOM - share * (HEIGHT - TOP - BOTTOM);
-  const points = (line) => line.map(([x, share]) => `${2 + ((x - xs[0]) / span) * (width - 4)},${y(share)}`);
-  const rule = (share, kind) => svg("line", { x1: 0, x2: width, y1: y(share), y2: y(share), class: kind });
-  return svg("svg", { viewBox: `0 0 ${width} ${HEIGHT}`, class: "plot", role: "img", "aria-label": label },
-    rule(0, "axis"),
-    limit !== undefined && rule(limit, "limit"),
-    lines.length === 1 && svg("polygon", { points: `2,${y(0)} ${points(lines[0]).join(" ")} ${width - 2},${y(0)}`, class: "area" }),
-    lines.map((line, at) => svg("polyline", { points: points(line).join(" "), class: `series s${at}` })),
-    svg("text", { x: 0, y: HEIGHT - 6, class: "quiet" }, from),
-    svg("text", { x: width, y: HEIGHT - 6, class: "quiet", "text-anchor": "end" }, to));
+  const y = (share) => HEIGHT - share * (HEIGHT - TOP);
+  const points = (line) => line.map(([x, share]) => `${((x - xs[0]) / span) * WIDTH},${y(share)}`).join(" ");
+  const rule = (share, kind) => svg("line", { x1: 0, x2: WIDTH, y1: y(share), y2: y(share), class: kind });
+  const frame = { viewBox: `0 0 ${WIDTH} ${HEIGHT}`, preserveAspectRatio: "none", width: "100%", height: HEIGHT };
+  return [
+    svg("svg", { ...frame, class: "plot", role: "img", "aria-label": label },
+      rule(0, "axis"),
+      lines.length === 1 && svg("polygon", { points: `0,${HEIGHT} ${points(lines[0])} ${WIDTH},${HEIGHT}`, class: "area" }),
+      limit !== undefined && rule(limit, "limit"),
+      lines.map((line, at) => svg("polyline", { points: points(line), class: `series s${at}` }))),
+    html("div", { class: "ends" }, html("span", {}, from), html("span", {}, to)),
+  ];
 }
 
 export function meter(name, used, limit, isMet = false) {
@@ -56,5 +58,5 @@ export function convergencePlot(laps) {
   return html("figure", {},
     html("figcaption", {}, "Size of each lap's change, relative to the field's largest change: ",
       names.map((name, at) => html("span", { class: `key s${at}` }, `${shortened(name, 30)} `))),
-    plot(lines, { ...ends, width: 1.8 * WIDTH, label: "change on each lap" }));
+    plot(lines, { ...ends, label: "change on each lap" }));
 }

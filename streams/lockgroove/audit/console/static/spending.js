@@ -25,7 +25,7 @@ export function budgetCard({ burn, limits, lineage_spending: spending, stop }) {
     ]);
 }
 
-const portion = (part, whole) => [number(part), " ", Number(part) > 0 && quiet(`${Math.round((100 * part) / whole)}%`)];
+const portion = (part, whole) => [number(part), " ", Number(part) > 0 && quiet(`(${Math.round((100 * part) / whole)}%)`)];
 
 const amounts = ({ tokens, cost }) =>
   [Number(tokens) > 0 && counted(tokens, "token"), Number(cost) > 0 && `cost ${number(cost)}`].filter(Boolean).join(", ") || "nothing";
