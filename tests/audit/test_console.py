@@ -1,5 +1,6 @@
 """The console in headless Chromium."""
 
+import random
 import re
 import shlex
 from contextlib import closing, contextmanager
@@ -216,6 +217,25 @@ def test_a_long_lineage_opens_its_folds_and_jumps_to_its_event(page):
         expect(rows).to_have_count(750)
         page.click("text=Jump to this event")
         expect(page.locator(".lineage .focus a:focus")).to_be_in_viewport()
+
+
+@pytest.mark.parametrize("reach", [2, 600])
+def test_opening_folds_shows_each_event_once_and_under_its_cause(reach):
+    memory, dice = Memory(), random.Random(reach)
+    tree = [memory.emit("start")]
+    for _ in range(599):
+        tree.append(memory.emit("a", dice.choice(tree[-reach:])))
+    asked, opened = {"id": tree[300].verdict.event}, []
+    with History(MemoryRecording(memory)) as history:
+        views = Views(history, payloads=False)
+        while True:
+            rows = views.answer("/api/event", asked | {"open": "-".join(opened)})["picture"]
+            assert sum(row.get("count", 1) for row in rows) == 600
+            if not (folds := [str(row["key"]) for row in rows if "fold" in row]):
+                break
+            assert not set(folds) & set(opened)
+            opened += folds
+    assert [rows[row["parent"]]["event"] for row in rows[1:]] == [row["cause"] for row in rows[1:]]
 
 
 def test_an_attempt_that_was_revoked_unclaimed(page):

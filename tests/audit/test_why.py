@@ -139,12 +139,16 @@ def test_calls_that_emit_nothing_count_before_any_limit_is_met(tmp_path):
     silent.finish(1000)
     loud.report(20)
     loud.finish(30, "t", 1)
+    loud.report(30)  # from a task that outlived the call
+    failing = WireTry(memory, root, "b")
+    failing.report(4)
+    failing.finish(5, "lockgroove.failure", {"error": "ValueError"})
     why = "why", root.verdict.event, "--json", "--from", exported(memory, tmp_path / "out")
     shares = json.loads(lockgroove(*why).stdout)["lineage_spending"]["shares"]
     assert {one["wiring"]: one["tokens"] for one in shares} == {
         "start": "0",
         "a": "1000",
-        "b": "30",
+        "b": "35",
     }
 
 

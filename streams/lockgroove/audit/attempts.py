@@ -26,6 +26,8 @@ def describe_grant(status: Status) -> str:
     if approval := status.approval:
         began = f"{approval.approver} approved {what}, in grant {status.grant}: {approval.reason}"
         began += "" if began.endswith((".", "!", "?")) else "."
+    if (released := sum(one.phase is Phase.RELEASED for one in status.history)) > 1:
+        return f"{began} {released:,} events were judged again."
     claimed = f" after {status.to} had claimed it"
     if not status.was_claimed:
         claimed = " before any handler got it" if status.attempt else ""

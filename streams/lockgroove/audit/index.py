@@ -181,8 +181,9 @@ class Index:
 
     def notices(self, event: str | None = None, grants: int = -1) -> list[Notice]:
         """Those of the latest grants, for one refused event or for any. They lack their terms."""
-        query = f"""SELECT value FROM notices WHERE grant IN (
-            SELECT grant FROM notices WHERE {"event = ?1" if event else "?1 IS NULL"}
+        wanted = "event = ?1" if event else "?1 IS NULL"
+        query = f"""SELECT value FROM notices WHERE {wanted} AND grant IN (
+            SELECT grant FROM notices WHERE {wanted}
             GROUP BY grant ORDER BY min(place) DESC LIMIT ?2) ORDER BY place"""
         found = self._db.execute(query, (event, grants))
         return [msgpack.decode(one, type=Notice) for (one,) in found]

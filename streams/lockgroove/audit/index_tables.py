@@ -11,7 +11,7 @@ from msgspec import msgpack
 from msgspec.structs import replace
 
 from lockgroove.audit.recording import Stored
-from lockgroove.core.model.enums import SILENT_CALL
+from lockgroove.core.model.enums import NOTES, SILENT_CALL
 from lockgroove.core.model.journal import Stamp
 from lockgroove.core.model.verdict import Spent
 from lockgroove.wire.avro import FormatError
@@ -59,7 +59,7 @@ CREATE TABLE IF NOT EXISTS notices (place INTEGER PRIMARY KEY, grant, event, tim
 CREATE INDEX IF NOT EXISTS notices_by_grant ON notices (grant);
 CREATE INDEX IF NOT EXISTS notices_by_event ON notices (event);
 CREATE TABLE IF NOT EXISTS tries (
-    home, root, cause, wiring, try, time, tokens, cost, last,
+    home, root, cause, wiring, try, time, tokens, cost, last, emitted,
     UNIQUE (home, root, cause, wiring, try)
 );
 CREATE INDEX IF NOT EXISTS tries_by_last ON tries (home, last);
@@ -78,9 +78,9 @@ INSERTS = {
         WHERE excluded.revision > revision""",
     "notices": "INSERT OR IGNORE INTO notices VALUES (?, ?, ?, ?, ?)",
     # A note states its try's totals so far.
-    "tries": f"""INSERT INTO tries VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO UPDATE
+    "tries": f"""INSERT INTO tries VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO UPDATE
         SET tokens = {_GREATER.format("tokens")}, cost = {_GREATER.format("cost")},
-            last = max(last, excluded.last)""",
+            last = max(last, excluded.last), emitted = max(emitted, excluded.emitted)""",
     "requests": "INSERT OR IGNORE INTO requests VALUES (?, ?, ?, ?, ?, ?, ?)",
     "permits": "INSERT OR REPLACE INTO permits VALUES (?, ?, ?, ?)",
 }
@@ -172,14 +172,16 @@ def _notice(stored: Stored) -> Iterator[Insert]:
 def _report(stored: Stored) -> Iterator[Insert]:
     """What a runtime said of a try. Only the journal has that, unless the try emitted an event."""
     stamp, _ = split_entry(stored.value)
-    if not (isinstance(stamp, Stamp) and stamp.cause and not stamp.fault):
+    if not (isinstance(stamp, Stamp) and stamp.cause):
         return
     report, (_, home, offset, _) = stamp.report, stored.place
     if not (report or stamp.type == SILENT_CALL):
         return
     name = report.id if report else stamp.identity.hex() or str(offset)
     whose = home, stamp.cause.root, stamp.cause.event, stamp.wiring, name
-    yield "tries", (*whose, stamp.time, stamp.spent_tokens, stamp.spent_cost, offset)
+    # A record that ends the try and has a verdict states the try's spending there.
+    emitted = bool(report and report.records and (stamp.fault or stamp.type not in NOTES))
+    yield "tries", (*whose, stamp.time, stamp.spent_tokens, stamp.spent_cost, offset, emitted)
     if report and (ask := report.ask):
         asked = stamp.time, ask.tokens, ask.cost
         yield "requests", (ask.request, home, stamp.cause.root, name, *asked)

@@ -94,6 +94,10 @@ class LiveRecording:
         self._monitor = self._monitor or StatusMonitor(self._controls)
         return self._monitor.status()
 
+    def reconnect(self) -> None:
+        """An admin client that has seen its broker restart never reaches a group's coordinator."""
+        vars(self._cluster).pop("admin", None)
+
     def close(self) -> None:
         if self._monitor:
             self._monitor.close()

@@ -19,8 +19,6 @@ from lockgroove.core.model.enums import Ruling
 from lockgroove.core.model.permits import Decision
 from lockgroove.core.model.verdict import Evidence, Spending
 
-_HAS_NO_VERDICT = "NOT EXISTS (SELECT 1 FROM events WHERE home = tries.home AND offset = last)"
-
 
 class LineageSpending(Struct, frozen=True):
     """Apart from what grants allowed, which has counters of its own."""
@@ -66,8 +64,8 @@ def spending_of(history: History, row: Row, evidence: Iterable[Evidence]) -> Lin
         if spent[2:] != ["0", "0"]:
             amounts[wiring] = amounts[wiring].plus(_amounts(*spent[:2]))
             total = total.at_least(_amounts(*spent[2:]))
-    query = f"""SELECT cause, time, wiring, tokens, cost FROM tries
-        WHERE home = ? AND root = ? AND {_HAS_NO_VERDICT}"""
+    query = """SELECT cause, time, wiring, tokens, cost FROM tries
+        WHERE home = ? AND root = ? AND NOT emitted"""
     for cause, time, wiring, *spent in index.ask(query, *lineage):
         if cause not in granted and any(more := _amounts(*spent)):
             amounts[wiring], latest = amounts[wiring].plus(more), max(latest, time)
@@ -104,7 +102,7 @@ def spending_of(history: History, row: Row, evidence: Iterable[Evidence]) -> Lin
 def tries_of(history: History, row: Row) -> list[TrySpending]:
     """Those of its lineage that reserved or spent anything, in the order of their starts."""
     index, lineage = history.index, (row.home, row.root)
-    query = f"""SELECT try, time, wiring, cause, tokens, cost, NOT {_HAS_NO_VERDICT}
+    query = """SELECT try, time, wiring, cause, tokens, cost, emitted
         FROM tries WHERE home = ? AND root = ? ORDER BY time, last"""
     tries = {
         name: TrySpending(
@@ -136,8 +134,8 @@ def account_use(history: History, account: str, since: int, until: int) -> list[
         FROM events WHERE account = ?1 AND {within}
         UNION ALL
         SELECT home, root, time, 0, tokens, cost FROM tries
-        WHERE (home, root) IN (SELECT home, root FROM events WHERE account = ?1 AND time <= ?3)
-            AND {within} AND {_HAS_NO_VERDICT}
+        WHERE (home, root, cause) IN (SELECT home, root, offset FROM events WHERE account = ?1)
+            AND {within} AND NOT emitted
         ORDER BY time DESC"""
     used: dict[tuple[int, int], tuple[int, int, Amounts]] = {}
     for home, root, time, events, *spent in history.index.ask(query, account, since, until):

@@ -97,7 +97,8 @@ class NextSteps:
 
     def _resume(self, name: str) -> Iterator[Offer]:
         changes = (one for one in self._history.controls if isinstance(one, SwitchChange))
-        if {one.wiring: one.stopped for one in changes}.get(name):
+        is_stopped = {one.wiring: one.stopped for one in changes}.get(name)
+        if is_stopped and name in self._history.policy().topology.wirings:
             why = f"Once the cause is fixed, resume {name} and have its parked events judged again"
             yield why, "wiring", "resume", name, "--release"
 

@@ -6,6 +6,8 @@ from collections.abc import Callable
 from threading import Lock
 from typing import Any
 
+from confluent_kafka import KafkaException
+
 from lockgroove.audit.attempts import describe_grant
 from lockgroove.audit.console import payloads
 from lockgroove.audit.console.lineages import account_view, alarm_view, event_view
@@ -68,6 +70,11 @@ class Views:
                 self._history.refresh()
                 self._refreshed = time.monotonic()
             return views[path](query)
+        except (KafkaException, LockgrooveError) as error:
+            recording = self._history.recording
+            if isinstance(recording, LiveRecording) and not isinstance(error, NotOnRecordError):
+                recording.reconnect()
+            raise
         finally:
             self._lock.release()
 

@@ -3,6 +3,7 @@ import { html } from "./dom.js";
 import { badge, empty, eventAnchor, moment, more, steps, table, theirs } from "./parts.js";
 
 const [PAGE, MOST] = [50, 1000];
+const STEPS = 100;
 
 export function recoveryPage({ query: { rows = PAGE } }) {
   const draw = (grants) => [
@@ -15,7 +16,7 @@ export function recoveryPage({ query: { rows = PAGE } }) {
 }
 
 function story(grant) {
-  const history = grant.history.map((step) => [
+  const history = grant.history.slice(-STEPS).map((step) => [
     moment(step.time),
     step.phase ?? `refused: ${step.denial}`,
     theirs([step.by, step.why].filter(Boolean).join(": ")),
@@ -29,5 +30,5 @@ function story(grant) {
       grant.event && html("span", {}, "For ", eventAnchor(grant.event)),
       grant.attempt && html("span", {}, "The attempt is ", eventAnchor(grant.attempt))),
     steps(grant.next),
-    more("Its history", table(["Time", "Step", "By", "Output"], history, "stacks")));
+    more(grant.history.length > STEPS ? `The last ${STEPS} steps of its history` : "Its history", table(["Time", "Step", "By", "Output"], history, "stacks")));
 }
