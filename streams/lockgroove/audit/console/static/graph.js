@@ -53,22 +53,32 @@ function route(from, to) {
     const d = `M${x1},${middle(from)} h14 V${middle(to)} H${x2}`;
     return [d, x2 - 8, middle(to) - 11, "end"];
   }
+  if (to.x === from.x) {
+    const [x, y1, y2] = [from.x + WIDTH, middle(from) + 12, middle(to) - 12];
+    return [`M${x},${y1} C${x + 44},${y1} ${x + 44},${y2} ${x + 2},${y2}`, x + 38, (y1 + y2) / 2, "start"];
+  }
   const [x1, x2, y1, y2] = [from.x + 40, to.x + WIDTH - 40, from.y + HEIGHT, to.y + HEIGHT + 2];
   return [`M${x1},${y1} C${x1},${y1 + 30} ${x2},${y2 + 30} ${x2},${y2}`, (x1 + x2) / 2, (y1 + y2) / 2 + 11, "middle"];
 }
 
 export function graph(wirings, edges) {
   const places = place(wirings, edges);
+  const routeOf = (edge) => route(places.get(edge.emitter), places.get(edge.consumer));
+  const spotOf = (edge) => routeOf(edge).slice(1).join();
+  const bySpot = Map.groupBy(edges, spotOf);
   const pairs = Map.groupBy(edges, (edge) => `${edge.emitter} ${edge.consumer}`);
   const arrows = [...pairs.values()].map((alike) => {
-    const [d, x, y, anchor] = route(places.get(alike[0].emitter), places.get(alike[0].consumer));
+    const [d, x, y, anchor] = routeOf(alike[0]);
     const kind = alike.some((edge) => edge.cyclic) ? "cyclic" : "plain";
-    const others = alike.length > 1 ? ` +${alike.length - 1}` : "";
+    // Arrows that end along one line share its label.
+    const sharing = bySpot.get(spotOf(alike[0]));
+    const types = new Set(sharing.map((edge) => edge.type));
+    const others = types.size > 1 ? ` +${types.size - 1}` : "";
     const label = fitted(alike[0].type, SMALL_FONT, ACROSS - WIDTH - 30 - widthOf(others, SMALL_FONT)) + others;
     return svg("g", {},
       svg("title", {}, alike.slice(0, 20).map((edge) => `${edge.type}: ${number(edge.events)} recently`).join("\n")),
       svg("path", { d, class: `edge ${kind}`, "marker-end": `url(#${kind})` }),
-      svg("text", { x, y, class: "quiet small", "text-anchor": anchor }, label));
+      sharing[0] === alike[0] && svg("text", { x, y, class: "quiet small", "text-anchor": anchor }, label));
   });
   const boxes = wirings.map((one) => {
     const { x, y } = places.get(one.name);
@@ -85,6 +95,6 @@ export function graph(wirings, edges) {
     svg("marker", { id, viewBox: "0 0 8 8", refX: 7, refY: 4, markerWidth: 6, markerHeight: 6, orient: "auto" },
       svg("path", { d: "M0,0 L8,4 L0,8 z" })));
   const reach = (axis) => Math.max(...[...places.values()].map((box) => box[axis]));
-  const size = { width: reach("x") + WIDTH + 90, height: reach("y") + HEIGHT + 36 };
+  const size = { width: reach("x") + WIDTH + 170, height: reach("y") + HEIGHT + 36 };
   return svg("svg", { class: "graph", ...size, viewBox: `0 0 ${size.width} ${size.height}` }, svg("defs", {}, heads), arrows, boxes);
 }
