@@ -6,7 +6,7 @@ from statistics import median
 
 from benchmarks.audit import measure
 from benchmarks.load import Load, deployment
-from lockgroove.audit.status import StatusMonitor
+from lockgroove.audit.status.monitor import StatusMonitor
 from lockgroove.core.model.names import Names
 from lockgroove.kafka.control import Controls
 

@@ -173,5 +173,14 @@ def test_every_kind_of_alarm_leads_to_what_it_said(deploy):
             )
         take_next_steps(site, page, alarms["exhaustion", "a", "tokens"])
 
+        page.goto(alarms["loop", "echo", "loop"].link)
+        expect(page.locator("main")).to_contain_text("recover release echo")
+        offered = next(one for one in commands(page) if "recover release" in one)
+        (planned,) = site.json(*shlex.split(offered)[1:])
+        site.cli(*shlex.split(planned["command"].replace("KEY", "key"))[1:])
+        page.goto(f"http://{address}/#/recovery")
+        expect(page.locator("main")).to_contain_text("the release of the suppressed events of echo")
+        assert "It was released as" in site.cli("why", planned["events"][0]["refused"]).stdout
+
         page.goto(f"http://{address}/#/wirings")  # The link that earlier releases gave.
         expect(page.locator(".alarm")).to_contain_text("does not exist")

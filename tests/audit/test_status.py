@@ -6,9 +6,9 @@ import socket
 import sys
 from collections import Counter
 
-from lockgroove.audit import status as gathering
-from lockgroove.audit.status import StatusMonitor
-from lockgroove.audit.status_problems import LagLimits, find_problems
+from lockgroove.audit.status import monitor as gathering
+from lockgroove.audit.status.monitor import StatusMonitor
+from lockgroove.audit.status.problems import LagLimits, find_problems
 from lockgroove.cli.status import show_status
 from lockgroove.core.model.durations import HOUR, MINUTE
 from lockgroove.core.model.names import Names

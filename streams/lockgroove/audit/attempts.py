@@ -22,12 +22,13 @@ def describe_grant(status: Status) -> str:
         why = MEANINGS[last.denial] if last.denial else "no reason was given"
         return f"Grant {status.grant or '(unreadable)'} was not admitted: {why}."
     what = f"one attempt by {status.to}" if status.to else "a release"
+    what = f"the release of {status.covered}" if status.covered else what
     began = f"Grant {status.grant}, for {what}, was never admitted."
     if approval := status.approval:
         began = f"{approval.approver} approved {what}, in grant {status.grant}: {approval.reason}"
         began += "" if began.endswith((".", "!", "?")) else "."
-    if (released := sum(one.phase is Phase.RELEASED for one in status.history)) > 1:
-        return f"{began} {released:,} events were judged again."
+    if status.covered and status.phase is Phase.RELEASED:
+        return began
     claimed = f" after {status.to} had claimed it"
     if not status.was_claimed:
         claimed = " before any handler got it" if status.attempt else ""

@@ -9,7 +9,7 @@ from confluent_kafka import Message
 
 from lockgroove.audit.destinations import DestinationCheck, Finding
 from lockgroove.audit.recording import FAMILIES, Extent, Place, Snapshot, Stored
-from lockgroove.audit.status import StatusMonitor
+from lockgroove.audit.status.monitor import StatusMonitor
 from lockgroove.core.model.journal import Control
 from lockgroove.core.model.names import Names
 from lockgroove.core.model.verdict import Verdict

@@ -296,20 +296,10 @@ def _report_parts(grant: str, answers: list["Answer"], *, as_json: bool) -> None
         fail(f"refused: {refused[0].why_not}")
 
 
-def _covered(found: "Status") -> str:
-    from lockgroove.core.grants.ranges import read_range_terms
-
-    if terms := read_range_terms(found.approval.terms if found.approval else ""):
-        what = ", ".join(terms.types) or "events"
-        since, until = format_time(terms.since), format_time(terms.until)
-        return f"the suppressed {what} of {terms.wiring} from {since} to {until}"
-    return found.event or "no single event"
-
-
 def _show_status(found: "Status") -> None:
     say(
         (f"grant {found.grant or '(unreadable)'}", "bold"),
-        f" for {_covered(found)}: ",
+        f" for {found.covered or found.event or 'no single event'}: ",
         (found.phase or "refused", "bold"),
     )
     if approval := found.approval:

@@ -47,8 +47,8 @@ def status(
     Exits with 0 if all is well, 3 on a warning, 4 if something is critical, and 5 if Kafka cannot
     be reached.
     """
-    from lockgroove.audit.status import StatusMonitor
-    from lockgroove.audit.status_problems import LagLimits
+    from lockgroove.audit.status.monitor import StatusMonitor
+    from lockgroove.audit.status.problems import LagLimits
     from lockgroove.kafka.cluster import UnreachableError
 
     limits = LagLimits(max_lag, _duration(max_wait))

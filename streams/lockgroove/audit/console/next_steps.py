@@ -69,19 +69,26 @@ class NextSteps:
         is_cancelled = story.stop and story.stop.reason is Reason.CANCELLED
         is_waiting = row.verdict != Ruling.DELIVERED and not (is_settled or is_cancelled)
         is_a_loop = row.reason == Reason.LOOP and row.type not in ABOUT_A_CALL
+        is_parked = row.reason == Reason.KILL_SWITCH
         if is_a_loop or (story.convergence and story.convergence.ignore):
             doubt = "If the loop is false" if is_a_loop else "If it is a loop in disguise"
             yield f"{doubt}, get a fix that is tested on the recorded traffic", "suggest"
         responsible = story.verdict.responsible if story.verdict else None
-        for name in dict.fromkeys(filter(None, (responsible, row.wiring))):
+        named = self._history.policy().current_name
+        for name in dict.fromkeys(map(named, filter(None, (responsible, row.wiring)))):
             yield from self._resume(name)
         if open_grants := [one for one in story.grants if one.phase and one.phase.is_open]:
             yield from _follow(open_grants[-1])
-        elif is_waiting and (is_a_loop or row.reason == Reason.KILL_SWITCH):
+        elif (
+            is_waiting and (is_a_loop or is_parked) and self._history.policy().version.grants_ranges
+        ):
             first = self._history.index.first_unreleased(row.wiring, row.time - DAY) or row.time
             since = format_time(first - first % SECOND).replace(".000", "")
             why = "Once the fix is applied, see what releasing it and those like it would do"
-            yield why, "recover", "release", row.wiring, "--since", since, "--dry-run"
+            yield why, "recover", "release", named(row.wiring), "--since", since, "--dry-run"
+        elif is_waiting and is_parked:
+            why = "See how its wiring's parked events would end"
+            yield why, "wiring", "resume", named(row.wiring), "--release", "--dry-run"
         elif is_waiting and row.reason not in _NEEDS_NOTHING:
             yield from _recover(event, Reason(row.reason or ""), is_a_call=row.type in ABOUT_A_CALL)
         elif story.tally and story.tally.refused and not (is_settled or is_cancelled):
@@ -109,7 +116,7 @@ def _recover(event: str, reason: Reason, *, is_a_call: bool) -> Iterator[Offer]:
         yield "Sign a grant for one more attempt at the call", *grant, *_SIGNED
     elif is_releasable(reason):
         yield (
-            "If it was wrongly rejected, sign a grant that delivers it",
+            "If it was wrongly refused, sign a grant that delivers it",
             *grant,
             "--release",
             *_SIGNED,

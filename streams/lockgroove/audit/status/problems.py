@@ -55,7 +55,7 @@ def _problems(status: Mapping[str, Any], limits: LagLimits) -> Iterator[StatusPr
         said = f"more than {limits.records:,} events behind: {_some(slow)}"
         yield StatusProblem(WARNING, "handlers", said, "lockgroove wiring list")
     if levels := [one["severity"] for one in status["alarms"] if _counts(one)]:
-        said = f"{len(levels):,} alarms are open" if levels[1:] else "1 alarm is open"
+        said = f"{len(levels):,} alarms need attention" if levels[1:] else "1 alarm needs attention"
         level = max(levels, key=HEALTHS.index)
         yield StatusProblem(level, "alarms", said, "lockgroove tail alarms --since 10m")
 

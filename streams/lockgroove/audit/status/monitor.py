@@ -8,9 +8,9 @@ from typing import Any, Self
 
 from confluent_kafka import KafkaException
 
-from lockgroove.audit.status_open import OpenAlarms, OpenAttempts
-from lockgroove.audit.status_problems import OK, LagLimits, find_problems
-from lockgroove.audit.status_verdicts import RecentVerdicts
+from lockgroove.audit.status.open_items import OpenAlarms, OpenAttempts
+from lockgroove.audit.status.problems import OK, LagLimits, find_problems
+from lockgroove.audit.status.verdicts import RecentVerdicts
 from lockgroove.core.alarms.inputs import describe, fix_for
 from lockgroove.core.model.durations import SECOND, format_time
 from lockgroove.core.model.enums import AlarmKind, Ruling

@@ -1,0 +1,1 @@
+"""What `lockgroove status` and the console's overview show. Start at `monitor`."""
