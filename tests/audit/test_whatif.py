@@ -8,8 +8,10 @@ from lockgroove.audit.replay import Range
 from lockgroove.audit.suggest import suggest
 from lockgroove.audit.whatif import what_if
 from lockgroove.audit.why import tell
+from lockgroove.core.model.durations import as_datetime
 from lockgroove.topology import parse_topology
-from tests.support.grants import Exhausted
+from lockgroove.wire.grants import submission_record
+from tests.support.grants import APPROVERS, Exhausted, grant_for
 from tests.support.memory import Memory, topology_text
 from tests.support.programs import lockgroove
 from tests.support.recordings import MemoryRecording, exported
@@ -205,3 +207,40 @@ def test_elements_are_counted_as_untested_only_if_their_decode_or_split_changes(
     other = parse_topology(topology_text(start='split = "items"\ndecode = [{path="a", as="xml"}]'))
     results = what_if(MemoryRecording(memory), [memory.policy.topology, other], Range())
     assert [one.unread for one in results] == [0, 2]
+
+
+def retried_once(memory):
+    placed = memory.emit("start", data=1, type="order.placed")
+    return memory.emit("a", memory.emit("b", placed, 1, "order.retry"), 1, "order.placed")
+
+
+def test_suggest_proposes_relay_for_a_retry_chain_under_its_wirings_present_name():
+    memory = Memory()
+    retried_once(memory)
+    text = topology_text().replace("[wirings.a]", '[wirings.c]\nrenamed_from = "a"')
+    memory.apply(parse_topology(text))
+    assert [(one.name, one.settings) for one in suggestions(memory)] == [
+        ("c", {"rule": "relay"}),
+        ("order.retry", {"repeats": 10}),
+    ]
+
+
+def test_suggest_proposes_no_relay_for_a_two_way_sync():
+    memory = Memory()
+    contact = memory.emit("start", data=1, type="contact.updated")
+    memory.emit("a", memory.emit("b", contact, 1, "customer.updated"), 1, "contact.updated")
+    assert suggestions(memory) == []
+
+
+def test_what_follows_a_release_is_tried_too_and_the_released_event_is_marked():
+    memory, relay = Memory(APPROVERS), 'rule = "relay"'
+    cut = retried_once(memory)
+    grant = grant_for(cut, release=True, reason="a retry", now=as_datetime(memory.now))
+    memory.request(submission_record(grant, "request", "operator"))
+    memory.emit("b", memory.verdicts[-1], type="order.paid")
+    topology = parse_topology(topology_text(APPROVERS + "[budget]\ndepth = 2", a=relay))
+    (result,) = what_if(MemoryRecording(memory), [topology], Range())
+    assert [(one.type, one.effect, one.released) for one in result.changes] == [
+        ("order.placed", "lets-through", True),
+        ("order.paid", "breaks-spiral", False),
+    ]

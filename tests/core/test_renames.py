@@ -4,6 +4,7 @@ import pytest
 
 from lockgroove import App, LockgrooveError
 from lockgroove.audit.replay import Range, replay
+from lockgroove.audit.whatif import what_if
 from lockgroove.operations.acls import acls
 from lockgroove.testing import Driver
 from lockgroove.topology import parse_topology
@@ -185,3 +186,30 @@ def test_the_acls_give_the_new_principal_the_groups_and_the_cooldowns_of_the_fir
         "test.exhausted.a",
         "test.loop.a",
     }
+
+
+def test_a_producer_that_still_uses_the_old_topic_is_judged_under_the_new_name():
+    memory = Memory()
+    memory.apply(renamed("start", "shop"))
+    (raw,) = memory.post_to("test.raw.start", [event()])
+    assert memory.verdict_of(raw).verdict.wiring == "shop"
+    with pytest.raises(LockgrooveError, match="still read for a wiring that was renamed"):
+        renamed("start", "shop", a='topic = "test.raw.start"')
+
+
+def test_a_source_does_not_take_a_handlers_state():
+    text = topology_text().replace("[wirings.start]", '[wirings.x]\nrenamed_from = "a"')
+    with pytest.raises(LockgrooveError, match="a is a handler, and this is not"):
+        Memory().apply(parse_topology(text.replace("[wirings.a]", "[wirings.y]")))
+
+
+def test_what_if_sees_no_change_in_a_rename_before_or_after_it():
+    memory = Memory()
+    root = with_one_parked(memory)
+    for _ in range(2):
+        (result,) = what_if(MemoryRecording(memory), [renamed()], Range(), released_at=memory.now)
+        assert (result.changes, [one.wiring for one in result.parked]) == ([], ["c"])
+        memory.apply(renamed())
+    memory.set_switch("c", stopped=False)
+    memory.emit("c", root)
+    assert what_if(MemoryRecording(memory), [renamed()], Range())[0].changes == []

@@ -44,7 +44,7 @@ class RetryChain:
         create_topic(site, site.topology.raw_topic("redeliver"), 3, {"retention.ms": "-1"})
         key = KEY.private_bytes(Encoding.PEM, PrivateFormat.OpenSSH, NoEncryption())
         (site.folder / "key").write_bytes(key)
-        site.worker().ready()
+        self.worker = site.worker().ready()
         placed = (event("order.placed", {"order": n}, key=f"{n}") for n in range(orders))
         roots = site.ask_all("shop", placed)
         retries = site.ask_all("billing", (event("order.retry", order(r), r) for r in roots))
@@ -90,8 +90,10 @@ def test_a_false_loop_is_diagnosed_fixed_and_released_with_each_event_once_and_w
     assert {one.verdict.reason for one in parked} == {"kill-switch"}
 
     assert site.json("why", trip.event)[0]["reason"] == "loop"
-    (proposal,) = site.json("suggest")[0]["suggestions"]
-    assert (proposal["name"], proposal["settings"]) == ("redeliver", {"rule": "relay"})
+    assert [(one["name"], one["settings"]) for one in site.json("suggest")[0]["suggestions"]] == [
+        ("redeliver", {"rule": "relay"}),
+        ("order.retry", {"repeats": 10}),
+    ]
     unfixed = site.cli("wiring", "resume", "redeliver", "--dry-run").stdout
     assert "15 events: suppressed-loop (loop)" in unfixed
 
@@ -140,6 +142,10 @@ def test_a_grant_for_one_event_keeps_its_headers_its_partition_and_its_timestamp
     ((*record, headers),), ((*sent, own),) = chain.delivered(), as_sent([2])
     assert (record, headers[-3:]) == (sent, own)
 
+    chain.worker.stop()
+    bulk = ("recover", "release", "redeliver", "--since", "1h", *SIGNED, "--timeout", "0.1")
+    assert "nothing was released" in site.cli(*bulk, status=1).stderr
+
 
 HANDLER = """
 @app.handler("{name}", consumes=["t"])
@@ -163,7 +169,7 @@ def test_a_stopped_wiring_is_renamed_with_its_switch_its_backlog_and_its_parked_
     assert "is stopped and has 1 parked event" in site.cli("apply", status=1).stderr
     site.cli("apply", "--abandon", "a", "--dry-run")
     site.write(text.replace("[wirings.c]", '[wirings.c]\nrenamed_from = "a"'))
-    site.cli("apply")
+    assert [one["key"] for one in site.json("apply")[0]["changes"]] == ["wirings.c.renamed_from"]
     assert (old.ended(), "the wiring a is now c" in old.log) == (1, True)
     site.handlers(HANDLER.format(name="c")).wait_for("paused")
 
@@ -174,4 +180,7 @@ def test_a_stopped_wiring_is_renamed_with_its_switch_its_backlog_and_its_parked_
         ("c", b'"late"'),
         ("c", b"2"),
     ]
+    site.producer.produce(site.names.of("raw.a"), b"3", headers=event("note", 3, root).headers)
+    assert (site.verdicts(7)[-1].verdict.wiring, site.verdicts()[-1].record.value) == ("c", b"3")
+    assert len(site.json("tail", "suppressed-loop", "--wiring", "c")) == 1
     assert site.names.loop("c") not in site.cluster.partition_counts()

@@ -83,7 +83,7 @@ def test_the_judge_keeps_to_the_wiring_the_times_and_the_types_that_were_signed(
     memory.wait("1m")
     since, covered = memory.now, memory.loop()
     others = [early, memory.loop("b"), memory.loop(type="u")]
-    grant = memory.admitted(since=since, until=since + DAY, types=["t"])
+    grant = memory.admitted(since=since, until=since + DAY, types=["t*"])
     memory.wait("1s")
     others.append(memory.loop())  # Signed for, but it had not happened.
     assert memory.submit(grant).phase == "released"

@@ -4,7 +4,7 @@ import json
 import re
 import tomllib
 from collections.abc import Iterator
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 import tomlkit
 
@@ -26,7 +26,7 @@ from lockgroove.wire.records import Record
 
 _LINEAGES_SAMPLED = 3  # for each wiring and type
 _MOST_PROPOSALS = 12
-_POLLS_ALLOWED = 100
+_POLLS_ALLOWED, _RETRIES_ALLOWED = 100, 10
 _HOPS_READ = 8
 _RELAY_NAME = re.compile(
     r"(?i)(^|[^a-z])(retr[yi]|re-?(deliver|queue|drive|play)|dead-?letter|dl[qt]|delay|backoff|"
@@ -150,11 +150,11 @@ def _for_loop(history: History, row: Row) -> Iterator[Proposal]:
         index.get(row.home, one.cause) for one in (first, row) if one and one.cause is not None
     ]
     read = history.read([row, *filter(None, causes)])
-    if row not in read or row.wiring not in policy.topology.wirings or row.type in NOTES:
+    wiring = policy.current_name(row.wiring)
+    if row not in read or wiring not in policy.topology.wirings or row.type in NOTES:
         return
-    has_default_rule = policy.wiring(row.wiring).rule == "repeat"
-    if first and has_default_rule and (relay := _as_relay(history, first, row, read[row][1])):
-        yield relay
+    if first and (for_a_retry := list(_for_retry_chain(history, first, row, read[row][1]))):
+        yield from for_a_retry
         return
     laps = laps_in(filter(None, causes), read)
     types, between = {one.type for one in causes if one}, None
@@ -165,29 +165,35 @@ def _for_loop(history: History, row: Row) -> Iterator[Proposal]:
         reason = (
             f"{row.type} repeated with the same data, but the {between.type} before it had new data"
         )
-        yield Proposal("stall", "wirings", row.wiring, {"rule": "stall"}, reason, example)
+        yield Proposal("stall", "wirings", wiring, {"rule": "stall"}, reason, example)
     elif _POLL_NAME.search(row.type) or says_unfinished(comparable_payload(read[row][1])):
         table = {"repeats": _POLLS_ALLOWED} | _table(policy, row.type)
-        reason = "it was suppressed as a loop, but its type or status suggests that it is a poll"
+        reason = "it was suppressed as a loop, but its type or status suggests a poll or a retry"
         yield Proposal("poll", "types", row.type, table, reason, example)
 
 
-def _as_relay(history: History, first: Row, row: Row, record: Record) -> Proposal | None:
+def _for_retry_chain(history: History, first: Row, row: Row, record: Record) -> Iterator[Proposal]:
     """A two-way sync has the same shape, so something on the lap must be named like a retry."""
-    if first.wiring == row.wiring or row.depth - first.depth > _HOPS_READ:
-        return None
-    names, hop = [one.name for one in record.headers], cast(Row | None, row)
-    while hop and hop.depth > first.depth:
-        names += hop.wiring, hop.type
-        hop = None if hop.cause is None else history.index.get(row.home, hop.cause)
-    if not (sign := next(filter(_RELAY_NAME.search, names), None)):
-        return None
+    policy, example = history.policy(), history.id(row.home, row.offset)
+    wiring, lap = policy.current_name(row.wiring), [row]
+    if policy.current_name(first.wiring) == wiring or policy.wiring(wiring).rule != "repeat":
+        return
+    while len(lap) < min(row.depth - first.depth, _HOPS_READ) and (cause := lap[-1].cause):
+        if not (hop := history.index.get(row.home, cause)):
+            break
+        lap.append(hop)
+    names = [name for hop in lap for name in (hop.type, hop.wiring)]
+    if not (sign := next(filter(_RELAY_NAME.search, names + [h.name for h in record.headers]), "")):
+        return
     reason = (
         f"it only passed on the {row.type} of {first.wiring}, and the name {sign!a} suggests a "
-        "retry chain. If one record may go round more than once, set `repeats` on the retry's type"
+        "retry chain"
     )
-    example = history.id(row.home, row.offset)
-    return Proposal("relay", "wirings", row.wiring, {"rule": "relay"}, reason, example)
+    yield Proposal("relay", "wirings", wiring, {"rule": "relay"}, reason, example)
+    if retry := next(filter(_RELAY_NAME.search, (hop.type for hop in lap)), None):
+        table = {"repeats": _RETRIES_ALLOWED} | _table(policy, retry)
+        reason = "`relay` passes one retry of a record, and this allows for more"
+        yield Proposal("poll", "types", retry, table, reason, example)
 
 
 def _looks_like_a_poll(unsafe: Suggestion) -> bool:

@@ -16,9 +16,17 @@ from lockgroove.core.alarms.omissions import Omission
 from lockgroove.core.fingerprint.normaliser import Normaliser
 from lockgroove.core.judge import judge
 from lockgroove.core.judge.paths import Paths
-from lockgroove.core.judge.state import Lineage, State, lineage_key
+from lockgroove.core.judge.state import Lineage, State, Switch, lineage_key
 from lockgroove.core.model.enums import BUDGETS, Reason, Ruling
-from lockgroove.core.model.journal import Control, Entry, EventId, PolicyChange, Stamp, stamp_of
+from lockgroove.core.model.journal import (
+    Control,
+    Entry,
+    EventId,
+    PolicyChange,
+    Stamp,
+    SwitchChange,
+    stamp_of,
+)
 from lockgroove.core.model.releases import ReleaseEnding, Suppressed
 from lockgroove.core.model.store import u64
 from lockgroove.core.model.tokens import HASH_KEY_SIZE, Keyring, SigningKey
@@ -73,6 +81,8 @@ class VerdictChange(Struct):
     """Whether the record shows it, or something that descends from it, to have been stopped."""
     unreached: int = 0
     """The recorded events that descend from it, and would never have happened."""
+    released: bool = False
+    """Whether it has since been released, and delivered."""
 
 
 class WhatIf(Struct):
@@ -150,17 +160,29 @@ class _World:
         self._states: dict[int, State] = {}
         self._cuts: list[_Cut | None] = []
         self._changes: list[VerdictChange] = []
+        self._let_through: dict[str, VerdictChange] = {}
+        self._switch_numbers: dict[tuple[int, str], int] = {}
 
     def begin(self, home: int, controls: list[Control]) -> None:
-        self._states[home] = self._scratch.state(home, list(map(self._under_this_policy, controls)))
+        policies: list[Control] = [one for one in controls if isinstance(one, PolicyChange)]
+        self._states[home] = self._scratch.state(home, list(map(self._under_this_policy, policies)))
+        for switch in (one for one in controls if isinstance(one, SwitchChange)):
+            self._move_switch(home, switch)
 
     def take(
         self, stored: Stored, entry: Entry, record: Record | None, was: Outcome, policy: Policy
     ) -> None:
         _, partition, offset, _ = stored.place
         state, stamp = self._states[partition], stamp_of(entry)
+        if isinstance(entry, SwitchChange):
+            self._move_switch(partition, entry)
+            return
+        if was.verdict and was.verdict.released_from and self._needs_no_release(state, was.verdict):
+            return
         if stamp and record:
             stamp = self._restamp(stamp, record, policy.wiring(stamp.wiring))
+            if stamp.cause and (same := state.store.get(b"=" + u64(stamp.cause.event))):
+                stamp = replace(stamp, cause=replace(stamp.cause, event=int.from_bytes(same)))
             entry = stamp if isinstance(entry, Stamp) else replace(entry, stamp=stamp)
         if stamp and stamp.cause and (mark := state.store.get(b"?" + u64(stamp.cause.event))):
             state.store.put(b"?" + u64(offset), mark)
@@ -172,6 +194,8 @@ class _World:
         cut = None
         if was.verdict and now.verdict and stamp and record:
             cut = self._compare(state, stamp, record, was.verdict, now.verdict, policy)
+        if now.ticket and not was.ticket:
+            state.store.put(b"=" + u64(offset), u64(offset))
         if was.ticket and not now.ticket:
             state.store.put(b"?" + u64(offset), u64(len(self._cuts)))
         if cut or (was.ticket and not now.ticket):
@@ -181,6 +205,26 @@ class _World:
         for cut in filter(None, self._cuts):
             cut.change.effect = cut.effect()
         return self._changes
+
+    def _needs_no_release(self, state: State, release: Verdict) -> bool:
+        """If the event was delivered here at once, what its release caused descends from that."""
+        refused, offset = (
+            EventId.parse(one).offset for one in (release.released_from or "", release.event)
+        )
+        if not (delivered := state.store.get(b"=" + u64(refused))):
+            return False
+        state.store.put(b"=" + u64(offset), delivered)
+        change = self._let_through.get(state.event_id(int.from_bytes(delivered)))
+        if change and release.verdict is Ruling.DELIVERED:
+            change.released = True
+        return True
+
+    def _move_switch(self, home: int, change: SwitchChange) -> None:
+        """Here a wiring has one name throughout, and each of its names has numbers of its own."""
+        if change.number > self._switch_numbers.get((home, change.wiring), 0):
+            self._switch_numbers[home, change.wiring] = change.number
+            wiring = self._policy.current_name(change.wiring)
+            self._states[home].header.switches[wiring] = Switch(change.number, change.stopped)
 
     def _compare(
         self, state: State, stamp: Stamp, record: Record, was: Verdict, now: Verdict, policy: Policy
@@ -204,6 +248,7 @@ class _World:
         self._changes.append(change)
         if now.verdict is Ruling.DELIVERED:
             change.effect = Effect.OTHER if was.verdict is now.verdict else Effect.LETS_THROUGH
+            self._let_through[was.event] = change
             return None
         lineage = state.read(lineage_key(root), Lineage)
         paths = Paths(state, lineage) if lineage and stamp.cause else None
@@ -321,7 +366,8 @@ def what_if(
             if verdict := released_at and was.verdict:
                 parked.pop(verdict.released_from or "", None)
                 if stamp and verdict.parked and _is_within(verdict, within):
-                    parked[verdict.event] = Suppressed.of(verdict, stamp.type), entry
+                    name = topologies[0].renames().get(verdict.wiring)
+                    parked[verdict.event] = Suppressed.of(verdict, stamp.type, name), entry
         results = [WhatIf(records, incomplete, world.changes(), world.unread) for world in worlds]
         if released_at and parked:
             # An `apply` rewrites no history, so these are tried on the state as it really is.

@@ -88,6 +88,9 @@ def apply(
         if effective is not wanted:
             warn("`prose` has no effect until the deployment is upgraded; see `apply --upgrade`")
         after = json.loads(effective.document(), object_hook=_in_brief)
+        # A renamed wiring is compared with itself, and shows as a change of its `renamed_from`.
+        renames = wanted.renames()
+        before["wirings"] = {renames.get(old, old): one for old, one in before["wirings"].items()}
         changes = [*_differences(before, after), *_reorderings(before, after)]
         plan = plan_upgrade(controls) if upgrade else None
         if dry_run or plan:

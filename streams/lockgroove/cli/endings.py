@@ -14,8 +14,8 @@ _UNJUDGED: dict[str, str] = {
     Unjudged.PENDING: "No worker has judged them yet. One will; see `lockgroove recover list`.",
     Unjudged.UNFORESEEN: "Their roots are no longer in the journal, so they could not be tried.",
     Unjudged.PASSED_OVER: (
-        "They had been released already, or their lineage has expired, or the wiring was stopped "
-        "or the grant ended meanwhile; see `lockgroove recover list --wiring {wiring}`."
+        "Their lineage has expired, or the wiring was stopped or the grant ended meanwhile, or "
+        "an older release of the worker took them; see `lockgroove recover list --wiring {wiring}`."
     ),
 }
 
@@ -33,9 +33,11 @@ def show_endings(endings: Sequence[ReleaseEnding], *, since: str = "1h") -> None
     groups: dict[tuple[str, Reason | None, str], list[ReleaseEnding]] = defaultdict(list)
     for one in sorted(endings, key=lambda one: one.outcome != Ruling.DELIVERED):
         groups[one.outcome, one.reason, one.wiring].append(one)
-    for (outcome, reason, _), alike in groups.items():
+    has_several_wirings = len({one.wiring for one in endings}) > 1
+    for (outcome, reason, wiring), alike in groups.items():
         heading = f"{outcome} ({reason})" if reason else outcome
-        say(f"  {counted(len(alike), 'event')}: ", (heading, STYLES.get(outcome, "bold yellow")))
+        count = counted(len(alike), "event") + f" of {wiring}" * has_several_wirings
+        say(f"  {count}: ", (heading, STYLES.get(outcome, "bold yellow")))
         if outcome == Ruling.DELIVERED:
             continue
         for one in alike[:_SHOWN]:

@@ -297,11 +297,14 @@ def _report_parts(grant: str, answers: list["Answer"], *, as_json: bool) -> None
 
 
 def _show_status(found: "Status") -> None:
+    is_a_range = found.covered and found.phase is Phase.RELEASED
     say(
         (f"grant {found.grant or '(unreadable)'}", "bold"),
         f" for {found.covered or found.event or 'no single event'}: ",
-        (found.phase or "refused", "bold"),
+        ("admitted" if is_a_range else found.phase or "refused", "bold"),
     )
+    if is_a_range:
+        say_indented("`lockgroove recover list` marks the events that it has released.")
     if approval := found.approval:
         say_indented(
             f"Approved by {approval.approver} at {format_time(approval.issued)}: {approval.reason}"

@@ -35,13 +35,15 @@ if TYPE_CHECKING:
 
 
 def release(
+    context: typer.Context,
     wiring: Annotated[
         str, typer.Argument(metavar="WIRING", help="The wiring whose events were suppressed.")
     ],
     since: Annotated[str, typer.Option(metavar="WHEN", help="A time, or an age such as 2h.")],
     until: Annotated[str, typer.Option(metavar="WHEN", help="A time, or an age.")] = "now",
     types: Annotated[
-        list[str] | None, typer.Option("--type", metavar="TYPE", help="Only this type.")
+        list[str] | None,
+        typer.Option("--type", metavar="TYPE", help="Only this type; `*` is any text."),
     ] = None,
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Only say how each event would end. It needs no key.")
@@ -87,6 +89,9 @@ def release(
             found = in_range(controls, wiring, start, end, types or ())
             scope = ["--since", format_time(start), "--until", format_time(end)]
             scope += (word for one in types or () for word in ("--type", one))
+            # Pasted without these, a command would act on another deployment.
+            scope += ["--topology", str(topology)] * _was_given(context, "topology")
+            scope += ["--bootstrap", bootstrap] * _was_given(context, "bootstrap")
             _show_dry_run(controls, wiring, found, shlex.join(scope), as_json=as_json)
             return
     private_key = load_key(key, ask_passphrase)
@@ -127,6 +132,11 @@ def try_release(
     recording = LiveRecording(controls.cluster, controls.names)
     with closing(recording), progress_bar("Trying") as bar:
         return forecast(recording, events, moment("now"), is_granted=is_granted, progress=bar)
+
+
+def _was_given(context: typer.Context, option: str) -> bool:
+    source = context.get_parameter_source(option)
+    return source is not None and source.name == "COMMANDLINE"
 
 
 def _show_dry_run(

@@ -217,7 +217,7 @@ def _ended_by_themselves(result: "WhatIf") -> str | None:
 
 def _show_what_if(result: "WhatIf") -> None:
     for effect, (_, title, style) in _EFFECTS.items():
-        changes = [change for change in result.changes if change.effect == effect]
+        changes = [one for one in result.changes if one.effect == effect and not one.released]
         if changes or effect in ("breaks-spiral", "catches-loop"):
             say((f"{title}: {len(changes):,}", style if changes else ""))
         for one in changes[:_SHOWN]:
@@ -235,6 +235,8 @@ def _show_what_if(result: "WhatIf") -> None:
             )
         if len(changes) > _SHOWN:
             say_indented(f"and {len(changes) - _SHOWN:,} more; --json lists all")
+    if released := sum(one.released for one in result.changes):
+        say(f"It would also have let through {counted(released, 'event')} since released.")
     if result.parked:
         say(("Parked events, if this topology is applied and they are then released:", "bold"))
         show_endings(result.parked, since="TIME")

@@ -89,16 +89,18 @@ def tail(
             raise LockgrooveError(
                 f"there is no wiring {wiring}; {suggestion(wiring, sorted(known))}"
             )
+        policy = controls.policy
+        names = policy.topology.names_of(policy.current_name(wiring)) if wiring else ()
         messages = _messages(controls, topics, moment(since) if since else None, follow=follow)
         if suffix == "alarms":
             decoded = (ALARMS.decode(message.value()) for message in messages)
-            alarms = (one for one in decoded if wiring in (None, one.wiring))
+            alarms = (one for one in decoded if not names or one.wiring in names)
             for alarm in islice(alarms, limit):
                 write_json(alarm_json(alarm)) if as_json else show_alarm(alarm)
             return
         if topic in destinations:  # Others may have written to it too.
             messages = filter(_is_ours, messages)
-        verdicts = (one for one in map(verdict_of, messages) if wiring in (None, one[0].wiring))
+        verdicts = (one for one in map(verdict_of, messages) if not names or one[0].wiring in names)
         with Journal(controls.cluster, controls.names) as journal:
             explain = _explainer(controls, journal)
             for judged in islice(verdicts, limit):

@@ -108,6 +108,7 @@ def resume(
     started, changed = moment("1m"), False
     with deployment(topology, bootstrap) as controls:
         switches.require_wiring(controls, name)
+        switch = controls.switches.get(name)
         if dry_run:
             parked = parked_events(controls, name)
             endings = try_release(controls, parked, is_granted=False)
@@ -133,6 +134,10 @@ def resume(
         elif changed:
             say("Parked events stay parked; add --release to have them judged again.")
     show_endings(endings, since=format_time(started))
+    if switch and switch.tripped and controls.policy.version.grants_ranges:
+        since = format_time(switch.time - controls.policy.topology.kill_switch.per)
+        say("The events that were cut before it tripped are not parked. If they were no loops:")
+        say("    ", (f"lockgroove recover release {name} --since {since} --dry-run", "bold"))
     if row["stopped"] and not dry_run:
         say((f"{name} is {row['state']} again: {row['reason']}", "bold red"))
 

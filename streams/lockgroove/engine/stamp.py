@@ -195,7 +195,7 @@ class StampStage:
         topology = policy.topology
         self.inputs = topology.inputs()
         """Each raw topic, and its wiring."""
-        self._backfills = self.inputs.keys() - set(map(topology.raw_topic, topology.wirings))
+        self._backfills = self.inputs.keys() & set(map(topology.backfill_topic, topology.wirings))
         self._shared = {
             topic: SharedTopic(topology, names, schemas, self.stamper.meter)
             for topic, names in topology.writers().items()

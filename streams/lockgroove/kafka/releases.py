@@ -43,8 +43,7 @@ def release(
     if not events:
         return []
     cluster, names, group = controls.cluster, controls.names, release_group(controls, wiring)
-    producer, is_recorded = cluster.producer(group), names.releases in cluster.partition_counts()
-    before = cluster.end_offsets([(names.releases, 0)] * is_recorded)
+    producer = cluster.producer(group)
     asked, sent = {one.id[1:]: one for one in events}, set[str]()
     with Reader(cluster, group, seeks=True) as journal:
         for records in _transactions(journal, names.journal, events):
@@ -59,7 +58,7 @@ def release(
         if searched_to:
             _commit_offsets(producer, journal, searched_to)
     unanswered = Unjudged.PASSED_OVER if wait_for_judge(controls, timeout) else Unjudged.PENDING
-    results = read_releases(controls, before)
+    results = read_releases(controls)
     return [
         ReleaseEnding.of(
             one, results.get(one.event, unanswered) if one.event in sent else Unjudged.GONE

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from confluent_kafka import Message
 
+from lockgroove.core.fingerprint.patterns import any_matches
 from lockgroove.core.model.durations import HOUR
 from lockgroove.core.model.enums import NOTES, Reason, Ruling
 from lockgroove.core.model.releases import Released, Suppressed
@@ -33,15 +34,13 @@ def release_group(controls: Controls, wiring: str) -> str:
     return controls.names.of(f"release.{controls.policy.topology.first_name(wiring)}")
 
 
-def read_releases(
-    controls: Controls, starts: Mapping[Partition, int] | None = None
-) -> dict[str, Released]:
+def read_releases(controls: Controls) -> dict[str, Released]:
     """By the refused event's id. Only a worker of release 0.2.0 or later records them."""
     cluster, names = controls.cluster, controls.names
     if names.releases not in cluster.partition_counts():
         return {}
     with Reader(cluster, names.readers) as reader:
-        messages = reader.read(starts) if starts else reader.read_topic(names.releases)
+        messages = reader.read_topic(names.releases)
         return {one.refused: one for one in (RELEASES.decode(m.value()) for m in messages)}
 
 
@@ -60,7 +59,7 @@ def parked_events(
     with Reader(cluster, controls.names.readers) as reader:
         messages = (one for one in reader.read(starts, ends) if wanted <= set(headers_of(one)))
         judged = map(verdict_of, _of(names, messages))
-        found = [Suppressed.of(verdict, record.type) for verdict, _, record in judged]
+        found = [Suppressed.of(verdict, record.type, wiring) for verdict, _, record in judged]
     released = read_releases(controls)
     return _in_order(one for one in found if one.event not in released)
 
@@ -75,10 +74,11 @@ def in_range(
     with Reader(cluster, controls.names.readers) as reader:
         starts = cluster.offsets_since(partitions, max(since - _CLOCKS_MAY_DIFFER, 1))
         for verdict, _, record in map(verdict_of, _involving(names, reader.read(starts))):
-            if not since <= verdict.time <= until or (types and record.type not in types):
+            is_wanted = any_matches(tuple(types) or ("*",), record.type or "")
+            if not (is_wanted and since <= verdict.time <= until):
                 continue
             if verdict.wiring in names:
-                found.append(Suppressed.of(verdict, record.type))
+                found.append(Suppressed.of(verdict, record.type, wiring))
             elif verdict.responsible in names:
                 other = policy.current_name(verdict.wiring)
                 elsewhere[other] = elsewhere.get(other, 0) + 1

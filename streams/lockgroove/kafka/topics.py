@@ -91,8 +91,9 @@ def plan(topology: Topology) -> list[TopicPlan]:
         *(
             TopicPlan(topology.backfill_topic(name), 1, roomy | raw)
             if wiring.topic
-            else TopicPlan(topology.raw_topic(name), count, raw | _size_limit(wiring.max_bytes))
+            else TopicPlan(topic, count, raw | _size_limit(wiring.max_bytes))
             for name, wiring in topology.wirings.items()
+            for topic in topology.raw_topics(name)
         ),
     ]
 
@@ -228,8 +229,9 @@ def set_retention(cluster: Cluster, topology: Topology) -> None:
 def set_size_limits(cluster: Cluster, old: Topology, new: Topology) -> None:
     """Follow each change of `max_bytes`. A topic without one goes back to the broker's default."""
     limits = {
-        new.raw_topic(name): str(wiring.max_bytes) if wiring.max_bytes else None
+        topic: str(wiring.max_bytes) if wiring.max_bytes else None
         for name, wiring in new.wirings.items()
+        for topic in new.raw_topics(name)
         if not wiring.topic
         and wiring.max_bytes != (old.wirings[name].max_bytes if name in old.wirings else None)
     }

@@ -43,9 +43,13 @@ class Holdings:
         """It is read as plain JSON, so that a policy of any release counts."""
         names = self.names
         for name, wiring in json.loads(document)["wirings"].items():
-            first = (wiring.get("renamed_from") or [name])[0]
+            had = [*wiring.get("renamed_from", ()), name]
+            first = had[0]
             self.groups.update(names.of(f"{stem}.{first}") for stem in _GROUPS_OF_A_WIRING)
-            self.topics.add(names.of(f"{'backfill' if wiring.get('topic') else 'raw'}.{name}"))
+            if wiring.get("topic"):
+                self.topics.add(names.of(f"backfill.{name}"))
+            else:
+                self.topics.update(names.of(f"raw.{one}") for one in had)
             if wiring.get("cooldown") or wiring.get("max_attempts"):
                 self.add_loop(first)
         self.add_borrowed(document)

@@ -46,6 +46,10 @@ T = TypeVar("T", Notice, Halt)
 _REFUSING = [ruling for ruling in Ruling if ruling is not Ruling.DELIVERED]
 
 
+class _NoAnswerError(LockgrooveError):
+    pass
+
+
 class Answer(NamedTuple):
     """The judge's answer to this very request."""
 
@@ -178,7 +182,13 @@ class Recovery:
         controls.sync()
         require_ranges(controls.policy.version)
         record = submission_record(grant, request, by or current_user())
-        (answer,) = self._ask_about_grants({request: record}, timeout)
+        try:
+            (answer,) = self._ask_about_grants({request: record}, timeout)
+        except _NoAnswerError:
+            raise LockgrooveError(
+                f"no worker answered within {timeout:g} seconds, so nothing was released; start a "
+                "worker and run this again"
+            ) from None
         if not answer.ok:
             raise LockgrooveError(f"refused: {answer.why_not}")
         wait_for_judge(controls, timeout)  # Only the first partition has answered.
@@ -298,7 +308,7 @@ class Recovery:
                 if len(answers) == len(records):
                     return [answers[request] for request in records]
         follow = "; see `lockgroove recover status`" * (topic == self._names.recovery)
-        raise LockgrooveError(
+        raise _NoAnswerError(
             f"no worker answered within {timeout:g} seconds. The request is in Kafka and will "
             f"still be judged{follow}"
         )

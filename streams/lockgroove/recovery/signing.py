@@ -168,7 +168,7 @@ def sign_joint(
 def _defaults(refusal: Refusal, topology: Topology | None, to: str | None) -> RecoveryDefaults:
     """A call goes back to its own handler, and whatever comes of it may go on."""
     name = refusal.evidence.wiring
-    wiring = topology.wirings.get(name) if topology else None
+    wiring = topology.wirings.get(topology.renames().get(name, name)) if topology else None
     table = (wiring and wiring.recovery) or RecoveryDefaults()
     if not refusal.is_a_call or to not in (None, name):
         return table
@@ -203,7 +203,7 @@ def doubts_about(terms: Terms, policy: Topology | None) -> Iterator[str]:
             "`lockgroove apply`"
         )
     for wiring in filter(None, (terms.to, *terms.then)):
-        if wiring not in (*policy.wirings, ANY):
+        if wiring not in (*policy.wirings, *policy.renames(), ANY):
             yield f"the policy has no wiring {wiring}; {suggestion(wiring, policy.wirings)}"
     # One event is often sent to a reviewer on purpose. Among several, a type is easily overlooked.
     if terms.joint and terms.to in policy.wirings:

@@ -265,7 +265,7 @@ class Deployment:
         """Its events that were cut or parked, and have not been released."""
         names = self.policy.topology.names_of(wiring)
         return [
-            Suppressed.of(verdict, record.type)
+            Suppressed.of(verdict, record.type, wiring)
             for verdict, _, record in self.verdicts
             if verdict.verdict is Ruling.SUPPRESSED
             and verdict.wiring in names

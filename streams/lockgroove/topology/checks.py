@@ -29,6 +29,11 @@ def errors(topology: Topology) -> Iterator[Problem]:
     ours = Names(topology.name).own_topics() | set(map(topology.backfill_topic, topology.wirings))
     readers: dict[tuple[str, When | None], str] = {}
     inputs = topology.inputs()
+    former_topics = {
+        f"{topology.name}.raw.{former}"
+        for former, name in topology.renames().items()
+        if not topology.wirings[name].topic
+    }
     # Kafka will not create a topic whose name differs from another's only in `.` and `_`.
     spellings = {one.replace("_", "."): one for one in (*topology.destinations(), *ours, *inputs)}
     for name, wiring in topology.wirings.items():
@@ -39,6 +44,8 @@ def errors(topology: Topology) -> Iterator[Problem]:
                 f"{topic} is written by the worker, so reading it as input would create a loop; "
                 "remove `topic`, and use `consumes` to react to delivered events",
             )
+        elif wiring.topic in former_topics:
+            yield Problem(key, f"{topic} is still read for a wiring that was renamed")
         elif (first := readers.setdefault((topic, _in_lower_case(wiring.when)), name)) != name:
             yield Problem(
                 key,

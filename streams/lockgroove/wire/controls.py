@@ -7,6 +7,8 @@ obeys the journal; everything else follows the control topic, which is small and
 import json
 from collections.abc import Mapping
 
+from msgspec.structs import replace
+
 from lockgroove.core.model.errors import LockgrooveError
 from lockgroove.core.model.journal import Control, EventId, PolicyChange, Release, SwitchChange
 from lockgroove.core.model.names import Names
@@ -121,7 +123,7 @@ class ControlLog:
             why=why,
             schema_ids=dict(schema_ids),
         )
-        return self._carried_switches(topology, time) + self.broadcast(change)
+        return self._carried_switches(topology) + self.broadcast(change)
 
     def change_switch(
         self, wiring: str, *, stopped: bool, time: int, by: str, why: str
@@ -141,21 +143,19 @@ class ControlLog:
         value = splice_entry(release, record, self.policy.version)
         return self.framed([Output(parked.topic, value, parked.key, parked.partition, headers)])[0]
 
-    def _carried_switches(self, topology: Topology, time: int) -> list[Output]:
+    def _carried_switches(self, topology: Topology) -> list[Output]:
         """A renamed wiring's switch goes ahead of its new name, so that nothing slips through."""
         outputs = []
         for old, new in topology.renames().items() if self.policies else ():
-            switch, stopped = self.switches.get(old), self.is_stopped(old)
-            if old not in self.policy.topology.wirings or stopped == self.is_stopped(new):
+            switch, stale = self.switches.get(old), self.switches.get(new)
+            if old not in self.policy.topology.wirings or not (
+                self.is_stopped(old) or self.is_stopped(new)
+            ):
                 continue
-            number = SwitchChange.number_after(self.switches.get(new))
-            carried = SwitchChange(
-                wiring=new,
-                number=number + bool(switch and switch.tripped),
-                stopped=stopped,
-                time=time,
-                by=switch.by if switch else "",
-                why=f"{switch.why if switch else ''} (as {old})".lstrip(),
+            switch = switch or SwitchChange(
+                wiring=old, number=0, stopped=False, time=self.latest.time, by="", why=""
             )
-            outputs += self.broadcast(carried)
+            number = SwitchChange.number_after(stale) + switch.tripped
+            why = f"{switch.why} (as {old})".lstrip()
+            outputs += self.broadcast(replace(switch, wiring=new, number=number, why=why))
         return outputs

@@ -88,7 +88,7 @@ class StatusMonitor:
             "lag": _lag_json(lags, now),
             "paused": list(map(self._paused, paused)),
             "stopped": stopped,
-            "alarms": [one | {"ended": self._has_ended(one, paused)} for one in alarms],
+            "alarms": [self._as_it_stands(one, paused) for one in alarms],
             "attempts": self._attempts.since(now - policy.topology.token_lifetime, partitions),
             "last_hour": self._verdicts.count(partitions, now, exact=exact),
         }
@@ -167,12 +167,18 @@ class StatusMonitor:
                 "command": f"lockgroove wiring resume {change.wiring} --release",
             }
 
-    def _has_ended(self, alarm: Mapping[str, Any], paused: Collection[InputRecord]) -> bool:
-        """Whether it is about a trip or a pause that is over."""
-        if alarm["kind"] == AlarmKind.TRIP:
-            wiring = self._controls.policy.renames.get(alarm["wiring"], alarm["wiring"])
-            return not self._controls.is_stopped(wiring)
-        return alarm["reason"] in _PAUSES and all(one.trouble != alarm["reason"] for one in paused)
+    def _as_it_stands(
+        self, alarm: dict[str, Any], paused: Collection[InputRecord]
+    ) -> dict[str, Any]:
+        """With `ended`, if it is about a trip or a pause that is over."""
+        if alarm["kind"] != AlarmKind.TRIP:
+            is_over = all(one.trouble != alarm["reason"] for one in paused)
+            return alarm | {"ended": alarm["reason"] in _PAUSES and is_over}
+        policy = self._controls.policy
+        wiring = policy.current_name(alarm["wiring"])
+        switch = self._controls.switches.get(wiring) if wiring in policy.topology.wirings else None
+        command = f"lockgroove wiring resume {wiring} --release"
+        return alarm | {"ended": not (switch and switch.tripped), "command": command}
 
 
 def _lag_json(lags: list[StageLag], now: int) -> dict[str, Any]:

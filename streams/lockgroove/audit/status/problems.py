@@ -49,11 +49,11 @@ def _problems(status: Mapping[str, Any], limits: LagLimits) -> Iterator[StatusPr
         yield StatusProblem(WARNING, "lag", said, "lockgroove doctor")
     handlers = status["handlers"] or ()
     if idle := [one["wiring"] for one in handlers if not one["processes"]]:
-        said = f"no handler is running for {_some(idle)}"
-        yield StatusProblem(WARNING, "handlers", said, "lockgroove wiring list")
+        said = f"start the handler of {_some(idle)}"
+        yield StatusProblem(WARNING, "handlers", said, "lockgroove status --all")
     elif slow := [one["wiring"] for one in handlers if one["behind"] > limits.records]:
         said = f"more than {limits.records:,} events behind: {_some(slow)}"
-        yield StatusProblem(WARNING, "handlers", said, "lockgroove wiring list")
+        yield StatusProblem(WARNING, "handlers", said, "lockgroove status --all")
     if levels := [one["severity"] for one in status["alarms"] if _counts(one)]:
         said = f"{len(levels):,} alarms need attention" if levels[1:] else "1 alarm needs attention"
         level = max(levels, key=HEALTHS.index)

@@ -17,7 +17,7 @@ class RangeTerms(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     """The id that starts its event ids."""
     wiring: Name
     types: Names
-    """Empty for every type."""
+    """Patterns, as in a topology. Empty for every type."""
     since: Time
     until: Time
     """The times of the first and the last verdict that it covers."""

@@ -5,6 +5,7 @@ A range grant goes to every partition, and each admits it for itself. The first 
 
 from typing import Any
 
+from lockgroove.core.fingerprint.patterns import any_matches
 from lockgroove.core.grants.ranges import RangeTerms
 from lockgroove.core.judge.case import Case
 from lockgroove.core.judge.events import judge_event
@@ -111,7 +112,7 @@ def _is_granted(entry: Release, refusal: StoredRefusal, now: int, state: State) 
         RULING_FOR[refusal.reason] is Ruling.SUPPRESSED
         and policy.current_name(refusal.wiring) == policy.current_name(stamp.wiring) == wiring
         and granted.since <= (refusal.time or stamp.time) <= granted.until
-        and stamp.type in (granted.types or (stamp.type,))
+        and any_matches(granted.types or ("*",), stamp.type)
         and stamp.type not in policy.version.notes
         # It would only be parked, and have used up its release.
         and not state.switch(wiring).stopped

@@ -19,8 +19,9 @@ class Suppressed(NamedTuple):
     time: int
 
     @classmethod
-    def of(cls, verdict: Verdict, type: str | None) -> Self:
-        about = verdict.event, verdict.root, verdict.wiring
+    def of(cls, verdict: Verdict, type: str | None, wiring: str | None = None) -> Self:
+        """`wiring` is its wiring's name now, if that may have changed."""
+        about = verdict.event, verdict.root, wiring or verdict.wiring
         return cls(*about, type or "", verdict.reason, verdict.time)
 
     @property

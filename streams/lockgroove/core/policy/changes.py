@@ -27,6 +27,11 @@ def require_nothing_stranded(
                 "and two cannot be merged; drop one of them instead"
             )
     for successor, name in successors.items():
+        if successor != name and current.wirings[name].kind != wanted.wirings[successor].kind:
+            raise LockgrooveError(
+                f"wirings.{successor}.renamed_from: {name} is a {current.wirings[name].kind}, and "
+                "this is not; check the name, or change its kind in a step of its own"
+            )
         _require_names_kept(current.names_of(name), successor, wanted.names_of(successor))
     for former, name in current.renames().items():
         successor = renames.get(name, name)

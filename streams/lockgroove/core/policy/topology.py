@@ -355,6 +355,11 @@ class Topology(Section):
     def raw_topic(self, wiring: str) -> str:
         return self.wirings[wiring].topic or f"{self.name}.raw.{wiring}"
 
+    def raw_topics(self, wiring: str) -> list[str]:
+        """With those of its former names, as a producer may not have heard of the change."""
+        topic = self.wirings[wiring].topic
+        return [topic] if topic else [f"{self.name}.raw.{name}" for name in self.names_of(wiring)]
+
     def backfill_topic(self, wiring: str) -> str:
         return f"{self.name}.backfill.{wiring}"
 
@@ -369,7 +374,8 @@ class Topology(Section):
         """Each topic that is stamped, and the wirings that its records may belong to."""
         raw: dict[str, list[str]] = {}
         for name in self.wirings:
-            raw.setdefault(self.raw_topic(name), []).append(name)
+            for topic in self.raw_topics(name):
+                raw.setdefault(topic, []).append(name)
         return raw | {
             self.backfill_topic(name): raw[wiring.topic]
             for name, wiring in self.wirings.items()
