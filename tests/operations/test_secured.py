@@ -31,6 +31,8 @@ def test_the_demo_runs_under_tls_scram_and_the_printed_acls(tmp_path, monkeypatc
 
         for command in ("wiring stop to-crm", "wiring resume to-crm --release", "replay"):
             rig.lockgroove(*command.split())
+        release = "recover release to-crm --since 1h --key id_ed25519 --reason test"
+        assert ": delivered" in rig.lockgroove(*release.split())
         rig.lockgroove("cancel", rig.events("question/1")[-1].event_id, "--reason", "enough")
         assert "security" not in "".join(
             line for line in rig.lockgroove("doctor").splitlines() if "warning" in line
