@@ -5,6 +5,7 @@ import re
 import shlex
 from contextlib import closing, contextmanager
 from http.client import HTTPConnection
+from itertools import combinations
 from threading import Event
 from urllib.parse import quote
 
@@ -18,6 +19,7 @@ from lockgroove.audit.exports import ExportedRecording
 from lockgroove.audit.history import History
 from lockgroove.core.model.errors import LockgrooveError
 from lockgroove.core.policy.versions import VERSIONS
+from tests.audit.test_console_views import OLD, RENAMED
 from tests.support.browser import PHONE, check_looks, chromium, commands, new_page
 from tests.support.grants import Exhausted
 from tests.support.memory import Memory
@@ -118,6 +120,7 @@ def test_an_event_leads_to_its_other_causes_and_says_that_its_wiring_is_claimed(
         expect(page.locator(".lineage")).to_contain_text("+1 more cause")
         page.locator(f"td >> text={other.verdict.event}").first.click()
         expect(page.locator("h1")).to_contain_text("other.cause")
+        expect(card(page, "It also led to")).to_contain_text(batch.verdict.event)
 
 
 def test_it_checks_the_host_and_only_reads(memory):
@@ -379,6 +382,78 @@ def test_long_names_stay_in_their_boxes(page):
         assert max(one["x"] + one["width"] for one in texts) < box["x"] + box["width"]
 
 
+def test_arrows_from_two_wirings_share_no_line_and_a_phone_gets_a_list(page):
+    sends = {"s1": "pqr", "s2": "pr", "s3": "qr", "p": "r", "q": "t", "r": "t", "t": ""}
+    memory = Memory(
+        "".join(
+            f'[wirings.{name}]\nowner = "o"\nemits = {list(types) or ["end"]}\n'
+            + (
+                'kind = "source"\n'
+                if name[0] == "s"
+                else f'kind = "handler"\nconsumes = ["{name}"]\n'
+            )
+            for name, types in sends.items()
+        ),
+        **dict.fromkeys("ab", 'consumes = ["none"]'),
+    )
+    memory.set_switch("t", stopped=True)
+    trace = """(groups) => groups.map((group) => {
+        const path = group.querySelector("path");
+        const length = path.getTotalLength();
+        const points = Array.from({length}, (_, at) => path.getPointAtLength(at));
+        return [group.dataset.from, points.map(({x, y}) => `${Math.round(x)} ${Math.round(y)}`)];
+    })"""
+    with console(memory) as url:
+        page.goto(f"{url}/#/wirings")
+        expect(page.locator(".graph g")).to_have_count(10)
+        arrows = page.locator(".graph g").evaluate_all(trace)
+        for (one, points), (other, more) in combinations(arrows, 2):
+            assert one == other or len(set(points) & set(more)) <= 4, "they may only cross"
+        page.set_viewport_size(PHONE)
+        expect(page.locator(".flows li").first).to_have_text("t stopped")
+        expect(page.locator(".flows li").first).to_be_in_viewport()
+
+
+def test_a_trip_follows_a_rename_and_ends_when_the_wiring_is_resumed(page):
+    memory = Memory(OLD, loops=1)
+    memory.chain(1, 1, wiring="old")
+    trip = next(one for one in memory.latest_alarms() if one.kind == "trip")
+    assert "`lockgroove recover release`" in trip.advice
+    memory.change(RENAMED, loops=1)
+    shown = page.locator(".alarm", has_text="Alarm: trip")
+    with console(memory) as url:
+        page.goto(f"{url}/#/event/{trip.event}")
+        expect(shown).to_contain_text("old has since been renamed to new.")
+        assert commands(shown) == ["lockgroove wiring resume new --release"]
+    memory.set_switch("new", stopped=False)
+    with console(memory) as url:
+        page.goto(f"{url}/#/event/{trip.event}")
+        expect(shown).to_contain_text("new was resumed by")
+        expect(shown.locator(".badge")).to_have_text("ended")
+        assert not [one for one in commands(page) if "resume" in one]
+
+
+def test_the_limit_that_was_hit_and_the_fields_that_kept_changing(page):
+    memory = Memory(a="rounds = 10")
+    first = dict.fromkeys("abcd", 0)
+    *_, last = memory.chain(*({"z": n} | (first if n == 6 else {}) for n in range(12)))
+    with console(memory) as url:
+        page.goto(f"{url}/#/event/{last.verdict.event}")
+        expect(page.locator(".meter.critical")).to_contain_text("rounds 11 of 10")
+        expect(page.locator(".finding")).to_have_text("It exceeded the rounds budget: 11 of 10.")
+        expect(card(page, "Budget")).to_contain_text("counts 11 of the lineage's 12 events")
+        expect(page.locator(".key").first).to_have_text("z")
+        assert set(re.findall(r"last (\d+) laps", page.inner_text("main"))) == {"8"}
+
+
+def test_paths_that_share_a_star_are_all_counted(page):
+    memory = Memory('[types.t]\nignore = ["meta"]')
+    _, loop = memory.chain(*({"meta": {f"k{n}": lap for n in range(130)}} for lap in (1, 2)))
+    with console(memory) as url:
+        page.goto(f"{url}/#/event/{loop.verdict.event}")
+        expect(card(page, "The two occurrences")).to_contain_text("at 130 places: meta.* \u00d730")
+
+
 def test_a_page_says_that_kafka_is_away_and_then_appears(memory, page):
     recording, is_up, has_given_up = MemoryRecording(memory), Event(), Event()
 
@@ -418,7 +493,9 @@ def test_an_export_says_what_it_is_and_offers_only_commands_that_read_it(memory,
         expect(page.locator("#export")).to_contain_text("export, made at 2030-03-17 17:46:40 UTC")
         assert cells(card(page, "Verdicts in the hour"))[0] == ["a", "1", "1", "1", "0"]
         page.click("nav >> text=Wirings")
-        expect(page.locator(".badge")).to_have_text(["was running", "was stopped", "was running"])
+        expect(page.locator("td .badge")).to_have_text(
+            ["was running", "was stopped", "was running"]
+        )
         page.goto(f"{url}/#/event/{memory.loop.verdict.event}")
         expect(page.locator(".alarm")).to_contain_text("closed a loop")
         offered = [shlex.split(one)[1:] for one in commands(page)]

@@ -126,7 +126,7 @@ def follow(site, page, alarm):
 
 def take_next_steps(site, page, alarm):
     """With the words in capitals filled in, they end in a grant that is admitted."""
-    filled = {"KEY_FILE": "key", "HANDLER": "agent", "TYPE": "done", "grant.json": alarm.id}
+    filled = {"KEY_FILE": "key", "HANDLER": "agent", "TYPE": "done"}
     private = KEY.private_bytes(Encoding.PEM, PrivateFormat.OpenSSH, NoEncryption())
     (site.folder / "key").write_bytes(private)
     (site.folder / "key").chmod(0o600)
@@ -180,7 +180,11 @@ def test_every_kind_of_alarm_leads_to_what_it_said(deploy):
         site.cli(*shlex.split(planned["command"].replace("KEY", "key"))[1:])
         page.goto(f"http://{address}/#/recovery")
         expect(page.locator("main")).to_contain_text("the release of the suppressed events of echo")
+        expect(page.locator("main")).to_contain_text("It has released 1 event: 1 delivered.")
         assert "It was released as" in site.cli("why", planned["events"][0]["refused"]).stdout
+
+        page.goto(alarms["trip", "echo", "kill-switch"].link)
+        expect(page.locator(".alarm").first).to_contain_text("echo was resumed by")
 
         page.goto(f"http://{address}/#/wirings")  # The link that earlier releases gave.
         expect(page.locator(".alarm")).to_contain_text("does not exist")

@@ -1,5 +1,6 @@
 """What became of a grant, in words that `why` and the console share."""
 
+from lockgroove.audit.history import History
 from lockgroove.core.model.phases import MEANINGS, Phase
 from lockgroove.recovery.status import Status
 
@@ -16,7 +17,13 @@ _ENDINGS = {
 }
 
 
-def describe_grant(status: Status) -> str:
+def describe_grant(history: History, status: Status) -> str:
+    name = status.range.wiring if status.range else status.to
+    now = history.new_name(name) if name else None
+    return _outcome(history, status) + (f" {name} has since been renamed to {now}." if now else "")
+
+
+def _outcome(history: History, status: Status) -> str:
     last = [one for one in status.history if one.phase or not status.phase][-1]
     if status.phase is None:
         why = MEANINGS[last.denial] if last.denial else "no reason was given"
@@ -27,7 +34,9 @@ def describe_grant(status: Status) -> str:
     if approval := status.approval:
         began = f"{approval.approver} approved {what}, in grant {status.grant}: {approval.reason}"
         began += "" if began.endswith((".", "!", "?")) else "."
-    if status.covered and status.phase is Phase.RELEASED:
+    if status.range:
+        began += f" {_describe_releases(history.index.endings(status.grant))}"
+    if status.range and status.phase is Phase.RELEASED:
         return began
     claimed = f" after {status.to} had claimed it"
     if not status.was_claimed:
@@ -40,3 +49,10 @@ def describe_grant(status: Status) -> str:
         output=last.output,
     )
     return f"{began} {ending}"
+
+
+def _describe_releases(endings: dict[str, int]) -> str:
+    if not (total := sum(endings.values())):
+        return "No event has been released under it."
+    each = ", ".join(f"{count:,} {verdict}" for verdict, count in endings.items())
+    return f"It has released {total:,} event{'s' * (total != 1)}: {each}."

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from contextlib import suppress
 from functools import cache
+from itertools import product
 from typing import Any, Self
 
 from lockgroove.audit.index import ATTEMPT, Index, Row, default_path
@@ -10,7 +11,7 @@ from lockgroove.audit.live import LiveRecording
 from lockgroove.audit.recording import Progress, Recording
 from lockgroove.core.model.durations import DAY, format_time
 from lockgroove.core.model.errors import LockgrooveError
-from lockgroove.core.model.journal import EventId, PolicyChange
+from lockgroove.core.model.journal import EventId, PolicyChange, SwitchChange
 from lockgroove.core.model.verdict import Verdict
 from lockgroove.core.policy.compiled import Policy
 from lockgroove.core.policy.documents import compile_policy
@@ -55,6 +56,19 @@ class History:
         earlier = [one for one in self._policies if time is None or one.time <= time]
         return compile_policy((earlier or self._policies[:1])[-1].document)
 
+    def names_of(self, wiring: str) -> tuple[str, ...]:
+        """Each name that a wiring has had, given any of them."""
+        policy = self.policy()
+        return policy.topology.names_of(policy.current_name(wiring))
+
+    def new_name(self, wiring: str) -> str | None:
+        """None unless it has been renamed."""
+        return self.policy().renames.get(wiring)
+
+    def switches(self) -> dict[str, SwitchChange]:
+        """The latest change under each name."""
+        return {one.wiring: one for one in self.controls if isinstance(one, SwitchChange)}
+
     def id(self, home: int, offset: int | None) -> str | None:
         return None if offset is None else str(EventId(self._policies[0].deployment, home, offset))
 
@@ -73,8 +87,9 @@ class History:
         event = None if by else self.event_id(name)
         if event and (row := self.index.get(*event[1:]) or self._subject_of_note(event)):
             return [row]
-        for column in _COLUMNS[by]:
-            if rows := self.index.named(column, name, limit):
+        # Pasting often adds spaces, but a subject may have some of its own.
+        for text, column in product(dict.fromkeys((name, name.strip())), _COLUMNS[by]):
+            if rows := self.index.named(column, text, limit):
                 return rows
         if event:
             raise NotOnRecordError(
@@ -100,6 +115,12 @@ class History:
         grants = self.grants(self.id(row.home, row.cause)) if row.verdict == ATTEMPT else []
         return next((one for one in grants if one.attempt == own), None)
 
+    def range_grant_of(self, row: Row) -> Status | None:
+        """The one that this event is a release under."""
+        notices = self.index.notices_of(row.released_by) if row.released_by else []
+        grants = fold(NoticeRecord(one, None, None) for one in notices)
+        return next((one for one in grants if one.range), None)
+
     def owner(self, row: Row) -> str:
         return row.owner or self.policy(row.time).wiring(row.wiring).owner
 
@@ -124,6 +145,7 @@ class History:
         return {
             "event": self.id(row.home, row.offset),
             **{name: getattr(row, name) for name in (*same, *spending)},
+            "renamed_to": self.new_name(row.wiring),
             "owner": self.owner(row),
             "time": format_time(row.time),
             "links": row.links.split(",") if row.links else [],

@@ -4,6 +4,7 @@ import os
 import secrets
 import sqlite3
 from collections import defaultdict
+from collections.abc import Sequence
 from hashlib import blake2b
 from itertools import islice
 from pathlib import Path
@@ -65,6 +66,8 @@ class Row(NamedTuple):
     """The same for all the elements of one split record."""
     element: int | None = None
     elements: int | None = None
+    released_by: str | None = None
+    """The grant, if it took one."""
 
     @property
     def at(self) -> Place:
@@ -180,13 +183,30 @@ class Index:
         return self.ask(f"SELECT max(time) FROM events {condition}", *values)[0][0] or 0
 
     def notices(self, event: str | None = None, grants: int = -1) -> list[Notice]:
-        """Those of the latest grants, for one refused event or for any. They lack their terms."""
+        """Those of the latest grants, for one refused event or for any.
+
+        Only those of a range grant have their terms.
+        """
         wanted = "event = ?1" if event else "?1 IS NULL"
         query = f"""SELECT value FROM notices WHERE {wanted} AND grant IN (
             SELECT grant FROM notices WHERE {wanted}
             GROUP BY grant ORDER BY min(place) DESC LIMIT ?2) ORDER BY place"""
         found = self._db.execute(query, (event, grants))
         return [msgpack.decode(one, type=Notice) for (one,) in found]
+
+    def notices_of(self, grant: str) -> list[Notice]:
+        found = self.ask("SELECT value FROM notices WHERE grant = ? ORDER BY place", grant)
+        return [msgpack.decode(one, type=Notice) for (one,) in found]
+
+    def endings(self, grant: str) -> dict[str, int]:
+        """How many of the events that a grant released have each verdict."""
+        query = "SELECT verdict, count(*) FROM events WHERE released_by = ? GROUP BY 1"
+        return dict(self.ask(f"{query} ORDER BY 2 DESC, 1", grant))
+
+    def linked_to(self, cause: str, limit: int) -> list[Row]:
+        """The events that have this one among their other causes."""
+        linked = "(home, offset) IN (SELECT home, offset FROM links WHERE cause = ?)"
+        return self._select(f"{linked} ORDER BY time, offset LIMIT ?", cause, limit)
 
     def named(self, column: str, text: str, limit: int) -> list[Row]:
         """The latest events with this `id`, `subject` or `batch_id`."""
@@ -204,13 +224,14 @@ class Index:
         found = self._select("released_from = ? AND +home = ?", row.offset, row.home)
         return next(iter(found), None)
 
-    def first_unreleased(self, wiring: str, since: int) -> int | None:
+    def first_unreleased(self, wirings: Sequence[str], since: int) -> int | None:
         """The time of the first event since then that is still suppressed or parked."""
-        query = """SELECT time FROM events one
-            WHERE reason IS NOT NULL AND time >= ? AND wiring = ? AND verdict = ? AND NOT EXISTS (
+        query = f"""SELECT time FROM events one
+            WHERE reason IS NOT NULL AND time >= ? AND wiring IN ({_marks(wirings)})
+            AND verdict = ? AND NOT EXISTS (
                 SELECT 1 FROM events WHERE released_from = one.offset AND +home = one.home)
             ORDER BY time LIMIT 1"""
-        found = self._db.execute(query, (since, wiring, str(Ruling.SUPPRESSED))).fetchone()
+        found = self._db.execute(query, (since, *wirings, str(Ruling.SUPPRESSED))).fetchone()
         return found[0] if found else None
 
     def refusals(
@@ -218,6 +239,7 @@ class Index:
         limit: int,
         name: str | None = None,
         event: EventId | None = None,
+        wirings: Sequence[str] = (),
         **equal: str | None,
     ) -> list[Row]:
         """The latest events that were refused, or would have been.
@@ -227,6 +249,8 @@ class Index:
         filters: dict[str, list[Any]] = {
             f" AND {column} = ?": [value] for column, value in equal.items() if value
         }
+        if wirings:
+            filters[f" AND wiring IN ({_marks(wirings)})"] = list(wirings)
         if name:
             hashed, place = (
                 self._hash(name.encode(errors="replace")),
@@ -252,7 +276,7 @@ class Index:
             f"""rowid IN (SELECT first FROM (
                 SELECT first, row_number() OVER (PARTITION BY wiring, type ORDER BY time DESC) AS n
                 FROM (SELECT rowid AS first, min(offset), wiring, type, time FROM events
-                      WHERE reason IS NOT NULL AND reason IN ({", ".join("?" * len(reasons))})
+                      WHERE reason IS NOT NULL AND reason IN ({_marks(reasons)})
                       GROUP BY home, root)
             ) WHERE n <= ?)""",
             *reasons,
@@ -260,12 +284,16 @@ class Index:
         )
 
     def recent_edges(self, events: int) -> list[tuple[str, str, str, int]]:
-        """The wiring and type of a cause, the wiring of its effect, and how often, of late."""
+        """The wiring and type of a cause, the wiring of its effect, and how often, of late.
+
+        An attempt goes where its grant says, which is no way that events flow.
+        """
         query = """
             SELECT cause.wiring, cause.type, effect.wiring, count(*)
             FROM events effect
             JOIN events cause ON cause.home = effect.home AND cause.offset = effect.cause
-            WHERE effect.rowid > (SELECT max(rowid) FROM events) - ? AND effect.verdict != ?
+            WHERE effect.rowid > (SELECT max(rowid) FROM events) - ?
+                AND ? NOT IN (cause.verdict, effect.verdict)
             GROUP BY 1, 2, 3"""
         return self._db.execute(query, (events, ATTEMPT)).fetchall()
 
@@ -305,3 +333,7 @@ class Index:
     def _hash(self, text: bytes | None) -> int | None:
         digest = blake2b(text, key=self._key, digest_size=8).digest() if text else None
         return int.from_bytes(digest, signed=True) if digest else None
+
+
+def _marks(values: Sequence[object]) -> str:
+    return ", ".join("?" * len(values))

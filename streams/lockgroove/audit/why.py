@@ -1,12 +1,14 @@
 """The story of one event: its path from the root, and what repeated or changed along it."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from lockgroove.audit.history import History, RecordedEvent
 from lockgroove.audit.index import ATTEMPT, Row, Tally
+from lockgroove.audit.sequels import alarm_now
 from lockgroove.audit.spending import LineageSpending, spending_of
+from lockgroove.core.alarms import differences
 from lockgroove.core.alarms.convergence import (
     Lap,
     between_laps,
@@ -28,7 +30,7 @@ from lockgroove.wire.faults import if_possible
 from lockgroove.wire.laps import LapRecord, as_laps
 from lockgroove.wire.notes import read_lap
 from lockgroove.wire.payloads import comparable_payload
-from lockgroove.wire.reports import alarm_json, with_times
+from lockgroove.wire.reports import with_times
 
 LAPS = 12
 
@@ -39,6 +41,8 @@ class Repeat(NamedTuple):
     """The paths at which the two payloads differ, or None if they cannot be compared."""
     rules: list[str]
     """What the type's table leaves out."""
+    places: Mapping[str, int] = {}
+    """How many values differ at each path that has a `*` and stands for several."""
 
 
 class LapChange(NamedTuple):
@@ -67,6 +71,8 @@ class Story(NamedTuple):
     """Those that were submitted for it."""
     release: Row | None = None
     spending: LineageSpending | None = None
+    range_grant: Status | None = None
+    """The one that released it, or that it is a release under."""
 
     @property
     def event(self) -> Row:
@@ -103,6 +109,7 @@ def tell(history: History, row: Row, laps: int = LAPS, note: str | None = None) 
         one for id in filter(None, (event, note)) for one in history.index.alarms("event", id)
     ]
     evidence = [one.evidence for one in (stop, verdict) if one and one.evidence]
+    release = history.index.release_of(row)
     return Story(
         path,
         verdict,
@@ -118,8 +125,9 @@ def tell(history: History, row: Row, laps: int = LAPS, note: str | None = None) 
         history.index.tally(row.home, row.root) if stop else None,
         tuple(alarms),
         tuple(history.grants(event)) if row.reason else (),
-        history.index.release_of(row),
+        release,
         spending_of(history, row, evidence),
+        history.range_grant_of(release or row),
     )
 
 
@@ -145,7 +153,7 @@ def story_json(history: History, story: Story) -> dict[str, object]:
         "stop": story.stop and with_times(story.stop, "time", "until"),
         "tally": story.tally and story.tally._asdict(),
         "lineage_spending": story.spending,
-        "alarms": list(map(alarm_json, story.alarms)),
+        "alarms": [alarm_now(history, one) for one in story.alarms],
         "grants": list(map(status_json, story.grants)),
         "released_as": story.release and history.describe(story.release),
         "complete": story.path[0].cause is None,
@@ -155,6 +163,7 @@ def story_json(history: History, story: Story) -> dict[str, object]:
             "first": history.id(event.home, repeat.first.offset),
             "again": history.id(event.home, event.offset),
             "ignored": repeat.ignored,
+            "places": repeat.places,
             "rules": repeat.rules,
             "cycle": verdict and verdict.cycle,
             "responsible": verdict and verdict.responsible,
@@ -223,6 +232,15 @@ def _repeat(first: Row, again: Row, read: dict[Row, RecordedEvent], policy: Poli
         return Repeat(first, None, settings)
     one, other = read[first][1], read[again][1]
     with if_possible():
-        differing = paths_that_differ(as_laps([one, other]))
-        return Repeat(first, differing + ["(subject)"] * (one.subject != other.subject), settings)
+        laps = list(as_laps([one, other]))
+        differing = paths_that_differ(laps) + ["(subject)"] * (one.subject != other.subject)
+        return Repeat(first, differing, settings, _places(*(lap.payload for lap in laps)))
     return Repeat(first, None, settings)
+
+
+def _places(*payloads: object) -> dict[str, int]:
+    """None are counted in payloads of which only a sample is compared."""
+    if not all(map(differences.is_affordable, payloads)):
+        return {}
+    counts = Counter(path for path, _, _ in differences.differing(*payloads))
+    return {path: count for path, count in counts.items() if count > 1 and "*" in path}

@@ -211,6 +211,7 @@ def _draw(history: "History", trees: list["OutlineNode"], marks: dict[int, str])
 def _tell(history: "History", story: "Story", *, unfolded: bool) -> None:
     from lockgroove.audit.attempts import describe_grant
     from lockgroove.audit.outline import outline
+    from lockgroove.audit.sequels import trip_ending
 
     event, verdict, repeat = story.event, story.verdict, story.repeat
     if story.path[0].cause is not None:
@@ -222,8 +223,11 @@ def _tell(history: "History", story: "Story", *, unfolded: bool) -> None:
     say(f"{event.type}{f' for {subject}' if subject else ''} at {format_time(event.time)}")
     if verdict:
         say(*ruling(verdict))
-    for grant in filter(None, (history.grant_of(event), *story.grants)):
-        say(describe_grant(grant))
+    for name in dict.fromkeys(row.wiring for row in story.path):
+        if now := history.new_name(name):
+            say(f"The wiring {name} has since been renamed to {now}.")
+    for grant in filter(None, (history.grant_of(event), *story.grants, story.range_grant)):
+        say(describe_grant(history, grant))
     if story.release:
         released = history.id(story.release.home, story.release.offset)
         say(f"It was released as {released}, with the verdict {story.release.verdict}.")
@@ -243,7 +247,9 @@ def _tell(history: "History", story: "Story", *, unfolded: bool) -> None:
     if verdict and verdict.cycle:
         say(f"Cycle: {messages.ring(verdict.cycle)}.")
     if repeat and repeat.ignored:
-        say(f"The two payloads differ only in ignored fields: {', '.join(repeat.ignored)}.")
+        places = {path: f"{path} ({count:,} places)" for path, count in repeat.places.items()}
+        paths = ", ".join(places.get(path, path) for path in repeat.ignored)
+        say(f"The two payloads differ only in ignored fields: {paths}.")
     elif repeat and repeat.ignored is not None:
         say("The two payloads are equal; nothing had to be ignored.")
     if verdict and verdict.evidence and verdict.evidence.spending:
@@ -261,12 +267,12 @@ def _tell(history: "History", story: "Story", *, unfolded: bool) -> None:
         _tell_of_overspending(story.spending)
     for alarm in story.alarms:
         say((f"Alarm ({alarm.kind}): ", STYLES[alarm.severity]), alarm.summary)
+        if ending := trip_ending(history, alarm):
+            say(f"That has ended: {ending}")
     if story.convergence:
         say_indented(messages.describe_convergence(story.convergence), "")
     for row, changes in story.laps:
-        say(
-            (f"  depth {row.depth:<5}", "dim"), ", ".join(sorted(changes)[:12]) or "nothing changed"
-        )
+        say((f"  depth {row.depth:<5}", "dim"), listed(sorted(changes), 12) or "nothing changed")
     if story.convergence and story.convergence.ignore:
         say(
             "To get a suggested fix, tested against the recorded traffic: ",
@@ -280,7 +286,15 @@ def _tell_of_stop(stop: Halt) -> None:
         say((f"The lineage was cancelled by {stop.by}: {stop.why}", "bold yellow"))
     else:
         figures = f" ({messages.figures(found)})" if found and found.limit else ""
-        say((f"The lineage met its {stop.reason} budget{figures}, by {when}.", "bold yellow"))
+        is_a_request = found and messages.is_only_a_reservation(found)
+        what = (
+            "A reservation did not fit the lineage's"
+            if is_a_request
+            else "The lineage exceeded its"
+        )
+        if stop.reason is Reason.ACCOUNT:
+            what = "Some of the lineage's work did not fit the"
+        say((f"{what} {stop.reason} budget{figures}, by {when}.", "bold yellow"))
     if found and found.spending:
         say(messages.describe_spending(found.spending))
     if stop.refused:

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
-from lockgroove.core.grants.ranges import read_range_terms
+from lockgroove.core.grants.ranges import RangeTerms, read_range_terms
 from lockgroove.core.model.durations import format_time
 from lockgroove.core.model.phases import Phase
 from lockgroove.core.model.verdict import Approval, Notice
@@ -42,10 +42,14 @@ class Status:
         return any(notice.phase is Phase.CLAIMED for notice in self.history)
 
     @property
+    def range(self) -> RangeTerms | None:
+        """Its terms, if it is a range grant that was admitted."""
+        return read_range_terms(self.approval.terms) if self.approval else None
+
+    @property
     def covered(self) -> str | None:
         """What it releases, in words, if it is a range grant that was admitted."""
-        terms = read_range_terms(self.approval.terms) if self.approval else None
-        if terms is None:
+        if (terms := self.range) is None:
             return None
         what, times = ", ".join(terms.types) or "events", (terms.since, terms.until)
         return (

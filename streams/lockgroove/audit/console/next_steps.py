@@ -6,18 +6,18 @@ from pathlib import Path
 
 from msgspec import Struct
 
+from lockgroove.audit.console.work_left import WorkLeft, work_left
 from lockgroove.audit.history import History
+from lockgroove.audit.index import Row
 from lockgroove.audit.why import Story
 from lockgroove.core.judge.admission import is_releasable
 from lockgroove.core.model.durations import DAY, SECOND, format_time
 from lockgroove.core.model.enums import ABOUT_A_CALL, UNOPENED, Reason, Ruling
-from lockgroove.core.model.journal import SwitchChange
 from lockgroove.core.model.phases import Phase
+from lockgroove.recovery.signing import MOST_PARTS
 from lockgroove.recovery.status import Status
 
 _READ_EXPORTS = ("why", "lineage", "find", "suggest")
-_SIGNED = ("--key", "KEY_FILE", "--reason", "REASON", "--out", "grant.json")
-_SUBMIT = ("Submit the grant", "recover", "submit", "grant.json")
 _NEEDS_NOTHING = (Reason.DUPLICATE, Reason.EMPTY_BATCH, Reason.CANCELLED, *UNOPENED)
 _DONE = (Phase.ACCEPTED, Phase.RELEASED)
 
@@ -65,7 +65,9 @@ class NextSteps:
         if attempt := self._history.grant_of(row):
             yield from _follow(attempt)
             return
-        is_settled = story.release or any(one.phase in _DONE for one in story.grants)
+        left = work_left(self._history, row)
+        is_done = any(one.phase in _DONE for one in story.grants)
+        is_settled = story.release or is_done or row in left.taken
         is_cancelled = story.stop and story.stop.reason is Reason.CANCELLED
         is_waiting = row.verdict != Ruling.DELIVERED and not (is_settled or is_cancelled)
         is_a_loop = row.reason == Reason.LOOP and row.type not in ABOUT_A_CALL
@@ -82,7 +84,8 @@ class NextSteps:
         elif (
             is_waiting and (is_a_loop or is_parked) and self._history.policy().version.grants_ranges
         ):
-            first = self._history.index.first_unreleased(row.wiring, row.time - DAY) or row.time
+            names = self._history.names_of(row.wiring)
+            first = self._history.index.first_unreleased(names, row.time - DAY) or row.time
             since = format_time(first - first % SECOND).replace(".000", "")
             why = "Once the fix is applied, see what releasing it and those like it would do"
             yield why, "recover", "release", named(row.wiring), "--since", since, "--dry-run"
@@ -90,12 +93,9 @@ class NextSteps:
             why = "See how its wiring's parked events would end"
             yield why, "wiring", "resume", named(row.wiring), "--release", "--dry-run"
         elif is_waiting and row.reason not in _NEEDS_NOTHING:
-            yield from _recover(event, Reason(row.reason or ""), is_a_call=row.type in ABOUT_A_CALL)
+            yield from self._recover(row, event, _file_label(event, len(story.grants)))
         elif story.tally and story.tally.refused and not (is_settled or is_cancelled):
-            why = "Sign one grant for all that a budget refused in its lineage"
-            root = self._history.id(row.home, row.root) or ""
-            yield why, "recover", "grant", root, "--whole-lineage", *_SIGNED
-            yield _SUBMIT
+            yield from self._recover_lineage(self._history.id(row.home, row.root) or "", left)
         if story.is_rehash and not is_cancelled:
             yield "Read the last turns", "why", event, "--data"
             if self._history.policy().version.stops_calls:
@@ -103,29 +103,54 @@ class NextSteps:
                 yield why, "cancel", event, "--reason", "going in circles"
 
     def _resume(self, name: str) -> Iterator[Offer]:
-        changes = (one for one in self._history.controls if isinstance(one, SwitchChange))
-        is_stopped = {one.wiring: one.stopped for one in changes}.get(name)
-        if is_stopped and name in self._history.policy().topology.wirings:
+        change = self._history.switches().get(name)
+        if change and change.stopped and name in self._history.policy().topology.wirings:
             why = f"Once the cause is fixed, resume {name} and have its parked events judged again"
             yield why, "wiring", "resume", name, "--release"
 
+    def _recover(self, row: Row, event: str, label: str) -> Iterator[Offer]:
+        if row.type in ABOUT_A_CALL:
+            yield from _sign("Sign a grant for one more attempt at the call", label, event)
+        elif is_releasable(Reason(row.reason or "")):
+            why = "If it was wrongly refused, sign a grant that delivers it"
+            yield from _sign(why, label, event, "--release")
+        else:
+            payload = f"payload-{label}.json"
+            yield "Save its payload, to correct it", "recover", "show", event, "--out", payload
+            why = "Sign a grant for one attempt with the correction"
+            yield from _sign(why, label, event, "--artifact", payload, *self._target([row]))
 
-def _recover(event: str, reason: Reason, *, is_a_call: bool) -> Iterator[Offer]:
-    grant = "recover", "grant", event
-    if is_a_call:
-        yield "Sign a grant for one more attempt at the call", *grant, *_SIGNED
-    elif is_releasable(reason):
-        yield (
-            "If it was wrongly refused, sign a grant that delivers it",
-            *grant,
-            "--release",
-            *_SIGNED,
-        )
-    else:
-        yield "Save its payload, to correct it", "recover", "show", event, "--out", "payload.json"
-        terms = "--artifact", "payload.json", "--to", "HANDLER", "--accept", "TYPE"
-        yield "Sign a grant for one attempt with the correction", *grant, *terms, *_SIGNED
-    yield _SUBMIT
+    def _recover_lineage(self, root: str, left: WorkLeft) -> Iterator[Offer]:
+        if (count := len(left.refusals)) > MOST_PARTS:
+            why = f"Its lineage has {count:,} refusals left, and one grant covers {MOST_PARTS:,}"
+            yield f"{why}. List them, to grant them in parts", "recover", "list"
+        elif count:
+            what = f"the {count:,} refusals that are" if count > 1 else "the refusal that is"
+            why, terms = (
+                f"Sign one grant for {what} left in its lineage",
+                self._target(left.refusals),
+            )
+            label = _file_label(f"lineage-{root}", left.attempts)
+            yield from _sign(why, label, root, "--whole-lineage", *terms)
+
+    def _target(self, refusals: list[Row]) -> tuple[str, ...]:
+        """A call goes back to its handler, and an event where its wiring's table says."""
+        wirings = self._history.policy().topology.wirings
+        senders = (wirings.get(one.wiring) for one in refusals if one.type not in ABOUT_A_CALL)
+        tables = (one and one.recovery for one in senders)
+        is_known = all(table and table.to and table.accept for table in tables)
+        return () if is_known else ("--to", "HANDLER", "--accept", "TYPE")
+
+
+def _file_label(name: str, earlier_grants: int) -> str:
+    """A file is never overwritten, so a name used twice would have the older grant submitted."""
+    return f"{name}.{earlier_grants + 1}" if earlier_grants else name
+
+
+def _sign(why: str, label: str, *terms: str) -> Iterator[Offer]:
+    file = f"grant-{label}.json"
+    yield why, "recover", "grant", *terms, "--key", "KEY_FILE", "--reason", "REASON", "--out", file
+    yield "Submit the grant", "recover", "submit", file
 
 
 def _follow(status: Status) -> Iterator[Offer]:

@@ -1,18 +1,17 @@
 """What an export can tell of the state that `lockgroove status` shows, under the same names."""
 
+from collections import Counter
 from typing import Any
 
 from lockgroove.audit.history import History
+from lockgroove.audit.sequels import alarm_now
 from lockgroove.core.alarms.watch import CLOSE
 from lockgroove.core.model.durations import HOUR, format_time
 from lockgroove.core.model.enums import Ruling
-from lockgroove.core.model.journal import SwitchChange
-from lockgroove.wire.reports import alarm_json
 
 
 def recorded_overview(history: History, now: int) -> dict[str, Any]:
     policy = history.policy()
-    switches = {one.wiring: one for one in history.controls if isinstance(one, SwitchChange)}
     return {
         "time": format_time(now),
         "version": policy.version.number,
@@ -26,10 +25,10 @@ def recorded_overview(history: History, now: int) -> dict[str, Any]:
                 "by": change.by,
                 "reason": change.why,
             }
-            for name, change in switches.items()
+            for name, change in history.switches().items()
             if change.stopped and name in policy.topology.wirings
         ],
-        "alarms": list(map(alarm_json, history.index.alarms_since(now - CLOSE))),
+        "alarms": [alarm_now(history, one) for one in history.index.alarms_since(now - CLOSE)],
         "attempts": [
             {"grant": one.grant, "state": one.phase, "attempt": one.attempt, "to": one.to}
             | {"due": one.due and format_time(one.due)}
@@ -42,7 +41,9 @@ def recorded_overview(history: History, now: int) -> dict[str, Any]:
 
 def _verdicts_since(history: History, since: int) -> dict[str, Any]:
     query = "SELECT wiring, verdict, count(*) FROM events WHERE time >= ? GROUP BY 1, 2"
-    counts = {(wiring, verdict): n for wiring, verdict, n in history.index.ask(query, since)}
+    counts = Counter[tuple[str, str]]()
+    for wiring, verdict, count in history.index.ask(query, since):
+        counts[history.policy().current_name(wiring), verdict] += count
     names = sorted({*history.policy().topology.wirings, *(wiring for wiring, _ in counts)})
     return {
         "since": format_time(since),

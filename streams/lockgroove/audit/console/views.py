@@ -19,9 +19,11 @@ from lockgroove.audit.history import History, NotOnRecordError
 from lockgroove.audit.index import Row
 from lockgroove.audit.live import LiveRecording
 from lockgroove.audit.why import tell
+from lockgroove.core.model.alarm import Alarm
 from lockgroove.core.model.durations import DAY, format_time
 from lockgroove.core.model.enums import Reason
 from lockgroove.core.model.errors import LockgrooveError
+from lockgroove.core.model.inputs import Trouble
 from lockgroove.kafka.messages import wall_clock
 from lockgroove.recovery.status import status_json
 
@@ -30,6 +32,7 @@ _PATIENCE = 10.0
 """Seconds that a request waits for its turn, so that none pile up while Kafka is away."""
 _FEED_ROWS = 50
 _MOST_ROWS = 1000
+_PAUSES = {str(one) for one in Trouble if one is not Trouble.TOPIC_RECREATED}
 
 Query = dict[str, str]
 
@@ -93,15 +96,18 @@ class Views:
 
     def _overview(self, _: Query) -> Any:
         recording = self._history.recording
-        if isinstance(recording, LiveRecording):
-            return recording.status()
-        return recorded_overview(self._history, self._now())
+        if not isinstance(recording, LiveRecording):
+            return recorded_overview(self._history, self._now())
+        status, new_name = recording.status(), self._history.new_name
+        alarms = [one | {"renamed_to": new_name(one["wiring"])} for one in status["alarms"]]
+        return status | {"alarms": alarms}
 
     def _refusals(self, query: Query) -> Any:
-        filters = {column: query.get(column) for column in ("verdict", "wiring", "reason")}
-        history, name = self._history, query.get("q", "")
+        filters = {column: query.get(column) for column in ("verdict", "reason")}
+        history, name = self._history, query.get("q", "").strip()
+        wirings = history.names_of(query["wiring"]) if query.get("wiring") else ()
         limit, event = _rows(query, _FEED_ROWS), history.event_id(name)
-        return self._listed(history.index.refusals(limit, name, event, **filters))
+        return self._listed(history.index.refusals(limit, name, event, wirings, **filters))
 
     def _find(self, query: Query) -> Any:
         name, limit = query.get("q", ""), _rows(query, _FEED_ROWS)
@@ -170,15 +176,31 @@ class Views:
     def _wirings(self, query: Query) -> Any:
         # The link of an alarm about a topic leads here, and did not always name its alarm.
         recent = self._history.index.alarms("event", "")
-        latest = [alarm_view(one) for one in recent if one.last_time > self._now() - DAY]
-        return wirings_view(self._history, self._steps) | {"alarms": self._alarms(query) or latest}
+        latest = [one for one in recent if one.last_time > self._now() - DAY]
+        alarms = self._alarms(query) or self._shown(latest)
+        return wirings_view(self._history, self._steps) | {"alarms": alarms}
 
     def _alarms(self, query: Query) -> list[dict[str, Any]]:
-        return list(map(alarm_view, self._history.index.alarms("id", query.get("alarm", ""))))
+        return self._shown(self._history.index.alarms("id", query.get("alarm", "")))
+
+    def _shown(self, alarms: list[Alarm]) -> list[dict[str, Any]]:
+        """Only the cluster can say whether a pause is over."""
+        recording, over = self._history.recording, set[str]()
+        if isinstance(recording, LiveRecording) and any(one.reason in _PAUSES for one in alarms):
+            over = _PAUSES - {one["trouble"] for one in recording.status()["paused"]}
+        ended = {"ended": True, "ending": "No partition is paused for this reason now."}
+        return [
+            alarm_view(self._history, one) | (ended if one.reason in over else {}) for one in alarms
+        ]
 
     def _recovery(self, query: Query) -> Any:
         return [
-            status_json(one) | {"said": describe_grant(one), "next": self._steps.for_grant(one)}
+            status_json(one)
+            | {
+                "said": describe_grant(self._history, one),
+                "endings": self._history.index.endings(one.grant),
+                "next": self._steps.for_grant(one),
+            }
             for one in reversed(self._history.grants(most=_rows(query, -1)))
         ]
 

@@ -13,11 +13,12 @@ _EVENTS_FOR_EDGES = 20_000
 
 
 def wirings_view(history: History, steps: NextSteps) -> dict[str, Any]:
-    topology = history.policy().topology
+    topology, named = history.policy().topology, history.policy().current_name
     counts = dict.fromkeys(graph.declared_edges(topology), 0)
     for emitter, type, consumer, count in history.index.recent_edges(_EVENTS_FOR_EDGES):
-        if {emitter, consumer} <= topology.wirings.keys():
-            counts[graph.Edge(emitter, type, consumer)] = count
+        edge = graph.Edge(named(emitter), type, named(consumer))
+        if {edge.emitter, edge.consumer} <= topology.wirings.keys():
+            counts[edge] = counts.get(edge, 0) + count
     cycles = graph.cycles_among(list(counts))
     cyclic = {edge for cycle in cycles for edge in cycle}
     return {
@@ -31,11 +32,11 @@ def wirings_view(history: History, steps: NextSteps) -> dict[str, Any]:
 
 
 def _states(history: History, steps: NextSteps) -> list[dict[str, Any]]:
-    switches = {one.wiring: one for one in history.controls if isinstance(one, SwitchChange)}
+    switches = history.switches()
     return [
         {"name": name, "kind": one.kind, "owner": one.owner, "mode": one.mode}
         | _switch(switches.get(name))
-        | {"next": steps.for_wiring(name)}
+        | {"renamed_from": history.names_of(name)[:-1], "next": steps.for_wiring(name)}
         for name, one in history.policy().topology.wirings.items()
     ]
 

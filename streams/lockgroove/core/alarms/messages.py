@@ -64,7 +64,11 @@ _ADVICE = {
         "This is a guess from the words, so nothing was refused. Read the last turns with "
         "`lockgroove why --data`, and if they are going nowhere, cancel the lineage."
     ),
-    AlarmKind.TRIP: "The wiring's output is being parked. Fix the loop, then resume the wiring.",
+    AlarmKind.TRIP: (
+        "The wiring's output is being parked. Fix the loop, then resume the wiring. Events that "
+        "were cut before the trip stay suppressed; if the loop was false, `lockgroove recover "
+        "release` releases those."
+    ),
 }
 _LOOP_IN_CALL = (
     "Find out why the agent repeats itself; `lockgroove recover` then gives the handler one more "
@@ -246,7 +250,7 @@ def command(signal: Signal) -> str:
     if is_about_a_topic(signal):
         return "lockgroove input list" if signal.reason in inputs.FIXES else "lockgroove doctor"
     if signal.kind is AlarmKind.TRIP:
-        return f"lockgroove wiring resume {signal.wiring} --release"
+        return resume_command(signal.wiring)
     if signal.kind is AlarmKind.RECOVERY:
         return f"lockgroove recover status {signal.detail}"
     if signal.kind is AlarmKind.REHASH:
@@ -254,11 +258,20 @@ def command(signal: Signal) -> str:
     return f"lockgroove why {signal.event}"
 
 
-def figures(found: Evidence) -> str:
-    spent = {Reason.TOKENS: found.tokens, Reason.COST: found.cost}.get(found.reason)
+def resume_command(wiring: str) -> str:
+    return f"lockgroove wiring resume {wiring} --release"
+
+
+def is_only_a_reservation(found: Evidence) -> bool:
+    """Whether the spending was within the limit, and a request for more did not fit."""
+    spent = _spent(found)
     is_a_request = found.type in (RESERVATION, *ABOUT_A_CALL)
-    if is_a_request and spent and found.limit and Decimal(spent) <= Decimal(found.limit):
-        return f"{spent} of {found.limit} spent, and {found.used} with the reservation"
+    return bool(is_a_request and spent and found.limit and Decimal(spent) <= Decimal(found.limit))
+
+
+def figures(found: Evidence) -> str:
+    if is_only_a_reservation(found):
+        return f"{_spent(found)} of {found.limit} spent, and {found.used} with the reservation"
     return f"{found.used} of {found.limit}{' seconds' * (found.reason is Reason.AGE)}"
 
 
@@ -307,6 +320,10 @@ def describe_convergence(found: Convergence) -> str:
 def doubt_about_ids(found: Convergence) -> str | None:
     ids = ", ".join(found.marked(Mark.FRESH_ID))
     return f"an id can be the work itself, such as the next order, so check {ids}" if ids else None
+
+
+def _spent(found: Evidence) -> str | None:
+    return {Reason.TOKENS: found.tokens, Reason.COST: found.cost}.get(found.reason)
 
 
 def _is_about_a_note(signal: Signal) -> bool:

@@ -3,14 +3,15 @@ import { alarmCards, alarmLine } from "./alarms.js";
 import { NotFound, address, ask, eventLink, remember } from "./api.js";
 import { html } from "./dom.js";
 import { nothingFound } from "./find.js";
-import { findings, isSpent } from "./findings.js";
-import { badge, card, eventAnchor, keyed, moment, more, number, outcome, paths, quiet, steps, table, theirs } from "./parts.js";
+import { findings, lineageState } from "./findings.js";
+import { badge, card, counted, eventAnchor, keyed, moment, more, nowNamed, number, outcome, paths, placesOf, quiet, steps, table, theirs } from "./parts.js";
 import { payloadsCard } from "./payloads.js";
 import { lineageCard } from "./picture.js";
 import { convergencePlot } from "./plots.js";
 import { budgetCard, triesCard } from "./spending.js";
 
 const ROWS_IN_VIEW = 8;
+const SAMPLED = "(sampled)";
 
 export function eventPage({ about, argument, query, reload }) {
   let id = argument;
@@ -34,7 +35,7 @@ export function eventPage({ about, argument, query, reload }) {
     id = story.note ?? story.event;
     remember(eventLink(id, query));
     payloads ??= about.payloads && payloadsCard(story);
-    const commands = story.alarms.map((alarm) => alarm.command);
+    const commands = story.alarms.filter((alarm) => !alarm.ended).map((alarm) => alarm.command);
     const next = story.next.filter((step) => !commands.includes(step.command));
     return [
       heading(story),
@@ -46,6 +47,7 @@ export function eventPage({ about, argument, query, reload }) {
           story.loop && occurrences(story.loop),
           story.steps.length > 0 && stepsInCall(story.steps),
           story.causes.length > 0 && otherCauses(story),
+          story.effects.length > 0 && otherEffects(story),
           triesCard(story),
           story.laps.length > 0 && story.trend && laps(story)),
         html("div", {},
@@ -61,6 +63,7 @@ export function eventPage({ about, argument, query, reload }) {
 
   const isLive = (story) =>
     Boolean(story.missing) ||
+    story.alarms.some((alarm) => alarm.kind === "trip" && !alarm.ended) ||
     story.outcomes.some(({ state }) => state === "admitted" || state === "claimed") ||
     (Boolean(query.alarm) && !story.alarms.some((alarm) => alarm.id === query.alarm) && patience-- > 0);
   let patience = 5; // The link may be opened before the index has its alarm.
@@ -70,14 +73,14 @@ export function eventPage({ about, argument, query, reload }) {
 
 function heading(story) {
   const claimed = story.claimed ? " (claimed: it shares its topic)" : "";
-  const spent = story.stop?.reason === "cancelled" ? "lineage cancelled" : "lineage spent";
+  const state = lineageState(story);
   const verdict = story.attempt ? outcome(story) : badge(story.verdict);
   return [
     html("h1", {}, theirs(story.type || "(no type)"), " ", verdict, " ",
-      isSpent(story) && story.verdict === "delivered" && badge("budget-exhausted", spent)),
+      state && story.verdict === "delivered" && badge("budget-exhausted", state)),
     html("p", { class: "facts" },
       eventAnchor(story.event), story.subject && theirs(story.subject),
-      html("span", {}, `${story.attempt ? "for an event of" : "from"} ${story.wiring}${claimed}, owned by ${story.owner}`),
+      html("span", {}, `${story.attempt ? "for an event of" : "from"} ${nowNamed(story)}${claimed}, owned by ${story.owner}`),
       moment(story.time), story.grant && html("span", {}, `under grant ${story.grant}`)),
   ];
 }
@@ -92,10 +95,16 @@ function brief(headings, rows, at = 0) {
   return [part, more(`Show ${number(rows.length)} rows`, whole)];
 }
 
-function occurrences({ first, again, ignored }) {
+function occurrences({ first, again, ignored, places }) {
+  const listed = ignored?.filter((path) => path !== SAMPLED) ?? [];
+  const isSampled = ignored?.includes(SAMPLED);
+  const where = isSampled ? "" : `, at ${counted(placesOf(listed, places), "place")}`;
   let said = "One of the payloads is no longer on record.";
-  if (ignored) said = ignored.length ? ["They differ only in ignored fields: ", paths(ignored)] : "The payloads are equal.";
-  return card("The two occurrences", html("p", {}, eventAnchor(first), " and ", eventAnchor(again)), html("div", {}, said));
+  if (ignored) said = listed.length ? [`They differ only in ignored fields${where}: `, paths(listed, places)] : "The payloads are equal.";
+  return card("The two occurrences",
+    html("p", {}, eventAnchor(first), " and ", eventAnchor(again)), html("div", {}, said),
+    listed.some((path) => /(^|\.)\*/.test(path)) && html("p", {}, quiet("A * stands for names that may be data. The payloads have them.")),
+    isSampled && html("p", {}, quiet("The payloads are large, so only a sample was compared, and more may differ.")));
 }
 
 const stepsInCall = (list) =>
@@ -110,6 +119,12 @@ const otherCauses = ({ causes, root }) =>
       eventAnchor(one.event), one.root ? theirs(one.type) : quiet("no longer on record"), one.wiring,
       one.root && (one.root === root ? "this one" : eventAnchor(one.root)),
     ])));
+
+const otherEffects = ({ effects, root }) =>
+  card("It also led to",
+    html("p", {}, "These events name it among their other causes. Each joined the lineage of its deepest cause."),
+    brief(["Event", "Type", "Wiring", "Lineage"], effects.map((one) =>
+      [eventAnchor(one.event), theirs(one.type), one.wiring, one.root === root ? "this one" : eventAnchor(one.root)])));
 
 function splitRecord({ element, siblings, event }) {
   const rows = siblings.map((one) =>

@@ -22,19 +22,27 @@ export function findings(story) {
   ];
 }
 
-export const isSpent = ({ stop, lineage_spending: spending }) => Boolean(stop) || Object.keys(spending.over).length > 0;
+// A reservation that does not fit leaves the rest of the budget to be spent.
+export function lineageState({ stop, stop_exceeded: exceeded, lineage_spending: spending }) {
+  if (stop?.reason === "cancelled") return "lineage cancelled";
+  if (Object.keys(spending.over).length) return "lineage spent";
+  if (stop?.reason === "account") return "its account met its cap";
+  return stop && (exceeded?.by_reservation ? "a reservation was refused" : "lineage spent");
+}
 
-function lineageFinding({ stop, stop_figures: figures, lineage_spending: spending, reason }) {
+function lineageFinding({ stop, stop_figures: figures, stop_exceeded: exceeded, lineage_spending: spending, reason }) {
   if (stop?.reason === "cancelled") {
     return finding("budget-exhausted", "Its lineage was cancelled by ", theirs(`${stop.by}: ${stop.why}`));
   }
   const over = Object.entries(spending.over).filter(([name]) => name !== reason);
   if (over.length) {
     const said = over.map(([name, limit]) => `its ${name} budget: ${number(spending[name])} of ${number(limit)}`);
-    return finding("budget-exhausted", `Its lineage has spent ${said.join(", and ")}.`);
+    return finding("budget-exhausted", `Its lineage has exceeded ${said.join(", and ")}.`);
   }
   if (!stop || stop.reason === reason) return null;
-  return finding("budget-exhausted", `Its lineage met its ${stop.reason} budget${figures ? ` (${figures})` : ""}, by `, moment(stop.time), ".");
+  let what = exceeded?.by_reservation ? "A call's reservation did not fit its lineage's" : "Its lineage exceeded its";
+  if (stop.reason === "account") what = "Some of its lineage's work did not fit the";
+  return finding("budget-exhausted", `${what} ${stop.reason} budget${figures ? ` (${figures})` : ""}, by `, moment(stop.time), ".");
 }
 
 function eventFinding(story) {
@@ -48,7 +56,8 @@ function eventFinding(story) {
   if (reason === "kill-switch") return [`${wiring} was stopped`, waiver ? "." : ", so this event was parked.", waived];
   const call = Object.hasOwn(CALLS, story.type) && story.cause &&
     [`The call of ${wiring} for `, eventAnchor(story.cause), ` ${CALLS[story.type]}. `];
-  if (figures) return [call, `It met the ${reason} budget: ${figures}.`, waived];
+  const what = story.exceeded?.by_reservation ? "Its reservation did not fit" : call ? "It did not fit" : "It exceeded";
+  if (figures) return [call, `${what} the ${reason} budget: ${figures}.`, waived];
   if (reason) {
     const first = reason === "duplicate" && story.repeats && [" The first copy is ", eventAnchor(story.repeats), "."];
     return [call, `Reason: ${reason}`, detail && [" (", theirs(detail), ")"], ".", first, waived];

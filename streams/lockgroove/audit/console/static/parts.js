@@ -16,6 +16,7 @@ export const empty = (...content) => html("p", { class: "empty" }, content);
 export const card = (title, ...content) => html("section", { "data-key": title }, html("h2", {}, title), content);
 export const finding = (kind, ...content) => html("p", { class: `finding ${kind}` }, content);
 export const eventAnchor = (id) => html("a", { href: eventLink(id), class: "mono id" }, id);
+export const nowNamed = ({ wiring, renamed_to: name }) => (name ? `${wiring} (now ${name})` : wiring);
 export const wiringAnchor = (wiring) => html("a", { href: address("refusals", { wiring }) }, wiring);
 
 // Our own sentences put names and commands between backticks.
@@ -35,11 +36,14 @@ export const keyed = (key, cells, kind) => Object.assign(cells, { key, kind });
 
 export const more = (summary, ...content) => html("details", {}, html("summary", {}, summary), content);
 
-export function paths(list) {
-  const codes = list.map((path) => [html("code", {}, path), " "]);
-  const rest = codes.slice(PATHS_SHOWN);
-  return [codes.slice(0, PATHS_SHOWN), rest.length > 0 && more(`and ${number(rest.length)} more`, rest)];
+// `places` says how many values a path stands for, where that is more than one.
+export function paths(list, places = {}) {
+  const codes = list.map((path) => [html("code", {}, path), placesOf([path], places) > 1 && quiet(` ×${number(places[path])}`), " "]);
+  const rest = list.slice(PATHS_SHOWN);
+  return [codes.slice(0, PATHS_SHOWN), rest.length > 0 && more(`and ${number(placesOf(rest, places))} more`, codes.slice(PATHS_SHOWN))];
 }
+
+export const placesOf = (list, places) => list.reduce((sum, path) => sum + (Object.hasOwn(places, path) ? places[path] : 1), 0);
 
 async function copy({ currentTarget: button }) {
   const code = button.previousElementSibling;
@@ -68,5 +72,5 @@ export const eventTable = (events) =>
   table(["Time", "Event", "Verdict", "Type", "Subject", "Wiring", "Owner"], events.map((one) =>
     keyed(one.event, [
       moment(one.time), eventAnchor(one.event), outcome(one), theirs(one.type),
-      one.subject && theirs(one.subject), one.wiring, one.owner,
+      one.subject && theirs(one.subject), nowNamed(one), one.owner,
     ])), "events");

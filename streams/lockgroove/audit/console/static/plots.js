@@ -47,7 +47,9 @@ export function burnPlot(name, burn, used, limit) {
 }
 
 export function convergencePlot(laps) {
-  const names = [...new Set(laps.flatMap((lap) => lap.changed))].slice(0, 4);
+  // Those that changed most often, and among equals most lately.
+  const changes = Map.groupBy(laps.toReversed().flatMap((lap) => lap.changed), (name) => name);
+  const names = [...changes.keys()].sort((a, b) => changes.get(b).length - changes.get(a).length).slice(0, 4);
   if (!names.length) return null;
   const size = (lap, name) => (Object.hasOwn(lap.sizes, name) ? lap.sizes[name] : 0);
   const lines = names.map((name) => {
@@ -57,6 +59,7 @@ export function convergencePlot(laps) {
   const ends = { from: `depth ${number(laps[0].depth)}`, to: `depth ${number(laps.at(-1).depth)}` };
   return html("figure", {},
     html("figcaption", {}, "Size of each lap's change, relative to the field's largest change: ",
-      names.map((name, at) => html("span", { class: `key s${at}` }, `${shortened(name, 30)} `))),
+      names.map((name, at) => html("span", { class: `key s${at}` }, `${shortened(name, 30)} `)),
+      changes.size > names.length && `(the ${names.length} of ${number(changes.size)} that changed most often)`),
     plot(lines, { ...ends, label: "change on each lap" }));
 }

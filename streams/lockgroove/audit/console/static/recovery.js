@@ -7,12 +7,12 @@ const STEPS = 100;
 
 export function recoveryPage({ query: { rows = PAGE } }) {
   const draw = (grants) => [
-    html("h1", {}, "Recovery attempts"),
+    html("h1", {}, "Recovery grants"),
     grants.length ? grants.map(story) : html("section", {}, empty("No grant has been submitted.")),
     grants.length === Number(rows) && html("p", {}, `These are the latest ${rows}. `,
       rows < MOST && html("a", { href: address("recovery", { rows: MOST }) }, "Show older")),
   ];
-  return { title: "Recovery attempts", draw, isLive: () => true, load: () => ask("recovery", { rows }) };
+  return { title: "Recovery grants", draw, isLive: () => true, load: () => ask("recovery", { rows }) };
 }
 
 function story(grant) {

@@ -24,7 +24,7 @@ export function refusalsPage({ about, query, reload }) {
     html("h1", {}, "Refusals"),
     choice("verdict", VERDICTS), choice("wiring", about.wirings), choice("reason", about.reasons),
     html("input", { name: "q", type: "search", value: query.q, onchange, "aria-label": "filter",
-      placeholder: "Type, subject or id" }));
+      placeholder: "Type, or exact subject or id" }));
 
   function draw(rows) {
     const wanted = Number(query.rows ?? PAGE);
