@@ -188,3 +188,5 @@ def test_every_kind_of_alarm_leads_to_what_it_said(deploy):
 
         page.goto(f"http://{address}/#/wirings")  # The link that earlier releases gave.
         expect(page.locator(".alarm")).to_contain_text("does not exist")
+        create_topic(site, site.topology.raw_topic("adopted"))
+        expect(page.locator(".alarm", has_text="No partition is paused")).to_be_visible()

@@ -135,9 +135,8 @@ class NextSteps:
 
     def _target(self, refusals: list[Row]) -> tuple[str, ...]:
         """A call goes back to its handler, and an event where its wiring's table says."""
-        wirings = self._history.policy().topology.wirings
-        senders = (wirings.get(one.wiring) for one in refusals if one.type not in ABOUT_A_CALL)
-        tables = (one and one.recovery for one in senders)
+        wiring = self._history.policy().wiring
+        tables = (wiring(one.wiring).recovery for one in refusals if one.type not in ABOUT_A_CALL)
         is_known = all(table and table.to and table.accept for table in tables)
         return () if is_known else ("--to", "HANDLER", "--accept", "TYPE")
 
