@@ -4,7 +4,8 @@ An attempt that fails leaves a refusal of its own, so several refusals may stand
 work. To grant them all would do that work several times.
 """
 
-from collections.abc import Iterable
+from collections.abc import Collection, Hashable, Iterable, Mapping
+from typing import NamedTuple
 
 from lockgroove.core.model.enums import ABOUT_A_CALL, BUDGETS, Reason
 from lockgroove.core.model.journal import EventId
@@ -13,43 +14,80 @@ from lockgroove.recovery.refusals import Refusal
 from lockgroove.recovery.status import Status
 
 _UNDER_WAY_OR_DONE = (Phase.ADMITTED, Phase.CLAIMED, Phase.ACCEPTED)
+_DUE = (*BUDGETS, Reason.HANDLER_FAILED)
 
-_Work = tuple[str, str]
-"""A wiring, and the event that it emitted or was to be called for."""
+
+class RefusalFacts(NamedTuple):
+    """Events may be named in any one way, such as by their ids or their offsets."""
+
+    event: Hashable
+    cause: Hashable
+    wiring: str
+    type: str | None
+    reason: str | None
+
+
+class AttemptFacts(NamedTuple):
+    refused: Hashable
+    phase: Phase | None
+
+
+class PiecesOfWork:
+    """A piece of work is a wiring, and the event that it emitted or was to be called for."""
+
+    def __init__(
+        self, refusals: Iterable[RefusalFacts], attempts: Mapping[Hashable, AttemptFacts]
+    ) -> None:
+        """`refusals` are all those of one lineage, in the journal's order."""
+        self._refusals, self._attempts = list(refusals), attempts
+        self.of: dict[Hashable, tuple[str, Hashable]] = {}
+        for event, cause, wiring, type, _ in self._refusals:
+            if type in ABOUT_A_CALL and cause is not None:
+                attempt = attempts.get(cause)
+                self.of[event] = (attempt and self.of.get(attempt.refused)) or (wiring, cause)
+            else:
+                self.of[event] = wiring, event
+
+    def taken(self) -> set[Hashable]:
+        """The refusals whose work an attempt is doing, or has done."""
+        attempts = (one for one in self._attempts.values() if one.phase in _UNDER_WAY_OR_DONE)
+        settled = {self.of.get(one.refused) for one in attempts}
+        return {event for event, work in self.of.items() if work in settled}
+
+    def outstanding(self) -> Collection[Hashable]:
+        """One refusal for each piece that is not taken: the latest, which has any correction."""
+        taken = self.taken()
+        due = (one.event for one in self._refusals if one.reason in _DUE)
+        return {self.of[event]: event for event in due if event not in taken}.values()
 
 
 def is_short_of_budget_or_failed(refusal: Refusal) -> bool:
-    reason = refusal.evidence.reason
-    return reason in BUDGETS or reason is Reason.HANDLER_FAILED
+    return refusal.evidence.reason in _DUE
 
 
 class RefusedWork:
     def __init__(self, refusals: Iterable[Refusal], grants: Iterable[Status]) -> None:
         """`refusals` are all those of one lineage."""
-        self._refusals = sorted(refusals, key=lambda one: EventId.parse(one.event).offset)
+        in_order = sorted(refusals, key=lambda one: EventId.parse(one.event).offset)
+        self._refusals: dict[Hashable, Refusal] = {one.event: one for one in in_order}
         self._attempts = {one.admission.notice.attempt: one for one in grants if one.admission}
-        self._work: dict[str | None, _Work] = {}
-        for refusal in self._refusals:
-            self._work[refusal.event] = self._work_of(refusal)
+        self._pieces = PiecesOfWork(
+            map(_facts, in_order),
+            {id: AttemptFacts(one.event, one.phase) for id, one in self._attempts.items()},
+        )
 
     def outstanding(self) -> list[Refusal]:
-        """One refusal for each piece of work: the latest, which has any correction."""
-        due = filter(is_short_of_budget_or_failed, self._refusals)
-        taken = (one for one in self._attempts.values() if one.phase in _UNDER_WAY_OR_DONE)
-        settled = {self._work.get(one.event) for one in taken}
-        latest = {self._work[one.event]: one for one in due}
-        return [one for work, one in latest.items() if work not in settled]
+        return [self._refusals[event] for event in self._pieces.outstanding()]
 
     def accepted(self, events: Iterable[str]) -> list[Status]:
         """The grants that have already done the work of any of these refusals."""
-        wanted = {self._work[one] for one in events if one in self._work}
+        work = self._pieces.of
+        wanted = {work[one] for one in events if one in work}
         done = (one for one in self._attempts.values() if one.phase is Phase.ACCEPTED)
-        return [one for one in done if self._work.get(one.event) in wanted]
+        return [one for one in done if work.get(one.event) in wanted]
 
-    def _work_of(self, refusal: Refusal) -> _Work:
-        evidence = refusal.evidence
-        if not (evidence.type in ABOUT_A_CALL and evidence.path):
-            return evidence.wiring, refusal.event
-        cause = evidence.path[-1].event
-        grant = self._attempts.get(cause)
-        return (grant and self._work.get(grant.event)) or (evidence.wiring, cause)
+
+def _facts(refusal: Refusal) -> RefusalFacts:
+    found = refusal.evidence
+    cause = found.path[-1].event if found.path else None
+    return RefusalFacts(refusal.event, cause, found.wiring, found.type, found.reason)
