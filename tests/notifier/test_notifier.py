@@ -4,12 +4,17 @@ import base64
 import hmac
 import json
 from contextlib import ExitStack
+from itertools import product
 from threading import Event
 
 import standardwebhooks
 from confluent_kafka import TopicPartition
 from msgspec.structs import replace
 
+from lockgroove.core.model.durations import format_time
+from lockgroove.kafka.groups import commits_of
+from lockgroove.notifier.audience import Audience
+from lockgroove.notifier.bookmark import Bookmark
 from lockgroove.wire.envelopes import ALARMS
 from tests.support.endpoint import Endpoint
 from tests.support.memory import topology_text
@@ -49,7 +54,13 @@ def test_a_dead_endpoint_loses_no_alarm_and_holds_up_nobody(deploy):
         eventually(lambda: len(dead.posts) >= 2, "a retry")
         assert len({post.headers["webhook-id"] for post in dead.posts[:2]}) == 1
         notifier.stop()
+        (resent,) = site.json("notify", "resend", "team-b", "--since", "1h")
+        assert (resent["wiring"], alive.posts.pop().body) == ("b", alive.posts[0].body)
 
+        # With a table of its own, team-b does not get again what `*` has posted.
+        own = '[owners.team-b]\nwebhook_env = "SLACK_URL"\nformat = "slack"\n'
+        site.write(topology_text(owners + own))
+        assert site.json("notify", "list", status=3)[0]["owners"][2]["waiting"] == 0
         site.python("-m", "lockgroove", "notify").ready()
         tries = len(dead.posts)
         eventually(lambda: len(dead.posts) > tries)
@@ -95,7 +106,9 @@ def test_each_kind_of_endpoint_is_treated_as_it_asks_and_gets_every_alarm_in_the
     worker.stop()
 
     def publish(*numbers):
-        for alarm in (replace(real, id=f"{o}{n}", owner=o) for n in numbers for o in endpoints):
+        for number, owner in product(numbers, endpoints):
+            time = real.last_time + number
+            alarm = replace(real, id=f"{owner}{number}", owner=owner, last_time=time)
             site.producer.produce(site.names.alarms, ALARMS.encode(alarm))
         assert site.producer.flush(60) == 0
 
@@ -130,7 +143,13 @@ def test_each_kind_of_endpoint_is_treated_as_it_asks_and_gets_every_alarm_in_the
             "away": ("failing", 3, []),
         }
         assert "picky0  HTTP 500" in site.cli("notify", "list", status=3).stdout
-        assert listed("--since", "now")["picky"]["set_aside"] == []
+        rows = listed("--since", "now")
+        assert rows["picky"]["set_aside"] == []
+        assert [owner for owner, row in rows.items() if row["retry_after"]] == ["away"]
+        alarms = site.cluster.partitions(site.names.alarms)
+        (commit,) = commits_of(site.cluster, Audience(site.topology, "away").group, alarms)
+        trouble = Bookmark.decode(commit.metadata).trouble
+        assert (trouble.failures, trouble.last_tried) == (1, commit.offset)
 
         # A restart tries what is set aside, and remembers a 410 and a Retry-After.
         answer.set()
@@ -142,6 +161,11 @@ def test_each_kind_of_endpoint_is_treated_as_it_asks_and_gets_every_alarm_in_the
         assert (numbers(picky.taken), numbers(busy.taken)) == ([1, 2, 0], [0, 1, 2])
         assert (len(gone.posts), len(away.posts)) == (1, 1)
 
+        away.status = 503
+        said = site.cli("notify", "resend", "away", "--since", "1h", status=1).stderr
+        assert "asked the notifier to wait until" in said
+        assert said.endswith(f"use --since {format_time(real.last_time)}\n"), "the one that failed"
+        away.status = 200
         resent = site.json("notify", "resend", "busy", "--since", "1h")
         assert [(one["id"], one["accepted"]) for one in resent] == [
             (f"busy{number}", True) for number in range(3)

@@ -99,6 +99,22 @@ def test_a_new_alarm_does_not_wait_for_a_refused_ones_long_backoff(status, withi
     assert run.add().go(within).accepted == [1]
 
 
+@pytest.mark.parametrize("aside", [[], [0]])
+def test_turns_go_on_though_the_notifier_restarts_after_every_post(aside):
+    failures, last_tried, was_set_aside, posted = 0, -1, False, []
+    while 3 not in posted and len(posted) < 20:
+        backoff = Backoff(failures)
+        schedule = PostSchedule(backoff, last_tried, was_set_aside)
+        for offset in range(4):
+            (schedule.set_aside if offset in aside else schedule.add)(Letter(offset, None))
+        letter = schedule.next(0)
+        posted.append(letter.offset)
+        schedule.failed(letter, failure_of(500, {"retry-after": "30"}, None), 0)
+        failures, was_set_aside = backoff.failures, letter.due is not None
+        last_tried = last_tried if was_set_aside else letter.offset
+    assert posted == ([0, 1, 0, 1, 0, 1, 0, 2, 0, 3] if aside else [0, 0, 0, 1, 2, 3])
+
+
 def test_many_refused_alarms_in_a_row_block_nothing():
     run = Run(lambda number: 500 if number < 300 else 200, 303).go(10)
     assert run.accepted == [300, 301, 302]
@@ -137,7 +153,14 @@ def test_whatever_the_answers_each_alarm_is_accepted_once_or_still_owed(seed):
 def test_a_bookmark_fits_a_commit_and_covers_all_that_is_set_aside():
     offsets = [10**15 + number**2 for number in range(2 * MOST_HELD)]
     why = "ChunkedEncodingError"
-    trouble = EndpointTrouble(address_hash="a" * 16, why=why, since=10**13, not_before=10**13)
+    trouble = EndpointTrouble(
+        address_hash="a" * 16,
+        why=why,
+        since=10**13,
+        not_before=10**13,
+        failures=10**9,
+        last_tried=10**16,
+    )
     encoded = Bookmark(trouble=trouble, set_aside=as_runs(dict.fromkeys(offsets, why))).encode()
     assert len(encoded) < 4096
     assert set(map(Bookmark.decode(encoded).why_set_aside, offsets)) == {why}

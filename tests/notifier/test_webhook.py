@@ -111,7 +111,7 @@ def test_the_reference_library_verifies_a_post_with_the_new_secret_or_the_old(al
 )
 def test_a_resend_goes_past_a_refusal_but_stops_when_it_is_told_to(alarm, status, wait, tried):
     with Endpoint(status, {"Retry-After": wait}) as endpoint:
-        assert len(list(resend(slack(endpoint.url), [alarm] * 3))) == tried
+        assert len(list(resend(slack(endpoint.url), [alarm] * 3, lambda *_: None))) == tried
     assert len(endpoint.posts) == tried
 
 

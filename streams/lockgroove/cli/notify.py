@@ -1,5 +1,6 @@
 """`notify`: run the notifier, see what it has not posted, and post alarms again."""
 
+import math
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -10,10 +11,11 @@ from lockgroove.cli.options import (
     Json,
     TopologyFile,
     deployment,
+    deployment_options,
     moment,
     read_topology,
 )
-from lockgroove.cli.output import counted, say, write_json
+from lockgroove.cli.output import counted, say, warn, write_json
 from lockgroove.cli.run import JsonLogs, stop_on_signals
 from lockgroove.core.model.alarm import Alarm
 from lockgroove.core.model.durations import format_time
@@ -21,6 +23,7 @@ from lockgroove.core.model.errors import LockgrooveError
 from lockgroove.core.model.names import DEFAULT_BOOTSTRAP, Names
 
 if TYPE_CHECKING:
+    from lockgroove.notifier.answers import PostFailure
     from lockgroove.notifier.stored import Unposted
 
 _NEEDS_ATTENTION = 3
@@ -67,6 +70,7 @@ def notify(
 
 @app.command("list")
 def list_unposted(
+    context: typer.Context,
     since: Annotated[
         str | None,
         typer.Option(metavar="TIME", help="Leave out older alarms that were set aside, as in 1d."),
@@ -88,18 +92,18 @@ def list_unposted(
     for one in owners:
         one.set_aside[:] = (letter for letter in one.set_aside if letter.alarm.last_time >= start)
     rows = list(map(_row, owners))
-    is_well = not any(one.trouble or one.set_aside for one in owners)
+    is_well = all(row["endpoint"] == "ok" and not row["set_aside"] for row in rows)
     if as_json:
         write_json({"ok": is_well, "owners": rows})
     else:
-        _show(rows)
+        _show(rows, deployment_options(context))
     if not is_well:
         raise typer.Exit(_NEEDS_ATTENTION)
 
 
 @app.command()
 def resend(
-    owner: Annotated[str, typer.Argument(help="The name of an `[owners]` table.")],
+    owner: Annotated[str, typer.Argument(help="A wiring's owner, or an `[owners]` table.")],
     since: Annotated[
         str, typer.Option(metavar="TIME", help="From this time, or this long ago, as in 2h.")
     ],
@@ -115,43 +119,54 @@ def resend(
     from lockgroove.kafka.cluster import Cluster
     from lockgroove.kafka.control import Controls
     from lockgroove.notifier import resend as again
-    from lockgroove.notifier.audience import Audience
-    from lockgroove.notifier.stored import between
+    from lockgroove.notifier.audience import audience_of
+    from lockgroove.notifier.stored import asked_to_wait_until, between
     from lockgroove.notifier.webhook import Webhook
 
     start, end = moment(since), moment(until) if until else None
     if end is not None and end < start:
         raise LockgrooveError("--until is before --since")
     wanted, cluster = read_topology(topology), Cluster(bootstrap, role="notifier")
-    audience = Audience(wanted, owner)
-    webhook = Webhook(owner, audience.contact)
+    audience = audience_of(wanted, owner)
+    webhook = Webhook(audience.owner, audience.contact)
     with Controls.of_deployment(cluster, Names(wanted.name)):
         alarms = between(cluster, audience, start, end)
-    accepted = tried = 0
-    for alarm, failure in again.resend(webhook, alarms):
-        accepted, tried = accepted + (not failure), tried + 1
+        asked = asked_to_wait_until(cluster, audience, webhook.address_hash)
+    alarms = [one for one in alarms if owner in (audience.owner, one.owner)]
+    if alarms and asked > moment("now"):
+        warn(f"the endpoint asked the notifier to wait until {format_time(asked)}; posting anyway")
+    refused, tried = [], 0
+    for alarm, failure in again.resend(webhook, alarms, _say_why_it_waits):
+        refused += [alarm] if failure else []
+        tried += 1
         row = _alarm_row(alarm, failure.why if failure else None)
         if as_json:
             write_json(row | {"accepted": not failure})
         else:
             _show_alarm(row)
-    result = f"{accepted:,} of {counted(len(alarms), 'alarm')} accepted"
-    if tried < len(alarms):
-        rest = format_time(min(alarm.last_time for alarm in alarms[tried:]))
-        result += f"; it stopped at that answer. For the rest, use --since {rest}"
-    if accepted < len(alarms):
-        raise LockgrooveError(result)
+    result = f"{tried - len(refused):,} of {counted(len(alarms), 'alarm')} accepted"
+    if rest := refused + alarms[tried:]:
+        result += "; it stopped at that answer" * (tried < len(alarms))
+        oldest = format_time(min(alarm.last_time for alarm in rest))
+        raise LockgrooveError(f"{result}. For the rest, use --since {oldest}")
     if not as_json:
         say(f"{result}.")
 
 
+def _say_why_it_waits(failure: "PostFailure", seconds: float) -> None:
+    warn(f"{failure.why}; trying again in {math.ceil(seconds)} s")
+
+
 def _row(found: "Unposted") -> dict[str, Any]:
     trouble, oldest = found.trouble, found.oldest_waiting
+    asked = trouble.not_before if trouble and not trouble.is_gone else 0
+    trouble = None if trouble and trouble.only_waits else trouble
     return {
         "owner": found.owner,
         "endpoint": "ok" if not trouble else "gone" if trouble.is_gone else "failing",
         "why": trouble.why if trouble else None,
         "since": format_time(trouble.since) if trouble else None,
+        "retry_after": format_time(asked) if asked > moment("now") else None,
         "waiting": found.waiting,
         "oldest_waiting": format_time(oldest.last_time) if oldest else None,
         "set_aside": [_alarm_row(letter.alarm, letter.why) for letter in found.set_aside],
@@ -164,7 +179,7 @@ def _alarm_row(alarm: Alarm, why: str | None) -> dict[str, Any]:
     return row | {"time": format_time(alarm.last_time), "why": why}
 
 
-def _show(rows: list[dict[str, Any]]) -> None:
+def _show(rows: list[dict[str, Any]], options: list[str]) -> None:
     from lockgroove.notifier.courier import how_to_enable
 
     for row in rows:
@@ -176,10 +191,12 @@ def _show(rows: list[dict[str, Any]]) -> None:
             (state, "bold red") if row["why"] else ("no failure", "green"),
             f"; {len(row['set_aside']):,} set aside; {row['waiting']:,} waiting{oldest}",
         )
+        if row["retry_after"]:
+            say(f"  It asked for no posts until {row['retry_after']}.")
         for alarm in row["set_aside"]:
             _show_alarm(alarm, "  ")
         if row["endpoint"] == "gone":
-            say(f"  To post to it again, {how_to_enable(row['owner'])}")
+            say(f"  To post to it again, {how_to_enable(row['owner'], options)}")
     if any(row["set_aside"] for row in rows):
         say("What is set aside is retried for three days. Restart the notifier to try it all now.")
 

@@ -47,6 +47,13 @@ By = Annotated[
 ]
 
 
+def deployment_options(context: typer.Context) -> list[str]:
+    """Those that were typed. Pasted without them, a command would act on another deployment."""
+    sources = {name: context.get_parameter_source(name) for name in ("topology", "bootstrap")}
+    typed = (name for name, source in sources.items() if source and source.name == "COMMANDLINE")
+    return [word for name in typed for word in (f"--{name}", str(context.params[name]))]
+
+
 def read_topology(file: Path) -> Topology:
     if file == DEFAULT_TOPOLOGY and not file.exists():
         raise LockgrooveError(

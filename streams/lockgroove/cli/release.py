@@ -17,6 +17,7 @@ from lockgroove.cli.options import (
     Json,
     TopologyFile,
     deployment,
+    deployment_options,
     moment,
     open_recovery,
 )
@@ -89,9 +90,7 @@ def release(
             found = in_range(controls, wiring, start, end, types or ())
             scope = ["--since", format_time(start), "--until", format_time(end)]
             scope += (word for one in types or () for word in ("--type", one))
-            # Pasted without these, a command would act on another deployment.
-            scope += ["--topology", str(topology)] * _was_given(context, "topology")
-            scope += ["--bootstrap", bootstrap] * _was_given(context, "bootstrap")
+            scope += deployment_options(context)
             _show_dry_run(controls, wiring, found, shlex.join(scope), as_json=as_json)
             return
     private_key = load_key(key, ask_passphrase)
@@ -132,11 +131,6 @@ def try_release(
     recording = LiveRecording(controls.cluster, controls.names)
     with closing(recording), progress_bar("Trying") as bar:
         return forecast(recording, events, moment("now"), is_granted=is_granted, progress=bar)
-
-
-def _was_given(context: typer.Context, option: str) -> bool:
-    source = context.get_parameter_source(option)
-    return source is not None and source.name == "COMMANDLINE"
 
 
 def _show_dry_run(

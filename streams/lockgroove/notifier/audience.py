@@ -22,13 +22,27 @@ class Audience:
             fix = suggestion(owner, self._contacts) if self._contacts else "add one with a webhook"
             raise LockgrooveError(f"the topology has no [owners] table for {owner}; {fix}")
         self.owner, self.contact, self.names = owner, self._contacts[owner], Names(topology.name)
-        label = re.sub(r"[^\w.-]", "-", owner, flags=re.ASCII)[:60]
-        self.group = self.names.of(f"notify.{label}-{xxh32_hexdigest(owner.encode())}")
+        self.group = _group(self.names, owner)
+        has_had_another = owner != EVERYONE_ELSE and EVERYONE_ELSE in self._contacts
+        self.former_group = _group(self.names, EVERYONE_ELSE) if has_had_another else None
+        """The group that served this owner until it got a table of its own."""
 
     def gets(self, alarm: Alarm) -> bool:
         table = alarm.owner if alarm.owner in self._contacts else EVERYONE_ELSE
         is_grave_enough = _RANK[alarm.severity] >= _RANK[self.contact.min_severity]
         return alarm.notify and table == self.owner and is_grave_enough
+
+
+def _group(names: Names, owner: str) -> str:
+    label = re.sub(r"[^\w.-]", "-", owner, flags=re.ASCII)[:60]
+    return names.of(f"notify.{label}-{xxh32_hexdigest(owner.encode())}")
+
+
+def audience_of(topology: Topology, owner: str) -> Audience:
+    """The table that serves a wiring's owner, or the one with this name."""
+    is_known = any(one.owner == owner for one in topology.wirings.values())
+    is_left = owner not in topology.owners and EVERYONE_ELSE in topology.owners
+    return Audience(topology, EVERYONE_ELSE if is_known and is_left else owner)
 
 
 def audiences(topology: Topology) -> list[Audience]:

@@ -23,6 +23,13 @@ class EndpointTrouble(Struct, frozen=True, kw_only=True):
     not_before: int = 0
     """When its Retry-After ends."""
     is_gone: bool = False
+    only_waits: bool = False
+    """Whether the endpoint works, and the Retry-After came with an alarm that is set aside."""
+    failures: int = 0
+    last_tried: int = -1
+    """The offset of the waiting alarm that failed last."""
+    was_set_aside: bool = False
+    """Whether the last post was of one that is set aside. With these, turns outlast a restart."""
 
 
 class Bookmark(Struct, frozen=True, kw_only=True):

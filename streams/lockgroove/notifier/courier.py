@@ -24,6 +24,7 @@ from lockgroove.notifier import stored
 from lockgroove.notifier.answers import LONGEST_RETRY_AFTER, PostFailure
 from lockgroove.notifier.audience import EVERYONE_ELSE, Audience, audiences
 from lockgroove.notifier.bookmark import Bookmark, EndpointTrouble
+from lockgroove.notifier.places import mark_first_places
 from lockgroove.notifier.schedule import Backoff, Letter, PostSchedule
 from lockgroove.notifier.webhook import Posting, Webhook
 from lockgroove.wire.envelopes import ALARMS
@@ -89,16 +90,18 @@ class Courier:
 
     def _take_over(self, at: Partition, commit: TopicPartition, start: int) -> None:
         bookmark = Bookmark.decode(commit.metadata)
-        schedule = self._schedules[at] = PostSchedule(self._backoff)
-        if bookmark.set_aside and bookmark.set_aside[0][0] < start:
-            self._log.error("Kafka has deleted alarms that were set aside and never accepted")
-        for letter in stored.set_aside(self._cluster, self._audience, at, bookmark):
-            schedule.set_aside(letter)
-        trouble = bookmark.trouble
+        trouble, schedule = bookmark.trouble, PostSchedule(self._backoff)
         if trouble and trouble.address_hash == self._webhook.address_hash and not self._enable:
             self._trouble = trouble
             left = min((trouble.not_before - wall_clock()) / SECOND, LONGEST_RETRY_AFTER)
             self._backoff.any_post_at = math.inf if trouble.is_gone else time.monotonic() + left
+            self._backoff.failures = trouble.failures
+            schedule = PostSchedule(self._backoff, trouble.last_tried, trouble.was_set_aside)
+        self._schedules[at] = schedule
+        if bookmark.set_aside and bookmark.set_aside[0][0] < start:
+            self._log.error("Kafka has deleted alarms that were set aside and never accepted")
+        for letter in stored.set_aside(self._cluster, self._audience, at, bookmark):
+            schedule.set_aside(letter)
         self._inbox.start(at, commit.offset)
 
     def _on_fault(self, fault: Fault) -> None:
@@ -148,12 +151,18 @@ class Courier:
             about.error(f"an alarm is set aside; {then}", see="lockgroove notify list")
         if letter.due is None or failure.is_gone or failure.retry_after:
             now, asked = wall_clock(), math.ceil(failure.retry_after * SECOND)
+            failing = self._trouble if self._trouble and not self._trouble.only_waits else None
+            earlier = failing.last_tried if failing else -1
             self._trouble = EndpointTrouble(
                 address_hash=self._webhook.address_hash,
                 why=failure.why,
-                since=self._trouble.since if self._trouble else now,
+                since=failing.since if failing else now,
                 not_before=now + asked if asked else 0,
                 is_gone=failure.is_gone,
+                only_waits=not (failing or letter.due is None or failure.is_gone),
+                failures=self._backoff.failures,
+                last_tried=letter.offset if letter.due is None else earlier,
+                was_set_aside=letter.due is not None,
             )
 
     def _remind(self) -> None:
@@ -192,8 +201,8 @@ class Courier:
             self._backoff, self._trouble, self._under_way = Backoff(), None, None
 
 
-def how_to_enable(owner: str) -> str:
-    command = shlex.join(["lockgroove", "notify", "--enable", owner])
+def how_to_enable(owner: str, options: Collection[str] = ()) -> str:
+    command = shlex.join(["lockgroove", "notify", "--enable", owner, *options])
     return f"restart the notifier with a new address for it, or as: {command}"
 
 
@@ -209,6 +218,7 @@ def notify(
         }
     if EVERYONE_ELSE not in contacts and (unheard := owners - contacts.keys()):
         log.warning("these owners have no webhook", owners=sorted(unheard))
+    mark_first_places(cluster, audiences(topology))
     with ThreadPoolExecutor(len(couriers)) as threads:
         running = [threads.submit(courier.run, stopping) for courier in couriers]
         log.info("ready", owners=list(contacts))

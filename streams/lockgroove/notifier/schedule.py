@@ -8,6 +8,7 @@ If none is, they all go on waiting.
 
 import math
 import random
+import sys
 from dataclasses import dataclass
 
 from lockgroove.core.model.alarm import Alarm
@@ -20,6 +21,7 @@ _MOST_RETRIED = 2 * MOST_HELD
 """Of those set aside. The rest are only listed."""
 
 _TRIES_IN_ORDER = 3
+_BEFORE_THE_RESTART = -sys.float_info.max  # but after never
 _LONGEST_RETRY, _LONGEST_THROTTLE = 300.0, 60.0
 _SET_ASIDE_WAITS = (5, 300, 1800, *(hours * 3600 for hours in (2, 5, 10, 14, 20, 24)))
 """The schedule that Standard Webhooks suggests."""
@@ -68,13 +70,14 @@ class Backoff:
 class PostSchedule:
     """For one partition of the alarms. All of an endpoint's share its `Backoff`."""
 
-    def __init__(self, backoff: Backoff) -> None:
-        self._backoff = backoff
+    def __init__(self, backoff: Backoff, last_tried: int = -1, was_set_aside: bool = False) -> None:
+        """The last two are an `EndpointTrouble`'s, and say whose turn it was before a restart."""
+        self._backoff, self._last_tried = backoff, last_tried
         self._waiting: dict[int, Letter] = {}
         self._retried: dict[int, Letter] = {}
         """Those that are set aside and have tries left."""
         self._set_aside: dict[int, str] = {}
-        self._last_was_refused_again = False
+        self._last_was_refused_again = was_set_aside
 
     @property
     def is_full(self) -> bool:
@@ -88,6 +91,8 @@ class PostSchedule:
         return as_runs(self._set_aside)
 
     def add(self, letter: Letter) -> None:
+        if letter.offset <= self._last_tried:
+            letter.tried_at = _BEFORE_THE_RESTART
         self._waiting[letter.offset] = letter
 
     def set_aside(self, letter: Letter) -> None:

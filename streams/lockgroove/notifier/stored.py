@@ -3,14 +3,13 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from confluent_kafka import TopicPartition
-
 from lockgroove.core.model.alarm import Alarm
-from lockgroove.kafka.cluster import TIMEOUT, Cluster
+from lockgroove.kafka.cluster import Cluster
 from lockgroove.kafka.messages import offset_of
 from lockgroove.kafka.reader import Reader
 from lockgroove.notifier.audience import Audience
 from lockgroove.notifier.bookmark import Bookmark, EndpointTrouble
+from lockgroove.notifier.places import places_of
 from lockgroove.notifier.schedule import Letter
 from lockgroove.wire.envelopes import ALARMS
 from lockgroove.wire.records import Partition
@@ -26,21 +25,21 @@ class Unposted(NamedTuple):
 
 def unposted(cluster: Cluster, audience: Audience) -> Unposted:
     """As of the notifier's last commit. It needs no webhook's address or secret."""
-    partitions = cluster.partitions(audience.names.alarms)
-    onlooker = cluster.consumer(audience.group)
-    try:
-        commits = onlooker.committed([TopicPartition(*at) for at in partitions], timeout=TIMEOUT)
-    finally:
-        onlooker.close()
     trouble, waiting, oldest = None, 0, None
     letters: list[Letter] = []
-    for commit in commits:
+    for commit in places_of(cluster, audience):
         at, bookmark = (commit.topic, commit.partition), Bookmark.decode(commit.metadata)
         trouble = trouble or bookmark.trouble
         letters += set_aside(cluster, audience, at, bookmark)
         for letter in _letters(cluster, audience, at, commit.offset):
             waiting, oldest = waiting + 1, oldest or letter.alarm
     return Unposted(audience.owner, trouble, letters, waiting, oldest)
+
+
+def asked_to_wait_until(cluster: Cluster, audience: Audience, address_hash: str) -> int:
+    """When the last Retry-After that the notifier got from this address ends."""
+    troubles = (Bookmark.decode(one.metadata).trouble for one in places_of(cluster, audience))
+    return max((t.not_before for t in troubles if t and t.address_hash == address_hash), default=0)
 
 
 def set_aside(
