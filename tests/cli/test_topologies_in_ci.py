@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from lockgroove.kafka.topics import alter_topics, topic_settings
 from lockgroove.topology import load_topology
 from lockgroove.topology.checks import warnings
 from tests.support.programs import ROOT, eventually, lockgroove
@@ -76,5 +77,19 @@ def test_exit_code_tells_drift_from_an_error_and_changes_nothing(deploy):
     assert (report["policy"], report["changes"], report["new_topics"]) == (1, [], [raw])
     site.cli("apply")
     site.cli(*ask)
+
+    site.write(f"{top}{a}{b}max_bytes = 200000")
+    assert site.json("apply")[0]["topic_settings"] == [], "that is a change, which it makes"
+    alter_topics(site.cluster, "retention.ms", {site.names.journal: "-1"})
+    alter_topics(site.cluster, "max.message.bytes", {raw: "900000"})
+    eventually(lambda: topic_settings(site.cluster, [raw])[raw]["max.message.bytes"] == "900000")
+    assert "deletes the older records" in site.cli("apply").stdout
+    drifted = site.json(*ask, status=3)[0]["topic_settings"]
+    assert [(one["topic"], one["actual"], one["wanted"]) for one in drifted] == [
+        (site.names.journal, "-1", "2592000000"),
+        (raw, "900000", "200000"),
+    ]
+    fixes = {one["fix"] for one in site.json("doctor", status=1)[0]["findings"]}
+    assert fixes >= {one["command"] for one in drifted}
     delete(site.names.signals)
     assert "Kafka no longer has" in site.cli(*ask, status=1).stderr

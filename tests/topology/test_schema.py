@@ -68,6 +68,8 @@ def test_every_topology_in_the_docs_passes_but_for_the_keys_that_an_excerpt_leav
         ('budget = { cost = "0.25", tokens = 1e6 }', "charge = { cost = 0.002 }"),
         ("", 'topic = "t"\nwhen = { path = "a", equals = true }'),
         ("", "account = 7"),
+        ('retention = "36500d"', 'join_wait = "0m 0.000900s"'),
+        ('retention = "3153600000000ms"', 'join_wait = "000000000000001s"'),
         ("", 'decode = [{ path = "$", as = "json" }, { path = "a", as = ["base64", "json"] }]'),
         ("", 'subject_from = ["a", ["b", "c"]]\nsplit = "items[*]"'),
         ('types."é.*".preset = "github"', 'recovery = { then = ["*"] }'),
@@ -87,6 +89,9 @@ def test_each_spelling_that_check_accepts_passes(top, own):
         ('partitions = "4"', ""),
         ("partitions = 0", ""),
         ("retention = 7", ""),
+        ('retention = "0s"', ""),
+        ('retention = "1h 99999999999w"', ""),
+        ("budget.cost = inf", ""),
         ('retention = "7 days"', ""),
         ("budget.cost = -1", ""),
         ('budget.cost = "lots"', ""),
@@ -111,3 +116,12 @@ def test_a_misspelt_key_or_a_wrong_value_fails_both(top, own):
     assert len(complaints(tomllib.loads(text))) > 0
     with pytest.raises(LockgrooveError):
         parse_topology(text)
+
+
+@pytest.mark.parametrize(
+    ("value", "ending"),
+    [('"4"', "without quotes"), ("4.0", "no decimal point or exponent"), ("true", "such as 4")],
+)
+def test_only_a_number_in_quotes_is_told_to_lose_them(value, ending):
+    with pytest.raises(LockgrooveError, match=f"write a whole number.*{ending}$"):
+        parse_topology(WIRING.format(top=f"partitions = {value}", own=""))

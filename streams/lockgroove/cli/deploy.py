@@ -56,7 +56,7 @@ def apply(
     as_json: Json = False,
     exit_code: Annotated[
         bool,
-        typer.Option("--exit-code", help="With --dry-run, exit 3 if anything would change."),
+        typer.Option("--exit-code", help="With --dry-run, exit 3 if the deployment differs."),
     ] = False,
     abandon: Annotated[
         list[str] | None,
@@ -74,7 +74,11 @@ def apply(
     """
     from lockgroove.kafka import policies
     from lockgroove.kafka.control import current_user
-    from lockgroove.operations.drift import check_existing_topics, topics_to_create
+    from lockgroove.operations.drift import (
+        check_existing_topics,
+        drifted_settings,
+        topics_to_create,
+    )
     from lockgroove.operations.upgrade import plan_upgrade
     from lockgroove.process.logs import configure_logging
 
@@ -98,7 +102,12 @@ def apply(
         new_topics = topics_to_create(controls.cluster, wanted)
         if exit_code:
             check_existing_topics(controls.cluster, wanted)
-        drift = bool(plan or new_topics) or not controls.policy.follows(wanted)
+        settings = [
+            one._asdict()
+            | {"problem": one.problem, "command": one.command(controls.cluster.bootstrap)}
+            for one in drifted_settings(controls.cluster, controls.policy.topology, wanted)
+        ]
+        drift = bool(plan or new_topics or settings) or not controls.policy.follows(wanted)
         if not as_json:
             _show(plan, changes, new_topics)
         if plan and not (dry_run or yes):
@@ -117,14 +126,23 @@ def apply(
     if as_json:
         result = {"applied": applied, "policy": number, "changes": changes}
         result |= {"version": version, "upgrade": plan, "drift": drift, "new_topics": new_topics}
-        write_json(result)
+        write_json(result | {"topic_settings": settings})
     else:
         same = "" if changes else ", and is the same as the file"
         in_force = f"Policy {number} is in force.", "green"
         say(in_force if applied else f"Policy {number} stays in force{same}.")
         _say_version(version, upgrade)
+        _show_settings(settings)
     if exit_code and drift:
         raise typer.Exit(_DRIFTED)
+
+
+def _show_settings(settings: list[dict[str, str]]) -> None:
+    if settings:
+        say(("These topic settings differ, and `apply` does not restore them:", "bold yellow"))
+    for one in settings:
+        say(one["problem"])
+        say((f"  $ {one['command']}", "cyan"))
 
 
 def _say_version(version: int, upgrade: bool) -> None:

@@ -227,15 +227,18 @@ def set_retention(cluster: Cluster, topology: Topology) -> None:
 
 
 def set_size_limits(cluster: Cluster, old: Topology, new: Topology) -> None:
-    """Follow each change of `max_bytes`. A topic without one goes back to the broker's default."""
-    limits = {
+    alter_topics(cluster, "max.message.bytes", changed_size_limits(old, new))
+
+
+def changed_size_limits(old: Topology, new: Topology) -> dict[str, str | None]:
+    """Each change of `max_bytes`. A topic without one goes back to the broker's default."""
+    return {
         topic: str(wiring.max_bytes) if wiring.max_bytes else None
         for name, wiring in new.wirings.items()
         for topic in new.raw_topics(name)
         if not wiring.topic
         and wiring.max_bytes != (old.wirings[name].max_bytes if name in old.wirings else None)
     }
-    alter_topics(cluster, "max.message.bytes", limits)
 
 
 def alter_topics(cluster: Cluster, setting: str, values: Mapping[str, str | None]) -> None:

@@ -33,6 +33,7 @@ from lockgroove.kafka.topics import (
 )
 from lockgroove.operations.bypasses import find_bypasses, visible_groups
 from lockgroove.operations.clients import try_clients
+from lockgroove.operations.drift import drifted_settings
 from lockgroove.wire.records import Partition
 from lockgroove.worker.keys import read_secrets, require_keys_in_use, unwrap_hash_key
 
@@ -227,18 +228,9 @@ def _topic_settings(cluster: Cluster, topology: Topology, metadata: Any) -> Trou
     except LockgrooveError as error:
         yield ERROR, str(error), ""
     yield from ((ERROR, trouble, "") for trouble in input_troubles(cluster, topology))
-    plans = plan(topology)
-    present = {*topology.inputs(), *(one.name for one in plans)} & metadata.topics.keys()
-    settings, _ = visible_settings(cluster, list(present))
-    for one in plans:
-        actual = settings.get(one.name, {}).get("retention.ms")
-        wanted = one.config.get("retention.ms")
-        if actual and wanted and 0 <= int(actual) < int(wanted):
-            yield (
-                WARNING,
-                f"the retention of {one.name} is shorter than `journal_retention`",
-                f"set retention.ms={wanted}",
-            )
+    settings, _ = visible_settings(cluster, list(topology.inputs().keys() & metadata.topics))
+    for one in drifted_settings(cluster, topology, topology):
+        yield WARNING, one.problem, one.command(cluster.bootstrap)
     for topic in compacted_inputs(topology, settings):
         said = f"{topic} is compacted, so a record can be replaced before it gets a verdict"
         yield WARNING, said, "set min.compaction.lag.ms above the longest outage of the workers"

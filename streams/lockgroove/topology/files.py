@@ -31,8 +31,8 @@ _WHEN_MISSING = {
     "wirings": "add a [wirings.NAME] table for each thing that emits events",
 }
 _WHEN_MISTYPED = {
-    "int_type": "write a whole number, without quotes",
-    "bool_type": "write true or false, without quotes",
+    "int_type": "write a whole number, such as 4",
+    "bool_type": "write true or false",
     "string_type": "write text in quotes",
     "tuple_type": 'write a list, such as ["a", "b"]',
     "model_type": "write a table, such as { key = value }",
@@ -137,6 +137,10 @@ def _explain(error: ErrorDetails) -> Problem:
         said = str(error["ctx"]["error"])
     else:
         said = _WHEN_MISTYPED.get(kind) or error["msg"].replace("Input should", "it must")
+        if kind in ("int_type", "bool_type") and isinstance(error["input"], str):
+            said = said.removesuffix(", such as 4") + ", without quotes"
+        elif kind == "int_type" and isinstance(error["input"], Decimal):
+            said = "write a whole number, with no decimal point or exponent"
     return Problem(_key(location), said)
 
 

@@ -15,7 +15,8 @@ from pydantic import BaseModel, TypeAdapter
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 from pydantic_core import core_schema
 
-from lockgroove.core.model.durations import parse_duration
+from lockgroove.core.model.amounts import LARGEST
+from lockgroove.core.model.durations import LONGEST, parse_duration
 from lockgroove.core.model.errors import LockgrooveError
 from lockgroove.core.policy.topology import Topology, TypeRules
 from lockgroove.core.policy.values import as_text
@@ -25,8 +26,18 @@ from lockgroove.topology.files import preset_files
 FILE_NAME = "topology.schema.json"
 
 _DRAFT = "http://json-schema.org/draft-07/schema#"
-_DURATION = {"type": "string", "pattern": r"^\s*(\d+(\.\d+)?[ ]?(ms|[wdhms])[ ]?)+\s*$"}
-_AMOUNT = {"anyOf": [{"type": "number", "minimum": 0}, {"type": "string", "pattern": r"\d"}]}
+# A pattern cannot add up, so it refuses only zero, and more digits than the longest duration has.
+_TOO_LONG = "|".join(
+    rf"[1-9]\d{{{len(str(LONGEST // parse_duration(f'1{unit}')))},}}(\.\d+)?[ ]?{unit}"
+    for unit in ("w", "d", "h", "m", "s", "ms")
+)
+_DURATION = {
+    "type": "string",
+    "pattern": r"^\s*(\d+(\.\d+)?[ ]?(ms|[wdhms])[ ]?)+\s*$",
+    "not": {"pattern": rf"^[^1-9]*$|(^|[^.\d])0*({_TOO_LONG})([^s]|$)"},
+}
+_NUMBER = {"type": "number", "minimum": 0, "maximum": float(LARGEST)}
+_AMOUNT = {"anyOf": [_NUMBER, {"type": "string", "pattern": r"\d"}]}
 _NUMBERS_ONLY = ("minimum", "maximum", "ge", "le")
 
 
