@@ -113,6 +113,9 @@ def test_it_deletes_what_is_its_own_and_nothing_else(deploy, monkeypatch):
     refused = site.cli("destroy", "--yes", status=1)
     assert "is in use" in refused.stderr
     assert f"{site.names.judge}  (in use from " in refused.stdout
+    kept_part, _, doomed_part = refused.stdout.partition("To delete")
+    assert "To keep" not in doomed_part
+    assert kept_part.count(f"(the deployment {nested.names.prefix} owns it)") == 2
     for program in programs:
         program.stop()
     site.send_all("later", [event()])
@@ -141,6 +144,8 @@ def test_it_deletes_what_is_its_own_and_nothing_else(deploy, monkeypatch):
 
     kept = ("raw.later", "guarded", "orders", "out", "raw.stranger", "loop.stranger", "raw.start")
     assert held(site) == [its_topics | set(map(name, kept)), its_groups | theirs]
-    assert "nothing to delete" in site.cli("destroy", "--yes").stdout
+    again = site.cli("destroy", "--yes").stdout
+    assert "nothing to delete" in again
+    assert f"more  (the deployment {nested.names.prefix} owns it)" in again
     assert nested.json("destroy", "--yes")[0]["destroyed"]
     assert held(site) == [set(map(name, kept)), {name("billing"), name("handler.b")}]

@@ -157,6 +157,16 @@ def test_the_listed_places_are_all_and_the_steps_erase_them(deploy, tmp_path):
         done.result()
     assert topics_with_marker(site) == set()
 
+    # The index still ties the subject to its events, for someone with no secret.
+    asks = "why", f"{MARKER}/root"
+    secret = site.environment.pop("LOCKGROOVE_SECRET")
+    assert root.verdict.event in site.cli(*asks).stdout
+    script = re.search(r"(?s)```sh\n( +rm .*?) *```", PAGE)[1]
+    subprocess.run(["sh", "-ec", script], env=site.environment, check=True)
+    assert root.verdict.event not in site.cli(*asks, status=1).stdout
+    site.environment["LOCKGROOVE_SECRET"] = secret
+    assert site.json("status", status=None)[0]["lost"] == [], "all of it had been read"
+
     def goes_on(number):
         assert outcome(site.emit("b", spent, number)) == "budget-exhausted:tokens"
         assert site.emit("b", root, number).verdict.root == root.verdict.root

@@ -1,6 +1,7 @@
 """`destroy`: ends a deployment."""
 
 import sys
+from collections import Counter
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Annotated
 
@@ -14,6 +15,8 @@ from lockgroove.core.model.names import DEFAULT_BOOTSTRAP
 
 if TYPE_CHECKING:
     from lockgroove.operations.destroy import Demolition
+
+_MOST_ALIKE = 3
 
 
 def destroy(
@@ -64,18 +67,28 @@ def _show(plan: "Demolition", bootstrap: str) -> None:
         say(f"Kafka at {bootstrap} has no deployment named {plan.deployment}: nothing to delete.")
     else:
         say("The deployment ", (plan.deployment, "bold"), f" (id {plan.id}) at {bootstrap}")
-    _section("To delete", "topic", dict.fromkeys(plan.topics, ""), "bold red")
+    _kept("topic", plan.kept_topics)
+    _kept("group", plan.kept_groups)
+    _to_delete("topic", dict.fromkeys(plan.topics, ""))
     running = {group: f"in use from {', '.join(hosts)}" for group, hosts in plan.running.items()}
-    _section("To delete", "group", dict.fromkeys(plan.groups, "") | running, "bold red")
-    _section("To keep", "topic", plan.kept_topics, "bold green")
-    _section("To keep", "group", plan.kept_groups, "bold green")
+    _to_delete("group", dict.fromkeys(plan.groups, "") | running)
     for warning in plan.warnings:
         say(("Warning: ", "bold yellow"), warning)
 
 
-def _section(heading: str, noun: str, remarks: Mapping[str, str], style: str) -> None:
+def _kept(noun: str, reasons: Mapping[str, str]) -> None:
+    """A neighbour has dozens, so the first of many with one reason stands for the rest."""
+    if reasons:
+        say((f"To keep, {counted(len(reasons), noun)}:", "bold green"))
+    for why, count in Counter(reasons.values()).items():
+        names = [name for name in reasons if reasons[name] == why]
+        for name in names if count <= _MOST_ALIKE else [f"{names[0]} and {count - 1:,} more"]:
+            say_indented(f"{name}  ({why})")
+
+
+def _to_delete(noun: str, remarks: Mapping[str, str]) -> None:
     if remarks:
-        say((f"{heading}, {counted(len(remarks), noun)}:", style))
+        say((f"To delete, {counted(len(remarks), noun)}:", "bold red"))
     for name, remark in remarks.items():
         say_indented(f"{name}  ({remark})" if remark else name)
 

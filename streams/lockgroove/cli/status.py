@@ -1,11 +1,19 @@
 """`status`: the deployment on one screen, and an exit status for monitoring."""
 
-from collections.abc import Mapping, Sequence
+import shlex
+from collections.abc import Callable, Mapping, Sequence
 from typing import Annotated, Any
 
 import typer
 
-from lockgroove.cli.options import DEFAULT_TOPOLOGY, Bootstrap, Json, TopologyFile, deployment
+from lockgroove.cli.options import (
+    DEFAULT_TOPOLOGY,
+    Bootstrap,
+    Json,
+    TopologyFile,
+    deployment,
+    deployment_options,
+)
 from lockgroove.cli.output import Part, counted, fail, say, table, write_json
 from lockgroove.core.model.durations import parse_duration
 from lockgroove.core.model.enums import Ruling
@@ -13,7 +21,7 @@ from lockgroove.core.model.names import DEFAULT_BOOTSTRAP
 
 _EXITS = {"ok": 0, "warning": 3, "critical": 4, "unreachable": 5}
 _STYLES = {"ok": "bold green", "info": "cyan", "warning": "bold yellow", "critical": "bold red"}
-_ITEMS, _WIRINGS = 2, 6  # shown of each list, so that the worst day takes 45 lines
+_ITEMS, _WIRINGS = 2, 6  # shown of each list, so that the worst day takes 52 lines
 
 Row = Mapping[str, Any]
 
@@ -26,11 +34,13 @@ def _duration(text: str) -> int:
 
 
 def status(
+    context: typer.Context,
     max_lag: Annotated[
         int, typer.Option(metavar="RECORDS", min=0, help="Warn if more are waiting.")
     ] = 100_000,
     max_wait: Annotated[
-        str, typer.Option(metavar="DURATION", help="Warn if a record has waited longer.")
+        str,
+        typer.Option(metavar="DURATION", help="Warn if a record or an event has waited longer."),
     ] = "5m",
     exact: Annotated[
         bool, typer.Option("--exact", help="Read every verdict of the hour, however many.")
@@ -59,38 +69,60 @@ def status(
         if as_json:
             write_json({"health": "unreachable", "error": str(error)})
         fail(str(error), _EXITS["unreachable"])
+    scope = "".join(f" {shlex.quote(word)}" for word in deployment_options(context))
+    found = _with_scope(found, scope)
     if as_json:
         write_json(found)
     else:
-        show_status(found, everything=everything)
+        show_status(found, everything=everything, scope=scope)
     raise typer.Exit(_EXITS[found["health"]])
 
 
-def show_status(found: Row, *, everything: bool = False) -> None:
+def _with_scope(found: Row, scope: str) -> dict[str, Any]:
+    """Each of our commands gets the options that name this deployment."""
+
+    def scoped(row: Row) -> Row:
+        if not (command := row["command"]).startswith("lockgroove "):
+            return row
+        fix = {"fix": row["fix"].replace(command, command + scope)} if "fix" in row else {}
+        return {**row, **fix, "command": command + scope}
+
+    lists = ("problems", "lost", "paused", "stopped", "alarms", "attempts")
+    return {**found, **{name: list(map(scoped, found[name])) for name in lists}}
+
+
+def show_status(found: Row, *, everything: bool = False, scope: str = "") -> None:
+    def items(label: str, rows: list[Row], text_of: Callable[[Row], str]) -> None:
+        _items(label, [(text_of(one), one["command"]) for one in rows], most, scope)
+
     health, most = found["health"], None if everything else _ITEMS
     say((found["deployment"], "bold"), ": ", (health, _STYLES[health]), f" at {found['time']}")
     for problem in found["problems"]:
         level: Part = (f"{problem['level']:<10}", _STYLES[problem["level"]])
         say(level, problem["summary"], (f"  $ {problem['command']}", "cyan"))
     say()
-    _fact("Version", *_version(found))
+    _fact("Version", *_version(found, scope))
     _fact("Workers", _workers(found["workers"]))
     if found["handlers"]:
         _fact("Handlers", _handlers(found["handlers"], most))
+    for handler in found["handlers"] or () if everything else ():
+        _fact("", _handler(handler))
     _fact("Lag", _lag(found["lag"]))
-    _items("Paused", [(_paused(one), one["command"]) for one in found["paused"]], most)
-    _items("Stopped", [(_stopped(one), one["command"]) for one in found["stopped"]], most)
-    _items("Alarms", list(map(_alarm, found["alarms"])), most)
-    _items("Attempts", [(_attempt(one), one["command"]) for one in found["attempts"]], most)
+    if found["lost"]:
+        items("Lost", found["lost"], _lost)
+    items("Paused", found["paused"], _paused)
+    items("Stopped", found["stopped"], _stopped)
+    items("Alarms", found["alarms"], _alarm)
+    items("Attempts", found["attempts"], _attempt)
     say()
-    _last_hour(found["last_hour"], None if everything else _WIRINGS)
+    _last_hour(found["last_hour"], None if everything else _WIRINGS, scope)
 
 
 def _fact(label: str, *parts: Part) -> None:
     say((f"{label:<10}", "bold"), *parts)
 
 
-def _items(label: str, items: Sequence[tuple[str, str]], most: int | None) -> None:
+def _items(label: str, items: Sequence[tuple[str, str]], most: int | None, scope: str) -> None:
     if not items:
         _fact(label, "none")
     for number, (text, command) in enumerate(items[:most]):
@@ -98,20 +130,20 @@ def _items(label: str, items: Sequence[tuple[str, str]], most: int | None) -> No
         if command:
             _fact("", (f"  $ {command}", "cyan"))
     if left := len(items) - len(items[:most]):
-        _fact("", f"and {left:,} more", ("  $ lockgroove status --all", "cyan"))
+        _fact("", f"and {left:,} more", (f"  $ lockgroove status --all{scope}", "cyan"))
 
 
 def _clipped(text: str, width: int = 90) -> str:
     return text if len(text) <= width else text[: width - 3] + "..."
 
 
-def _version(found: Row) -> list[Part]:
+def _version(found: Row, scope: str) -> list[Part]:
     said = f"{found['version']}, policy {found['policy']}, "
     said += counted(found["partitions"], "partition")
     if found["version"] == found["newest_version"]:
         return [said]
     newer = f"; the newest version is {found['newest_version']}"
-    return [said + newer, ("  $ lockgroove apply --upgrade --dry-run", "cyan")]
+    return [said + newer, (f"  $ lockgroove apply --upgrade --dry-run{scope}", "cyan")]
 
 
 def _workers(workers: list[Row] | None) -> str:
@@ -129,6 +161,21 @@ def _handlers(handlers: list[Row], most: int | None) -> str:
     if left := len(behind) - len(named):
         named.append(f"and {left:,} more")
     return f"{said}; events behind: {', '.join(named) or 'none'}"
+
+
+def _handler(row: Row) -> str:
+    said = f"{row['wiring']} ({row['owner']}): "
+    said += f"{row['processes']} running" if row["processes"] else "not running; start its program"
+    if row["behind"]:
+        said += f"; {_figure(row['behind'], row['estimated'])} behind"
+    waited = row["wait_seconds"]
+    return said if waited is None else f"{said}; the oldest has waited {waited:,} s"
+
+
+def _lost(row: Row) -> str:
+    offsets = f"offsets {row['first_offset']} to {row['last_offset']}"
+    reader = row["handler"] or "the workers"
+    return f"{row['topic']} partition {row['partition']}, {offsets}, unread by {reader}"
 
 
 def _lag(lag: Row) -> str:
@@ -154,9 +201,9 @@ def _stopped(row: Row) -> str:
     return f"{said}: {row['reason']}" if row["reason"] else said
 
 
-def _alarm(row: Row) -> tuple[str, str]:
+def _alarm(row: Row) -> str:
     said = f"{'ended' if row['ended'] else row['severity']} {row['kind']}"
-    return f"{said}, {row['count']:,}x: {row['summary']}", "" if row["ended"] else row["command"]
+    return f"{said}, {row['count']:,}x: {row['summary']}"
 
 
 def _attempt(row: Row) -> str:
@@ -171,7 +218,7 @@ def _figure(count: int, is_estimate: bool) -> str:
     return f"{'~' * is_estimate}{count:,}"
 
 
-def _last_hour(hour: Row, most: int | None) -> None:
+def _last_hour(hour: Row, most: int | None, scope: str) -> None:
     def rank(row: Row) -> tuple[int, int]:
         refused = sum(row["verdicts"].values()) - row["verdicts"][Ruling.DELIVERED]
         return -refused, -row["verdicts"][Ruling.DELIVERED]
@@ -187,4 +234,4 @@ def _last_hour(hour: Row, most: int | None) -> None:
         rows.append(cells(f"({len(others):,} others)", others))
     table(["Last hour", *hour["verdicts"]], rows)
     if hour["estimated"]:
-        say("~ is estimated from a sample", ("  $ lockgroove status --exact", "cyan"))
+        say("~ is estimated from a sample", (f"  $ lockgroove status --exact{scope}", "cyan"))

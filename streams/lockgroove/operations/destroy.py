@@ -17,6 +17,7 @@ from lockgroove.kafka.cluster import TIMEOUT, Cluster
 from lockgroove.kafka.control import Controls, NoDeploymentError
 from lockgroove.kafka.groups import commits_of, handler_groups, members_of
 from lockgroove.kafka.lag import measure_handler_lag, measure_lag
+from lockgroove.kafka.outbox import waiting_in_outbox
 from lockgroove.kafka.reader import Reader
 from lockgroove.operations.ownership import Holdings, holdings_of, holdings_of_others
 
@@ -48,7 +49,8 @@ def plan_demolition(cluster: Cluster, topology: Topology, *, keep_loops: bool) -
         controls = Controls.of_deployment(cluster, names)
     except NoDeploymentError:
         alike = sorted(topic for topic in existing if topic.startswith(names.of("")))
-        kept = dict.fromkeys(alike, "no policy shows whose it is")
+        others = holdings_of_others(cluster, names)[0] if alike else []
+        kept = {one: _whose(one, others) or "no policy shows whose it is" for one in alike}
         return Demolition(deployment=names.prefix, kept_topics=kept)
     with controls, Reader(cluster, names.readers, seeks=True) as reader:
         ours = holdings_of(controls, reader)
@@ -67,10 +69,7 @@ def plan_demolition(cluster: Cluster, topology: Topology, *, keep_loops: bool) -
                 plan.groups.append(group)
         members = members_of(cluster, plan.groups).items()
         plan.running = {group: [one.host for one in some] for group, some in members if some}
-        plan.warnings = [
-            f"{one.control} cannot be read, so check that {one.prefix} uses none of these topics"
-            for one in unread
-        ]
+        plan.warnings = list(_unchecked(unread))
         plan.warnings += _losses(controls, reader, plan, ours)
     return plan
 
@@ -106,14 +105,30 @@ def _why_topic_stays(
         return _BORROWED[ours.borrowed[topic]]
     if not topic.startswith(ours.names.of("")):
         return None
+    if theirs := _whose(topic, others):
+        return theirs
+    if keep_loops and topic in ours.loop_topics:
+        return "standing loops keep their state in it"
+    return None if topic in ours.topics else "no policy names it"
+
+
+def _whose(topic: str, others: list[Holdings]) -> str | None:
     for other in others:
         if topic in other.topics:
             return f"the deployment {other.names.prefix} owns it"
         if topic in other.borrowed:
             return f"the deployment {other.names.prefix} has used it"
-    if keep_loops and topic in ours.loop_topics:
-        return "standing loops keep their state in it"
-    return None if topic in ours.topics else "no policy names it"
+    return None
+
+
+def _unchecked(unread: Mapping[str, str]) -> Iterator[str]:
+    """One warning for each reason, however many deployments share it."""
+    for why in dict.fromkeys(unread.values()):
+        names = ", ".join(name for name in unread if unread[name] == why)
+        yield (
+            f"the policies of other deployments cannot be read ({why}): {names}. That matters only "
+            "if one of them has adopted, or delivers to, a topic that is to be deleted"
+        )
 
 
 def _groups_with_prefix(cluster: Cluster, names: Names) -> list[str]:
@@ -152,6 +167,8 @@ def _losses(controls: Controls, reader: Reader, plan: Demolition, ours: Holdings
             if topic not in ours.borrowed
         ):
             yield f"records that no worker has finished with would be lost: {waiting:,}"
+        if held := sum((waiting_in_outbox(cluster, reader, controls.names) or {}).values()):
+            yield f"events that wait in the outbox would be lost: {held:,}"
         handlers = [one for one, group in handler_groups(controls).items() if group in plan.groups]
         for lag in measure_handler_lag(controls, reader, partitions, handlers):
             if lag.records:

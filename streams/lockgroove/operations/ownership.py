@@ -76,8 +76,8 @@ def holdings_of(controls: Controls, reader: Reader) -> Holdings:
     return found
 
 
-def holdings_of_others(cluster: Cluster, names: Names) -> tuple[list[Holdings], list[Names]]:
-    """Of each other deployment that this principal sees, and those that it could not read whole."""
+def holdings_of_others(cluster: Cluster, names: Names) -> tuple[list[Holdings], dict[str, str]]:
+    """Of each other deployment that this principal sees, and why some could not be read whole."""
     topics = cluster.partition_counts()
     alike = (Names(one.removesuffix(".control")) for one in topics if one.endswith(".control"))
     logs = {
@@ -85,10 +85,10 @@ def holdings_of_others(cluster: Cluster, names: Names) -> tuple[list[Holdings], 
         for one in alike
         if one != names and one.changelog("judge") in topics
     }
-    read = _read_controls(cluster, names.readers, logs) if logs else set()
-    unread = (logs.keys() - read) & cluster.partition_counts().keys()
+    failures = _read_controls(cluster, names.readers, logs) if logs else {}
+    unread = sorted(failures.keys() & cluster.partition_counts().keys())  # It may have just ended.
     others = [_named_by(one.names, one.policies) for one in logs.values()]
-    return others, [logs[topic].names for topic in sorted(unread)]
+    return others, {logs[topic].names.prefix: failures[topic] for topic in unread}
 
 
 def _named_by(names: Names, policies: list[PolicyChange]) -> Holdings:
@@ -99,9 +99,9 @@ def _named_by(names: Names, policies: list[PolicyChange]) -> Holdings:
     return found
 
 
-def _read_controls(cluster: Cluster, group: str, logs: Mapping[str, ControlLog]) -> set[str]:
-    """Returns the topics that were read to their ends. One that is away holds up no other."""
-    pending, failed = set(logs), set()
+def _read_controls(cluster: Cluster, group: str, logs: Mapping[str, ControlLog]) -> dict[str, str]:
+    """Returns why each topic was not read to its end. One that is away holds up no other."""
+    pending, failed = set(logs), {}
     with closing(
         cluster.consumer(group, enable_partition_eof=True, fetch_wait_max_ms=10)
     ) as client:
@@ -114,11 +114,10 @@ def _read_controls(cluster: Cluster, group: str, logs: Mapping[str, ControlLog])
                 if error is None:
                     logs[topic].take(message.value())
                     continue
-                is_whole = error.code() == KafkaError._PARTITION_EOF
-            except LockgrooveError:  # A newer release wrote it.
-                is_whole = False
+                if error.code() != KafkaError._PARTITION_EOF:
+                    failed[topic] = error.str().rstrip(".")
+            except LockgrooveError:
+                failed[topic] = "a format that this release does not know"
             pending.remove(topic)
             client.incremental_unassign([TopicPartition(topic, 0)])
-            if not is_whole:
-                failed.add(topic)
-    return logs.keys() - pending - failed
+    return failed | dict.fromkeys(pending, "no answer from Kafka")

@@ -3,6 +3,7 @@
 It reads only Kafka, needs no secret, joins no group, and keeps nothing on disk.
 """
 
+import shlex
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any, Self
 
@@ -11,21 +12,28 @@ from confluent_kafka import KafkaException
 from lockgroove.audit.status.open_items import OpenAlarms, OpenAttempts
 from lockgroove.audit.status.problems import OK, LagLimits, find_problems
 from lockgroove.audit.status.verdicts import RecentVerdicts
+from lockgroove.core.alarms.deliveries import STALLED, UNDELIVERABLE
 from lockgroove.core.alarms.inputs import describe, fix_for
-from lockgroove.core.model.durations import SECOND, format_time
+from lockgroove.core.model.durations import MINUTE, SECOND, format_time
 from lockgroove.core.model.enums import AlarmKind, Ruling
 from lockgroove.core.model.inputs import WHOLE_TOPIC, InputRecord, Trouble
 from lockgroove.core.policy.versions import NEWEST
 from lockgroove.kafka.control import Controls
-from lockgroove.kafka.groups import handler_groups, members_of
+from lockgroove.kafka.groups import GroupMember, handler_groups, members_of
 from lockgroove.kafka.inputs import Inputs
 from lockgroove.kafka.lag import StageLag, measure_handler_lag, measure_lag, stage_topics
 from lockgroove.kafka.messages import wall_clock
+from lockgroove.kafka.outbox import waiting_in_outbox
 from lockgroove.kafka.reader import Reader
 from lockgroove.kafka.topics import plan
+from lockgroove.text.times import parse_time
 from lockgroove.wire.records import Partition
 
 _PAUSES = {str(one) for one in Trouble if one is not Trouble.TOPIC_RECREATED}
+_FEW_OFFSETS = 10
+_HOLD_UPS = (UNDELIVERABLE, STALLED)
+_NOT_REPEATED = 3 * MINUTE
+"""While events are held up in the outbox, a worker says so every minute."""
 
 
 class StatusMonitor:
@@ -75,7 +83,13 @@ class StatusMonitor:
         # The in-process cluster drops the offsets that a transaction commits.
         measured = [] if controls.cluster.is_mock else partitions
         lags = measure_lag(controls, self._reader, measured, unreadable)
+        workers, members = self._members()
+        behind = measure_handler_lag(controls, self._reader, partitions, list(members))
+        handlers = [self._handler(one, members[one.stage], now) for one in behind]
+        losses = self._losses(lags, behind, unreadable)
         alarms = self._alarms.at(now, partitions)
+        ended = self._ended_hold_ups(alarms, now, has_workers=workers != [])
+        ended |= {one["id"] for one in alarms if self._is_over(one, paused)}
         return {
             "deployment": controls.names.prefix,
             "time": format_time(now),
@@ -84,11 +98,13 @@ class StatusMonitor:
             "policy": controls.latest.number,
             "partitions": policy.topology.partitions,
             "unavailable": unavailable,
-            **self._processes(partitions),
+            "workers": workers,
+            "handlers": None if workers is None else handlers,
             "lag": _lag_json(lags, now),
+            "lost": [one for one in losses if not (workers and _may_be_markers(one))],
             "paused": list(map(self._paused, paused)),
             "stopped": stopped,
-            "alarms": [self._as_it_stands(one, paused) for one in alarms],
+            "alarms": [self._as_it_stands(one, one["id"] in ended) for one in alarms],
             "attempts": self._attempts.since(now - policy.topology.token_lifetime, partitions),
             "last_hour": self._verdicts.count(partitions, now, exact=exact),
         }
@@ -110,28 +126,49 @@ class StatusMonitor:
         missing = needed - topics.keys()
         return sorted(at for at in leaders if leaders[at] >= 0), sorted(leaderless | missing)
 
-    def _processes(self, partitions: Collection[Partition]) -> dict[str, Any]:
-        """None where Kafka cannot say. A handler is known once it has joined its group."""
-        controls = self._controls
-        cluster, names, wirings = controls.cluster, controls.names, controls.policy.topology.wirings
+    def _members(self) -> tuple[list[dict[str, Any]] | None, dict[str, list[GroupMember]]]:
+        """The workers, if Kafka can say, and the processes of each handler that has ever run."""
+        cluster, names = self._controls.cluster, self._controls.names
         if cluster.is_mock:
-            return {"workers": None, "handlers": None}
-        groups = handler_groups(controls)
+            return None, {}
+        groups = handler_groups(self._controls)
         members = members_of(cluster, [names.judge, *groups.values()])
-        known = [wiring for wiring, group in groups.items() if group in members]
+        handlers = {wiring: members[group] for wiring, group in groups.items() if group in members}
+        return [one._asdict() for one in members.get(names.judge, ())], handlers
+
+    def _handler(self, lag: StageLag, members: list[GroupMember], now: int) -> dict[str, Any]:
         return {
-            "workers": [one._asdict() for one in members.get(names.judge, ())],
-            "handlers": [
-                {
-                    "wiring": lag.stage,
-                    "owner": wirings[lag.stage].owner,
-                    "processes": len(members[groups[lag.stage]]),
-                    "behind": lag.records,
-                    "estimated": not lag.is_exact,
-                }
-                for lag in measure_handler_lag(controls, self._reader, partitions, known)
-            ],
+            "wiring": lag.stage,
+            "owner": self._controls.policy.wiring(lag.stage).owner,
+            "processes": len(members),
+            "behind": lag.records,
+            "estimated": not lag.is_exact,
+            "wait_seconds": _seconds_since(lag.oldest, now),
         }
+
+    def _losses(
+        self, stages: list[StageLag], handlers: list[StageLag], paused: Collection[Partition]
+    ) -> Iterator[dict[str, Any]]:
+        """A raw partition that a worker has paused for its loss is listed as paused instead."""
+        names, groups = self._controls.names, handler_groups(self._controls)
+        readers = [(one, None, names.of(one.stage)) for one in stages if one.lost]
+        for lag, wiring, group in (*readers, *((h, h.stage, groups[h.stage]) for h in handlers)):
+            for (topic, number), offsets in lag.lost.items():
+                if (topic, number) in paused:
+                    continue
+                reset = ["kafka-consumer-groups.sh", "--bootstrap-server"]
+                reset += [self._controls.cluster.bootstrap, "--group", group]
+                reset += ["--topic", f"{topic}:{number}", "--reset-offsets", "--to-earliest"]
+                is_raw = group == names.stamp  # The next worker pauses it, and asks what to do.
+                yield {
+                    "topic": topic,
+                    "partition": number,
+                    "first_offset": offsets[0],
+                    "last_offset": offsets[-1],
+                    "group": group,
+                    "handler": wiring,
+                    "command": "lockgroove doctor" if is_raw else shlex.join([*reset, "--execute"]),
+                }
 
     def _paused(self, state: InputRecord) -> dict[str, Any]:
         assert state.trouble, "a paused partition has its trouble"
@@ -167,18 +204,57 @@ class StatusMonitor:
                 "command": f"lockgroove wiring resume {change.wiring} --release",
             }
 
-    def _as_it_stands(
-        self, alarm: dict[str, Any], paused: Collection[InputRecord]
-    ) -> dict[str, Any]:
-        """With `ended`, if it is about a trip or a pause that is over."""
+    def _is_over(self, alarm: dict[str, Any], paused: Collection[InputRecord]) -> bool:
+        """Whether it is about a trip or a pause that is over."""
         if alarm["kind"] != AlarmKind.TRIP:
             is_over = all(one.trouble != alarm["reason"] for one in paused)
-            return alarm | {"ended": alarm["reason"] in _PAUSES and is_over}
+            return alarm["reason"] in _PAUSES and is_over
         policy = self._controls.policy
         wiring = policy.current_name(alarm["wiring"])
         switch = self._controls.switches.get(wiring) if wiring in policy.topology.wirings else None
-        command = f"lockgroove wiring resume {wiring} --release"
-        return alarm | {"ended": not (switch and switch.tripped), "command": command}
+        return not (switch and switch.tripped)
+
+    def _ended_hold_ups(
+        self, alarms: list[dict[str, Any]], now: int, *, has_workers: bool
+    ) -> set[str]:
+        """The ids of the alarms about events in the outbox that no longer wait there."""
+        controls, policy = self._controls, self._controls.policy
+        if not (alarms := [one for one in alarms if one["reason"] in _HOLD_UPS]):
+            return set()
+        waiting = waiting_in_outbox(controls.cluster, self._reader, controls.names)
+
+        def has_ended(alarm: dict[str, Any]) -> bool:
+            if waiting is None:
+                return has_workers and now - parse_time(alarm["last_time"]) > _NOT_REPEATED
+            name = policy.current_name(alarm["wiring"])
+            if name not in policy.topology.wirings:
+                return not waiting
+            if alarm["reason"] == STALLED:
+                return not waiting.keys() & policy.topology.raw_topics(name)
+            # An earlier policy may have named the topic that they wait for.
+            others = policy.topology.destinations().keys() - {policy.wiring(name).deliver_to}
+            return not waiting.keys() - others - policy.topology.inputs().keys()
+
+        return {one["id"] for one in alarms if has_ended(one)}
+
+    def _as_it_stands(self, alarm: dict[str, Any], has_ended: bool) -> dict[str, Any]:
+        command = "" if has_ended else alarm["command"]
+        if command and alarm["kind"] == AlarmKind.TRIP:
+            wiring = self._controls.policy.current_name(alarm["wiring"])
+            command = f"lockgroove wiring resume {wiring} --release"
+        return alarm | {"ended": has_ended, "command": command}
+
+
+def _may_be_markers(loss: Mapping[str, Any]) -> bool:
+    """A running worker is slow to commit its way past transaction markers.
+
+    If there were records among them, it stops or pauses the partition, and that shows.
+    """
+    return not loss["handler"] and loss["last_offset"] - loss["first_offset"] < _FEW_OFFSETS
+
+
+def _seconds_since(time: int | None, now: int) -> int | None:
+    return None if time is None else max(now - time, 0) // SECOND
 
 
 def _lag_json(lags: list[StageLag], now: int) -> dict[str, Any]:
@@ -187,7 +263,7 @@ def _lag_json(lags: list[StageLag], now: int) -> dict[str, Any]:
         return {
             "records": sum(one.records for one in some),
             "estimated": not all(one.is_exact for one in some),
-            "wait_seconds": None if oldest is None else max(now - oldest, 0) // SECOND,
+            "wait_seconds": _seconds_since(oldest, now),
         }
 
     stages = [{"stage": one.stage, **figures([one]), "topics": one.by_topic} for one in lags]

@@ -23,7 +23,7 @@ class StatusProblem(NamedTuple):
 
 
 def find_problems(status: Mapping[str, Any], limits: LagLimits) -> list[StatusProblem]:
-    """At most one for each field, so that the list stays short. The worst come first."""
+    """One for each kind of trouble, so that the list stays short. The worst come first."""
     return sorted(_problems(status, limits), key=lambda one: -HEALTHS.index(one.level))
 
 
@@ -36,6 +36,10 @@ def _problems(status: Mapping[str, Any], limits: LagLimits) -> Iterator[StatusPr
     if paused := status["paused"]:
         said = f"not being read: {_some([one['place'] for one in paused])}"
         yield StatusProblem(CRITICAL, "paused", said, "lockgroove input list")
+    if lost := status["lost"]:
+        readers = list(dict.fromkeys(one["handler"] or "the workers" for one in lost))
+        said = f"records were deleted unread by {_some(readers)}"
+        yield StatusProblem(CRITICAL, "lost", said, "lockgroove status --all")
     if stopped := status["stopped"]:
         level = CRITICAL if any(one["state"] == "tripped" for one in stopped) else WARNING
         said = f"stopped: {_some([one['wiring'] for one in stopped])}"
@@ -47,17 +51,26 @@ def _problems(status: Mapping[str, Any], limits: LagLimits) -> Iterator[StatusPr
     elif (lag["wait_seconds"] or 0) * SECOND > limits.wait:
         said = f"a record has waited more than {format_duration(limits.wait)} for a worker"
         yield StatusProblem(WARNING, "lag", said, "lockgroove doctor")
-    handlers = status["handlers"] or ()
-    if idle := [one["wiring"] for one in handlers if not one["processes"]]:
-        said = f"start the handler of {_some(idle)}"
-        yield StatusProblem(WARNING, "handlers", said, "lockgroove status --all")
-    elif slow := [one["wiring"] for one in handlers if one["behind"] > limits.records]:
-        said = f"more than {limits.records:,} events behind: {_some(slow)}"
-        yield StatusProblem(WARNING, "handlers", said, "lockgroove status --all")
+    yield from _of_handlers(status["handlers"] or [], limits)
     if levels := [one["severity"] for one in status["alarms"] if _counts(one)]:
         said = f"{len(levels):,} alarms need attention" if levels[1:] else "1 alarm needs attention"
         level = max(levels, key=HEALTHS.index)
         yield StatusProblem(level, "alarms", said, "lockgroove tail alarms --since 10m")
+
+
+def _of_handlers(handlers: list[Mapping[str, Any]], limits: LagLimits) -> Iterator[StatusProblem]:
+    def problem(said: str) -> StatusProblem:
+        return StatusProblem(WARNING, "handlers", said, "lockgroove status --all")
+
+    if idle := [one["wiring"] for one in handlers if not one["processes"]]:
+        yield problem(f"no process is running the handler of {_some(idle)}")
+    running = [one for one in handlers if one["processes"]]
+    waits = {one["wiring"]: (one["wait_seconds"] or 0) * SECOND for one in running}
+    if slow := [one["wiring"] for one in running if one["behind"] > limits.records]:
+        yield problem(f"more than {limits.records:,} events behind: {_some(slow)}")
+    elif late := [wiring for wiring, wait in waits.items() if wait > limits.wait]:
+        limit = format_duration(limits.wait)
+        yield problem(f"an event has waited more than {limit} for {_some(late)}")
 
 
 def _counts(alarm: Mapping[str, Any]) -> bool:
