@@ -23,7 +23,7 @@ from lockgroove.core.model.alarm import Alarm
 from lockgroove.core.model.durations import DAY, format_time
 from lockgroove.core.model.enums import Reason
 from lockgroove.core.model.errors import LockgrooveError
-from lockgroove.core.model.inputs import Trouble
+from lockgroove.core.model.inputs import PAUSES
 from lockgroove.kafka.messages import wall_clock
 from lockgroove.recovery.status import status_json
 
@@ -32,7 +32,6 @@ _PATIENCE = 10.0
 """Seconds that a request waits for its turn, so that none pile up while Kafka is away."""
 _FEED_ROWS = 50
 _MOST_ROWS = 1000
-_PAUSES = {str(one) for one in Trouble if one is not Trouble.TOPIC_RECREATED}
 
 Query = dict[str, str]
 
@@ -186,8 +185,8 @@ class Views:
     def _shown(self, alarms: list[Alarm]) -> list[dict[str, Any]]:
         """Only the cluster can say whether a pause is over."""
         recording, over = self._history.recording, set[str]()
-        if isinstance(recording, LiveRecording) and any(one.reason in _PAUSES for one in alarms):
-            over = _PAUSES - {one["trouble"] for one in recording.status()["paused"]}
+        if isinstance(recording, LiveRecording) and any(one.reason in PAUSES for one in alarms):
+            over = set(PAUSES) - {one["trouble"] for one in recording.status()["paused"]}
         ended = {"ended": True, "ending": "No partition is paused for this reason now."}
         return [
             alarm_view(self._history, one) | (ended if one.reason in over else {}) for one in alarms

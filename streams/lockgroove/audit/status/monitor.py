@@ -16,7 +16,7 @@ from lockgroove.core.alarms.deliveries import STALLED, UNDELIVERABLE
 from lockgroove.core.alarms.inputs import describe, fix_for
 from lockgroove.core.model.durations import MINUTE, SECOND, format_time
 from lockgroove.core.model.enums import AlarmKind, Ruling
-from lockgroove.core.model.inputs import WHOLE_TOPIC, InputRecord, Trouble
+from lockgroove.core.model.inputs import PAUSES, WHOLE_TOPIC, InputRecord
 from lockgroove.core.policy.versions import NEWEST
 from lockgroove.kafka.control import Controls
 from lockgroove.kafka.groups import GroupMember, handler_groups, members_of
@@ -29,7 +29,6 @@ from lockgroove.kafka.topics import plan
 from lockgroove.text.times import parse_time
 from lockgroove.wire.records import Partition
 
-_PAUSES = {str(one) for one in Trouble if one is not Trouble.TOPIC_RECREATED}
 _FEW_OFFSETS = 10
 _HOLD_UPS = (UNDELIVERABLE, STALLED)
 _NOT_REPEATED = 3 * MINUTE
@@ -208,7 +207,7 @@ class StatusMonitor:
         """Whether it is about a trip or a pause that is over."""
         if alarm["kind"] != AlarmKind.TRIP:
             is_over = all(one.trouble != alarm["reason"] for one in paused)
-            return alarm["reason"] in _PAUSES and is_over
+            return alarm["reason"] in PAUSES and is_over
         policy = self._controls.policy
         wiring = policy.current_name(alarm["wiring"])
         switch = self._controls.switches.get(wiring) if wiring in policy.topology.wirings else None

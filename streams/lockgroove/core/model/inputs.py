@@ -24,6 +24,9 @@ class Trouble(StrEnum):
         return self in (Trouble.RECORDS_LOST, Trouble.UNREADABLE_BATCH)
 
 
+PAUSES = frozenset(str(one) for one in Trouble if one is not Trouble.TOPIC_RECREATED)
+
+
 class InputRecord(Struct, frozen=True, kw_only=True):
     topic: str
     partition: int

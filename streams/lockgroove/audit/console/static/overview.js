@@ -16,14 +16,14 @@ export function overviewPage({ about }) {
     tiles(status),
     html("div", { class: "columns" },
       html("div", {}, card(about.export ? "Alarms that were open" : "Open alarms",
-        status.alarms.length ? list(status.alarms.map(alarmLine)) : empty("No alarm in the last ten minutes."))),
+        status.alarms.length ? list(status.alarms.map(alarmLine)) : empty("No alarm in the last ten minutes.")),
+        lastHour(status.last_hour, about)),
       html("div", {},
         status.stopped.length > 0 && card("Stopped wirings", list(status.stopped.map((one) => stopped(one, about)))),
         status.paused?.length > 0 && card("Paused partitions", list(status.paused.map(paused))),
         status.attempts.length > 0 && card("Open attempts", list(status.attempts.map(attempt))),
         status.lag && processes(status),
         deployment(status))),
-    lastHour(status.last_hour, about),
   ];
   return { title: "Overview", draw, isLive: () => true, load: () => ask("overview") };
 }
@@ -80,8 +80,8 @@ function processes({ workers, handlers, lag }) {
     workers?.length === 0 && html("p", {}, "No worker is running."),
     workers?.length > 0 && table(["Worker's host", "Partitions"], workers.map((one) => [one.host, number(one.partitions)]), "counts"),
     table(["Stage", "Waiting", "Longest wait"], lag.stages.map((one) => [one.stage, figure(one.records, one.estimated), waited(one)]), "counts"),
-    handlers?.length > 0 && table(["Handler", "Processes", "Events behind"],
-      handlers.map((one) => [one.wiring, number(one.processes), figure(one.behind, one.estimated)]), "counts"));
+    handlers?.length > 0 && table(["Handler", "Processes", "Events behind", "Longest wait"],
+      handlers.map((one) => [one.wiring, number(one.processes), figure(one.behind, one.estimated), waited(one)]), "counts"));
 }
 
 const deployment = ({ version, newest_version: newest, policy, partitions }) =>
