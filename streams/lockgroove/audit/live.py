@@ -95,8 +95,7 @@ class LiveRecording:
         return self._monitor.status()
 
     def reconnect(self) -> None:
-        """An admin client that has seen its broker restart never reaches a group's coordinator."""
-        vars(self._cluster).pop("admin", None)
+        self._cluster.drop_admin()
 
     def close(self) -> None:
         if self._monitor:

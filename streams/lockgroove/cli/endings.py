@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from lockgroove.cli.output import STYLES, counted, say, say_indented
+from lockgroove.core.alarms.messages import resume_command
 from lockgroove.core.model.enums import Reason, Ruling
 from lockgroove.core.model.releases import ReleaseEnding, Unjudged
 
@@ -57,7 +58,7 @@ def _advice(ending: ReleaseEnding, since: str) -> str:
             f"If they are not: lockgroove recover release {wiring} --since {since} --dry-run"
         )
     if ending.reason is Reason.KILL_SWITCH:
-        return f"The wiring was stopped again. Next: lockgroove wiring resume {wiring} --release"
+        return f"The wiring was stopped again. Next: {resume_command(wiring)}"
     if ending.reason is Reason.CANCELLED:
         return "Their lineages were cancelled, which is final."
     if ending.outcome == Ruling.EXHAUSTED:

@@ -14,13 +14,13 @@ from lockgroove.cli.options import (
     deployment,
     deployment_options,
 )
-from lockgroove.cli.output import Part, counted, fail, say, table, write_json
+from lockgroove.cli.output import STYLES, Part, counted, fail, say, table, write_json
 from lockgroove.core.model.durations import parse_duration
 from lockgroove.core.model.enums import Ruling
 from lockgroove.core.model.names import DEFAULT_BOOTSTRAP
 
 _EXITS = {"ok": 0, "warning": 3, "critical": 4, "unreachable": 5}
-_STYLES = {"ok": "bold green", "info": "cyan", "warning": "bold yellow", "critical": "bold red"}
+_STYLES = STYLES | {"ok": "bold green"}
 _ITEMS, _WIRINGS = 2, 6  # shown of each list, so that the worst day takes 52 lines
 
 Row = Mapping[str, Any]

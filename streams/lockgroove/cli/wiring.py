@@ -150,7 +150,7 @@ def _row(controls: "Controls", name: str, change: SwitchChange | None) -> dict[s
         "owner": wiring.owner,
         "mode": wiring.mode,
         "stopped": stopped,
-        "state": "tripped" if change and change.tripped else "stopped" if stopped else "running",
+        "state": change.state if change else "running",
         "since": change and format_time(change.time),
         "by": change and change.by,
         "reason": change and change.why,

@@ -89,6 +89,10 @@ class Cluster:
         settings = self._settings | {"error_cb": self._troubles.append}
         return self._build(AdminClient, tuning.for_admin(settings))
 
+    def drop_admin(self) -> None:
+        """An admin client that has seen its broker restart never reaches a group's coordinator."""
+        vars(self).pop("admin", None)
+
     @cached_property
     def is_mock(self) -> bool:
         """Whether this is librdkafka's in-process cluster, which has no admin calls."""

@@ -5,8 +5,10 @@ changelog does.
 """
 
 from collections import defaultdict
+from collections.abc import Callable
 
 from lockgroove.core.model.names import Names
+from lockgroove.core.model.store import Store
 from lockgroove.core.ordering.resequencer import Resequencer
 from lockgroove.kafka.census import MOST_OFFSETS
 from lockgroove.kafka.cluster import Cluster
@@ -15,26 +17,9 @@ from lockgroove.kafka.reader import Reader
 from lockgroove.wire.records import Partition
 
 
-class _Table:
-    """One partition of the changelog, as the `Store` that the stage keeps."""
-
-    def __init__(self) -> None:
-        self._data: dict[bytes, bytes] = {}
-
-    def get(self, key: bytes) -> bytes | None:
-        return self._data.get(key)
-
-    def put(self, key: bytes, value: bytes) -> None:
-        self._data[key] = value
-
-    def delete(self, key: bytes) -> None:
-        self._data.pop(key, None)
-
-    def keys(self, start: bytes, end: bytes, limit: int) -> list[bytes]:
-        return sorted(key for key in self._data if start <= key < end)[:limit]
-
-
-def waiting_in_outbox(cluster: Cluster, reader: Reader, names: Names) -> dict[str, int] | None:
+def waiting_in_outbox(
+    cluster: Cluster, reader: Reader, names: Names, new_store: Callable[[], Store]
+) -> dict[str, int] | None:
     """The records, by the topic that holds them up. None if the changelog is too long to read.
 
     That is the topic that cannot be written, or the raw topic whose earlier record has not come.
@@ -43,7 +28,7 @@ def waiting_in_outbox(cluster: Cluster, reader: Reader, names: Names) -> dict[st
     starts, ends = cluster.start_offsets(partitions), cluster.stable_offsets(partitions)
     if sum(ends[at] - starts[at] for at in partitions) > MOST_OFFSETS:
         return None
-    stores: dict[Partition, _Table] = defaultdict(_Table)
+    stores: dict[Partition, Store] = defaultdict(new_store)
     for message in reader.read(starts, ends):
         store, key = stores[partition_of(message)], message.key() or b""
         if (value := message.value()) is None:

@@ -16,7 +16,7 @@ from lockgroove.wire.envelopes import RELEASES
 from lockgroove.wire.records import Partition
 
 _CLOCKS_MAY_DIFFER = 1 * HOUR
-"""A verdict has the broker's time, its record a worker's, and a switch an operator's."""
+"""A verdict has the broker's time, and its record a worker's."""
 
 
 class InRange(NamedTuple):

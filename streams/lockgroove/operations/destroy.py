@@ -20,6 +20,7 @@ from lockgroove.kafka.lag import measure_handler_lag, measure_lag
 from lockgroove.kafka.outbox import waiting_in_outbox
 from lockgroove.kafka.reader import Reader
 from lockgroove.operations.ownership import Holdings, holdings_of, holdings_of_others
+from lockgroove.storage.memory import MemoryStore
 
 _BORROWED = {"topic": "adopted", "deliver_to": "a `deliver_to` topic"}
 _RUNTIMES_COMMIT = re.compile(r"\d+:")  # See runtime/progress.py.
@@ -167,7 +168,8 @@ def _losses(controls: Controls, reader: Reader, plan: Demolition, ours: Holdings
             if topic not in ours.borrowed
         ):
             yield f"records that no worker has finished with would be lost: {waiting:,}"
-        if held := sum((waiting_in_outbox(cluster, reader, controls.names) or {}).values()):
+        in_outbox = waiting_in_outbox(cluster, reader, controls.names, MemoryStore) or {}
+        if held := sum(in_outbox.values()):
             yield f"events that wait in the outbox would be lost: {held:,}"
         handlers = [one for one, group in handler_groups(controls).items() if group in plan.groups]
         for lag in measure_handler_lag(controls, reader, partitions, handlers):

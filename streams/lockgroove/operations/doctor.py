@@ -9,6 +9,7 @@ from confluent_kafka import KafkaException
 from confluent_kafka.admin import ConfigResource, ResourceType
 
 from lockgroove.core.alarms.inputs import describe, fix_for
+from lockgroove.core.alarms.messages import resume_command
 from lockgroove.core.model.errors import LockgrooveError
 from lockgroove.core.model.names import Names
 from lockgroove.core.model.tokens import Keyring, SigningKey
@@ -192,7 +193,7 @@ def _policy(controls: Controls, topology: Topology) -> Troubles:
             "see `lockgroove apply --dry-run`",
         )
     for wiring in filter(controls.is_stopped, controls.policy.topology.wirings):
-        yield WARNING, f"{wiring} is stopped", f"lockgroove wiring resume {wiring} --release"
+        yield WARNING, f"{wiring} is stopped", resume_command(wiring)
 
 
 def _secret(controls: Controls) -> Troubles:

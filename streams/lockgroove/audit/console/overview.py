@@ -20,7 +20,7 @@ def recorded_overview(history: History, now: int) -> dict[str, Any]:
             {
                 "wiring": name,
                 "owner": policy.wiring(name).owner,
-                "state": "tripped" if change.tripped else "stopped",
+                "state": change.state,
                 "since": format_time(change.time),
                 "by": change.by,
                 "reason": change.why,

@@ -44,5 +44,5 @@ def _states(history: History, steps: NextSteps) -> list[dict[str, Any]]:
 def _switch(change: SwitchChange | None) -> dict[str, Any]:
     if change is None or not change.stopped:
         return {"state": "running"}
-    state = "tripped" if change.tripped else "stopped"
-    return {"state": state, "since": format_time(change.time), "by": change.by, "why": change.why}
+    since = format_time(change.time)
+    return {"state": change.state, "since": since, "by": change.by, "why": change.why}

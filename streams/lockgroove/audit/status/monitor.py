@@ -14,6 +14,7 @@ from lockgroove.audit.status.problems import OK, LagLimits, find_problems
 from lockgroove.audit.status.verdicts import RecentVerdicts
 from lockgroove.core.alarms.deliveries import STALLED, UNDELIVERABLE
 from lockgroove.core.alarms.inputs import describe, fix_for
+from lockgroove.core.alarms.messages import resume_command
 from lockgroove.core.model.durations import MINUTE, SECOND, format_time
 from lockgroove.core.model.enums import AlarmKind, Ruling
 from lockgroove.core.model.inputs import PAUSES, WHOLE_TOPIC, InputRecord
@@ -26,6 +27,7 @@ from lockgroove.kafka.messages import wall_clock
 from lockgroove.kafka.outbox import waiting_in_outbox
 from lockgroove.kafka.reader import Reader
 from lockgroove.kafka.topics import plan
+from lockgroove.storage.memory import MemoryStore
 from lockgroove.text.times import parse_time
 from lockgroove.wire.records import Partition
 
@@ -196,11 +198,11 @@ class StatusMonitor:
             yield {
                 "wiring": change.wiring,
                 "owner": wirings[change.wiring].owner,
-                "state": "tripped" if change.tripped else "stopped",
+                "state": change.state,
                 "since": format_time(change.time),
                 "by": change.by,
                 "reason": change.why,
-                "command": f"lockgroove wiring resume {change.wiring} --release",
+                "command": resume_command(change.wiring),
             }
 
     def _is_over(self, alarm: dict[str, Any], paused: Collection[InputRecord]) -> bool:
@@ -220,7 +222,7 @@ class StatusMonitor:
         controls, policy = self._controls, self._controls.policy
         if not (alarms := [one for one in alarms if one["reason"] in _HOLD_UPS]):
             return set()
-        waiting = waiting_in_outbox(controls.cluster, self._reader, controls.names)
+        waiting = waiting_in_outbox(controls.cluster, self._reader, controls.names, MemoryStore)
 
         def has_ended(alarm: dict[str, Any]) -> bool:
             if waiting is None:
@@ -239,8 +241,7 @@ class StatusMonitor:
     def _as_it_stands(self, alarm: dict[str, Any], has_ended: bool) -> dict[str, Any]:
         command = "" if has_ended else alarm["command"]
         if command and alarm["kind"] == AlarmKind.TRIP:
-            wiring = self._controls.policy.current_name(alarm["wiring"])
-            command = f"lockgroove wiring resume {wiring} --release"
+            command = resume_command(self._controls.policy.current_name(alarm["wiring"]))
         return alarm | {"ended": has_ended, "command": command}
 
 

@@ -124,6 +124,11 @@ class SwitchChange(Struct, frozen=True, kw_only=True):
     def tripped(self) -> bool:
         return self.number % 2 == 1
 
+    @property
+    def state(self) -> str:
+        """Of the wiring, after this change."""
+        return "tripped" if self.tripped else "stopped" if self.stopped else "running"
+
     @staticmethod
     def number_after(latest: "SwitchChange | None") -> int:
         """The number of a person's next change."""
