@@ -42,7 +42,6 @@ lint: $(INSTALLED)
 
 bench: $(INSTALLED)  ## the worker beside its peers, and how costs grow in memory
 	@$(BIN)/python -m benchmarks.speed $(ARGS)
-	@$(BIN)/python -m benchmarks.steps
 	@$(BIN)/python -m benchmarks.ordering
 	@$(BIN)/python -m benchmarks.permits
 	@$(BIN)/python -m benchmarks.growth

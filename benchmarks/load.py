@@ -31,7 +31,7 @@ from lockgroove.kafka.cluster import Cluster
 from lockgroove.kafka.messages import produce
 from lockgroove.topology import parse_topology
 
-TOPOLOGY = """
+_TOPOLOGY = """
 name = "{name}"
 {settings}
 kill_switch.loops = 0
@@ -40,6 +40,12 @@ wirings.start = {{ kind = "source", owner = "bench" }}
 wirings.step = {{ kind = "handler", owner = "bench", consumes = ["order.*"]{step} }}
 types."order.*".ignore = ["updated_at"]
 """
+
+
+def topology_text(name: str, settings: str = "", step: str = "") -> str:
+    """`settings` are more lines of the topology, and `step` more keys of its handler."""
+    step = step and f", {step.format(name=name)}"
+    return _TOPOLOGY.format(name=name, settings=settings, step=step)
 
 
 class Cost(NamedTuple):
@@ -67,9 +73,7 @@ class Load:
         self.name = f"bench-{secrets.token_hex(3)}"
         self.cluster = Cluster(bootstrap)
         self.folder = folder
-        text = TOPOLOGY.format(
-            name=self.name, settings=settings, step=step and f", {step.format(name=self.name)}"
-        )
+        text = topology_text(self.name, settings, step)
         (folder / "topology.toml").write_text(text)
         self.topology = parse_topology(text)
         self.environment = os.environ | {
@@ -169,6 +173,14 @@ class Load:
             yield arrivals
             events = mix.children(tokens_of(arrivals), lap)
 
+    def quiet_hops(self, worker: psutil.Process, hops: int) -> Iterator[float]:
+        """Milliseconds from sending each event to reading it, with nothing else under way."""
+        _, roots = self.drain([worker], mix.roots(range(hops)))
+        for lineage, token in tokens_of(roots).items():
+            time.sleep(0.05)
+            (arrival,) = self.pace([worker], [mix.event(lineage, 1, token)], 1)
+            yield arrival.latency * 1000
+
     def check_verdicts(self) -> None:
         """Each verdict was checked as it came. This looks for any that came late and twice."""
         self.tap.check_nothing_more()
@@ -195,10 +207,7 @@ def broker() -> Iterator[str]:
 def deployment(
     bootstrap: str | None = None, settings: str = "", *, copies: bool = False, step: str = ""
 ) -> Iterator[Load]:
-    """`settings` are more lines of the topology, and `step` more keys of its handler.
-
-    Its topics are deleted afterwards.
-    """
+    """Its topics are deleted afterwards."""
     with ExitStack() as stack:
         bootstrap = bootstrap or stack.enter_context(broker())
         folder = Path(stack.enter_context(TemporaryDirectory(prefix="lockgroove-bench-")))

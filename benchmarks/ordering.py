@@ -1,10 +1,10 @@
 """What order costs: one wiring that is delivered to a topic of its own, with and without it."""
 
 import argparse
-import time
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
+from statistics import median
 
 import psutil
 
@@ -56,17 +56,6 @@ def measure_cost(load: Load, worker: psutil.Process, lineages: int) -> Cost:
     return Cost.total(costs)
 
 
-def measure_hop(load: Load, worker: psutil.Process, hops: int) -> float:
-    """The median, in milliseconds, from sending an event to reading it, with nothing else on."""
-    _, roots = load.drain([worker], mix.roots(range(hops)))
-    latencies = []
-    for lineage, token in tokens_of(roots).items():
-        time.sleep(0.05)
-        (arrival,) = load.pace([worker], [mix.event(lineage, 1, token)], 1)
-        latencies.append(arrival.latency * 1000)
-    return report.percentile(latencies, 0.5)
-
-
 def main() -> None:
     arguments = parse_arguments()
     costs, hops = defaultdict(list), defaultdict(list)
@@ -75,13 +64,13 @@ def main() -> None:
         for case in [*CASES] * arguments.rounds:
             with running(bootstrap, case) as (load, worker):
                 cost = measure_cost(load, worker, arguments.lineages)
-                hops[case].append(measure_hop(load, worker, arguments.hops))
+                hops[case].append(median(load.quiet_hops(worker, arguments.hops)))
             costs[case].append(cost.microseconds_each)
             figures = f"{cost.microseconds_each:16,.1f}{cost.rate:17,.0f}{hops[case][-1]:17.1f}"
             print(f"  {case:12}{figures}", flush=True)
 
     def ratio(figures: dict[str, list[float]], case: str, base: str) -> float:
-        return report.percentile(figures[case], 0.5) / report.percentile(figures[base], 0.5)
+        return median(figures[case]) / median(figures[base])
 
     report.at_most(ratio(hops, "ordered", "unordered"), 2, "a quiet hop, ordered over unordered")
     report.at_most(ratio(costs, "ordered", "unordered"), 1.5, "CPU, ordered over unordered")

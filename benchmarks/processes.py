@@ -28,10 +28,15 @@ def pinned(
     """A process held to one core."""
     with log.open("wb") as output:
         process = psutil.Popen(
-            command, env=environment, cwd=log.parent, stdout=output, stderr=subprocess.STDOUT
+            command,
+            env=environment,
+            cwd=log.parent,
+            stdout=output,
+            stderr=subprocess.STDOUT,
+            # Before it starts, as a thread keeps the cores that it was born with.
+            preexec_fn=lambda: hold_to_core(psutil.Process(), core),
         )
     try:
-        hold_to_core(process, core)
         yield process
     except BaseException:
         print(f"{log.name} ends:", *log.read_text().splitlines()[-30:], sep="\n", file=sys.stderr)

@@ -1,10 +1,8 @@
 """Builds and starts the three services. They know only a broker, a group and their topics."""
 
-import os
-import subprocess
 from pathlib import Path
 
-from lockgroove.devbroker.jars import Jar, fetch_jars, pinned_jars
+from interop.jvm import compile_java, telemetry_agent
 from lockgroove.devbroker.java import find_java
 from tests.support.programs import lacking, program
 from tests.support.site import Process
@@ -12,7 +10,6 @@ from tests.support.site import Process
 HERE = Path(__file__).parent
 SOURCES = [HERE / "node/crm.js", HERE / "java/Billing.java", HERE / "java/Ledger.java"]
 
-_SHARED_WITH_THE_BROKER = ("kafka-clients", "jackson", "slf4j", "lz4", "snappy", "zstd")
 _SMALL_JVM = ("-Xmx192m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1")
 _TELEMETRY = {f"OTEL_{signal}_EXPORTER": "none" for signal in ("TRACES", "METRICS", "LOGS")} | {
     "OTEL_BSP_SCHEDULE_DELAY": "200"
@@ -28,13 +25,6 @@ def _exporting_to(collector):
     return _TELEMETRY | (settings if collector else {})
 
 
-def _jars():
-    lines = (HERE / "jars.txt").read_text().splitlines()
-    rows = (line.split() for line in lines if not line.startswith("#"))
-    shared = [jar for jar in pinned_jars() if any(n in jar.path for n in _SHARED_WITH_THE_BROKER)]
-    return [Jar(digest, int(size), path) for digest, size, path in rows] + shared
-
-
 def _spawn(site, name, command, environment):
     # Nothing is inherited, so a service gets neither our secret nor this machine's collector.
     process = Process(command, site.folder / f"{name}.log", environment, site.folder)
@@ -46,13 +36,8 @@ class Services:
         self._node = program("node")
         self._java = find_java() or lacking("Java 17")
         javac = program(str(Path(self._java).with_name("javac")), "javac")
-        jars = fetch_jars(_jars())
-        (self._agent,) = (jar for jar in jars if "javaagent" in jar.name)
-        jars.remove(self._agent)
-        self._classpath = os.pathsep.join(map(str, [classes, *jars]))
         sources = [file for file in SOURCES if file.suffix == ".java"]
-        options = ["--release", "17", "-cp", self._classpath, "-d", classes]
-        subprocess.run([javac, *options, *sources], check=True)
+        self._classpath, self._agent = compile_java(javac, sources, classes), telemetry_agent()
 
     def crm(self, site, group, inputs, output, collector=None):
         """kafkajs, under OpenTelemetry's auto-instrumentation."""

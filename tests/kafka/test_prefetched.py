@@ -10,7 +10,7 @@ FLOODED, QUIET = ("raw.a", 0), ("raw.b", 0)
 def fetch(prefetched, at, offsets, size=1):
     for offset in offsets:
         message = Message(topic=at[0], partition=at[1], offset=offset, value=b"x" * size)
-        prefetched.add(at, message, offset)
+        prefetched.add(at, [message])
 
 
 def test_a_quiet_partition_is_served_first_and_the_flood_gets_the_rest_of_the_batch():

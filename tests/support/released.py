@@ -1,25 +1,18 @@
-"""The first release, taken from git's history, to run beside this one."""
+"""Running the first release from a test."""
 
-import compileall
 import os
 import subprocess
 import sys
 
-from tests.support.programs import ROOT, lacking, untar
-
-FIRST_RELEASE = "75c737a"
+from chaos.first_release import ShallowCloneError, check_out
+from tests.support.programs import lacking
 
 
 def released(folder):
-    """The environment in which `lockgroove` is the first release."""
-    if not (folder / "released").exists():
-        command = ["git", "archive", "--format=tgz", FIRST_RELEASE, "streams", "schemas"]
-        archive = subprocess.run(command, cwd=ROOT, capture_output=True)
-        if archive.returncode:
-            lacking(f"a git clone that has commit {FIRST_RELEASE}")
-        untar(archive.stdout, folder / "released")
-        compileall.compile_dir(folder / "released", quiet=1)
-    return {"PYTHONPATH": str(folder / "released" / "streams")}
+    try:
+        return check_out(folder / "released")
+    except ShallowCloneError as error:
+        lacking(error)
 
 
 def run_released(folder, program):

@@ -10,6 +10,7 @@ from lockgroove.kafka.releases import release_parked
 from lockgroove.storage.rocksdb import Replica
 
 STATE_VERSION = 1
+ATTRIBUTE_HEADERS = ("ce_id", "ce_source", "ce_type", "ce_subject")
 
 
 class ScratchStore:

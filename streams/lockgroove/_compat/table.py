@@ -134,6 +134,7 @@ NAMES = {
     "text.printable": "text.display.printable",
     "topology.checks.Finding": "topology.checks.Problem",
     "wire.cloudevents.Reading": "wire.cloudevents.ParsedRecord",
+    "wire.envelopes.ATTRIBUTE_HEADERS": "_compat.removed.ATTRIBUTE_HEADERS",
     "wire.envelopes.Posted": "wire.envelopes.NoticeRecord",
     "wire.envelopes.JOURNAL": "wire.entries.JOURNAL",
     "wire.envelopes.JOINS": "wire.entries.JOINS",

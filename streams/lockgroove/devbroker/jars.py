@@ -5,6 +5,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from hashlib import sha256
 from importlib.resources import files
+from importlib.resources.abc import Traversable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -24,8 +25,9 @@ class Jar(NamedTuple):
     path: str
 
 
-def pinned_jars() -> list[Jar]:
-    lines = files(__package__).joinpath("jars.txt").read_text("utf-8").splitlines()
+def pinned_jars(listing: Traversable | None = None) -> list[Jar]:
+    """The broker's, unless another listing is given."""
+    lines = (listing or files(__package__) / "jars.txt").read_text("utf-8").splitlines()
     rows = (line.split() for line in lines if not line.startswith("#"))
     return [Jar(digest, int(size), path) for digest, size, path in rows]
 

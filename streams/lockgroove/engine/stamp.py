@@ -1,9 +1,10 @@
 """The stamp stage: raw records in, journal records out."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
-from itertools import starmap
+from itertools import groupby, islice, starmap
 from math import inf
+from operator import attrgetter
 from typing import NamedTuple
 
 from lockgroove.core.correlation.joins import partition_for
@@ -29,8 +30,13 @@ from lockgroove.wire.shared_topics import SharedTopic
 from lockgroove.wire.stamp import Stamped, Stamper
 
 _NO_WIRING = "no `when` of the wirings on its topic holds for it"
+_TOPIC = attrgetter("topic")
+_TOGETHER, _MOST_BYTES_TOGETHER = 64, 256 << 10  # A parsed payload can be tens of times its size.
 MOST_UNPACKED = 32 << 20
 """How much one transaction may decode and split before the rest is left for the next."""
+
+_Origins = dict[tuple[str, int, int], Origin]
+"""Of a backfill's copies, by their own topic, partition and offset."""
 
 
 class StampedBatch(NamedTuple):
@@ -73,47 +79,20 @@ class StampStage:
         return is_new
 
     def process(self, records: Iterable[RawRecord], most_unpacked: float = inf) -> StampedBatch:
-        """Each step goes over all the records, which keeps its code in the processor's caches."""
-        stamper, wirings, grants = self.stamper, self.inputs, self._controls.names.grants
-        origins: dict[tuple[str, int], Origin] = {}
-        outputs: list[Output] = []
-        stamped: list[tuple[RawRecord, Stamped]] = []
-        stalled: dict[Partition, int] = {}
-        unwired: set[Partition] = set()
-        deferred: dict[Partition, int] = {}
-        unpacking, stamper.meter.bytes = self._unpacking, 0
-        for raw in records:
-            if stalled and raw[:2] in stalled:
-                continue
-            if raw.topic in unpacking and stamper.meter.bytes > most_unpacked:
-                deferred.setdefault(raw[:2], raw.offset)
-                continue
-            try:
-                if raw.topic in self._backfills:
-                    raw = _as_first_sent(raw, origins)
-                if raw.topic in self._shared:
-                    stamped += self._stamp_shared(raw)
-                elif raw.topic in unpacking:
-                    stamped += stamper.stamp_each(raw, wirings[raw.topic])
-                elif raw.topic in wirings:
-                    stamped.append((raw, stamper.stamp(raw, wirings[raw.topic])))
-                elif raw.topic == grants:
-                    outputs += self._request_records(raw)
+        batch = StampedBatch([], {}, set(), False, {}, {})
+        self.stamper.meter.bytes, saw_bad_token = 0, False
+        for topic, run in groupby(records, _TOPIC):
+            while raws := list(islice(run, _TOGETHER)):
+                origins: _Origins = {}
+                if topic in self._plain and _bytes_in(raws) <= _MOST_BYTES_TOGETHER:
+                    stamps = self.stamper.stamp_together(raws, self.inputs[topic])
+                    stamped = list(zip(raws, stamps, strict=True))
                 else:
-                    unwired.add(raw[:2])
-            except RegistryDownError:
-                stalled[raw[:2]] = raw.offset
-        numberings: dict[Partition, Numbering] = {}
-        for raw, one in stamped:
-            output = self._route_or_salvage(raw, one)
-            if one.stamp.wiring in self._with_origins:
-                origin = origins.get((raw.topic, raw.offset), Origin(raw.partition, raw.timestamp))
-                outputs += self._with_origin(output, origin, raw, one.stamp.wiring, numberings)
-            else:
-                outputs.append(output)
-        saw_bad_token = any(one.stamp.token_fault is Reason.BAD_TOKEN for _, one in stamped)
-        outputs = framed(outputs, self._schema_ids)
-        return StampedBatch(outputs, stalled, unwired, saw_bad_token, numberings, deferred)
+                    stamped = self._stamp_in_turn(raws, batch, origins, most_unpacked)
+                self._route_all(stamped, batch, origins)
+                saw_bad_token |= Reason.BAD_TOKEN in [one.stamp.token_fault for _, one in stamped]
+        outputs = framed(batch.outputs, self._schema_ids)
+        return batch._replace(outputs=outputs, saw_bad_token=saw_bad_token)
 
     def route(self, stamped: Stamped) -> Output:
         """To the journal, or to the join if the event's cause is still to be found."""
@@ -124,6 +103,47 @@ class StampStage:
         partition = partition_for(arrival.wiring, self._policy.topology.partitions)
         value = encode_join(arrival, output.value or b"", self._policy.version)
         return Output(self._controls.names.joins, value, output.key, partition, output.headers)
+
+    def _stamp_in_turn(
+        self,
+        raws: Sequence[RawRecord],
+        batch: StampedBatch,
+        origins: _Origins,
+        most_unpacked: float,
+    ) -> list[tuple[RawRecord, Stamped]]:
+        stamper, stamped = self.stamper, list[tuple[RawRecord, Stamped]]()
+        for raw in raws:
+            if raw[:2] in batch.stalled:
+                continue
+            if raw.topic in self._unpacking and stamper.meter.bytes > most_unpacked:
+                batch.deferred.setdefault(raw[:2], raw.offset)
+                continue
+            try:
+                if raw.topic in self._backfills:
+                    raw = _as_first_sent(raw, origins)
+                if raw.topic in self._shared:
+                    stamped += self._stamp_shared(raw)
+                elif raw.topic in self.inputs:
+                    stamped += stamper.stamp_each(raw, self.inputs[raw.topic])
+                elif raw.topic == self._controls.names.grants:
+                    batch.outputs.extend(self._request_records(raw))
+                else:
+                    batch.unwired.add(raw[:2])
+            except RegistryDownError:
+                batch.stalled[raw[:2]] = raw.offset
+        return stamped
+
+    def _route_all(
+        self, stamped: list[tuple[RawRecord, Stamped]], batch: StampedBatch, origins: _Origins
+    ) -> None:
+        outputs = batch.outputs
+        for raw, one in stamped:
+            output, wiring = self._route_or_salvage(raw, one), one.stamp.wiring
+            if wiring in self._with_origins:
+                origin = origins.get(raw[:3]) or Origin(raw.partition, raw.timestamp)
+                outputs += self._with_origin(output, origin, raw, wiring, batch.numberings)
+            else:
+                outputs.append(output)
 
     def _stamp_shared(self, raw: RawRecord) -> list[tuple[RawRecord, Stamped]]:
         if wiring := self._shared[raw.topic].wiring_of(raw):
@@ -206,6 +226,9 @@ class StampStage:
             for topic, names in topology.writers().items()
             if any(policy.wiring(name).decode or policy.wiring(name).split for name in names)
         }
+        special = self._backfills | self._shared.keys() | self._unpacking
+        self._plain = set() if schemas else self.inputs.keys() - special
+        """The topics whose records each give one stamp, and never wait."""
         self._with_origins = {
             name
             for name, wiring in topology.wirings.items()
@@ -213,11 +236,15 @@ class StampStage:
         }
 
 
-def _as_first_sent(raw: RawRecord, origins: dict[tuple[str, int], Origin]) -> RawRecord:
+def _bytes_in(raws: Sequence[RawRecord]) -> int:
+    return sum([len(raw.value or b"") for raw in raws])
+
+
+def _as_first_sent(raw: RawRecord, origins: _Origins) -> RawRecord:
     """A backfill's copy, less the header that says where and when the original was written."""
     with suppress(FormatError):
         origin, headers = split_origin(raw.headers or [])
         if origin:
-            origins[raw.topic, raw.offset] = Origin(max(origin.partition, 0), origin.timestamp)
+            origins[raw[:3]] = Origin(max(origin.partition, 0), origin.timestamp)
             return raw._replace(headers=headers)
     return raw

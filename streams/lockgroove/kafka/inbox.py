@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from itertools import groupby
 from typing import Any, NamedTuple
 
 import structlog
@@ -17,7 +18,7 @@ from confluent_kafka import (
 from lockgroove.core.model.durations import DAY
 from lockgroove.core.model.errors import LockgrooveError
 from lockgroove.kafka.cluster import TIMEOUT, Cluster
-from lockgroove.kafka.messages import offset_of, partition_of
+from lockgroove.kafka.messages import offset_of
 from lockgroove.kafka.prefetched import Batch, Prefetched
 from lockgroove.kafka.reader import UNREADABLE_BATCH, fetching, raise_if_lasting, unreadable_batch
 from lockgroove.wire.records import Partition
@@ -177,19 +178,19 @@ class Inbox:
             has_more = len(fetched) == self._chunk
 
     def _file(self, fetched: list[Message]) -> None:
-        reading, throttled, faults = self.positions, self._throttled, self._faults
-        add, size = self._prefetched.add, 0
-        for message in fetched:
-            at, error = partition_of(message), message.error()
+        size = 0
+        for (at, _), run in groupby(fetched, _partition_and_code):
+            messages = list(run)
+            error = messages[0].error()
             if error is not None and error.code() != KafkaError._PARTITION_EOF:
                 self._on_error(error, at)
-            elif at not in reading or at in throttled or at in faults:
+            elif at not in self.positions or at in self._throttled or at in self._faults:
                 continue
             elif error is None:
-                size += add(at, message, offset_of(message))
+                size += self._prefetched.add(at, messages)
             else:
-                self.ends[at] = offset_of(message)
-                self._prefetched.add_end(at, offset_of(message))
+                self.ends[at] = offset_of(messages[-1])
+                self._prefetched.add_end(at, self.ends[at])
         if size:
             self._chunk = 8 if size > len(fetched) * _LARGE else 500
 
@@ -298,3 +299,8 @@ class Inbox:
             f"before {self.group} read them, or the topic was recreated. To accept the loss, "
             "reset that group's offset for the partition with kafka-consumer-groups.sh"
         )
+
+
+def _partition_and_code(message: Message) -> tuple[Any, int | None]:
+    error = message.error()
+    return (message.topic(), message.partition()), None if error is None else error.code()

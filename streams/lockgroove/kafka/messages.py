@@ -66,11 +66,17 @@ def arrival_of(message: Message, now: int) -> int:
 
 
 def raw_record(message: Message, now: int) -> RawRecord:
-    (topic, partition), headers = partition_of(message), raw_headers_of(message)
     kind, timestamp = message.timestamp()
-    arrival = timestamp if kind == TIMESTAMP_LOG_APPEND_TIME else now
-    content = message.key(), message.value(), headers
-    return RawRecord(topic, partition, offset_of(message), arrival, *content, timestamp)
+    return RawRecord(
+        message.topic(),  # type: ignore[arg-type]
+        message.partition(),  # type: ignore[arg-type]
+        message.offset(),  # type: ignore[arg-type]
+        timestamp if kind == TIMESTAMP_LOG_APPEND_TIME else now,
+        message.key(),
+        message.value(),
+        raw_headers_of(message),
+        timestamp,
+    )
 
 
 def produce(producer: Producer, output: Output, on_delivery: object = None) -> None:

@@ -53,15 +53,15 @@ class Prefetched:
         queues = self._queues.values()
         return any(not short_only or len(queue.records) <= SHORT for queue in queues)
 
-    def add(self, partition: Partition, message: Message, offset: int) -> int:
-        """Returns the record's size."""
-        queue = self._queues.get(partition) or self._queues.setdefault(partition, _Queue())
-        size = len(message) + len(message.key() or b"")
-        queue.records.append((message, size))
-        queue.next = offset + 1
-        self._bytes += size
-        self._records += 1
-        return size
+    def add(self, partition: Partition, messages: list[Message]) -> int:
+        """Returns the records' size."""
+        queue = self._queues.setdefault(partition, _Queue())
+        sizes = [len(message) + len(message.key() or b"") for message in messages]
+        queue.records.extend(zip(messages, sizes, strict=True))
+        queue.next = offset_of(messages[-1]) + 1
+        self._bytes += sum(sizes)
+        self._records += len(messages)
+        return sum(sizes)
 
     def add_end(self, partition: Partition, offset: int) -> None:
         """The end of a partition lies past its last transaction marker."""

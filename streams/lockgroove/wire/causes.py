@@ -1,6 +1,7 @@
 """From the tokens that a record carries to its parent, and its other causes."""
 
-from typing import NamedTuple
+from msgspec import Struct
+from msgspec.structs import replace
 
 from lockgroove.core.model.enums import Reason, Via
 from lockgroove.core.model.journal import Ticket
@@ -12,7 +13,7 @@ _MARKERS_READ = 16
 IN_PAYLOAD = (Via.FIELD, Via.TEXT)
 
 
-class Causes(NamedTuple):
+class Causes(Struct, frozen=True, gc=False):
     token: bytes = b""
     """The parent's, or with no parent the first that was named."""
     parent: Ticket | None = None
@@ -38,7 +39,8 @@ class CauseReader:
         # The deepest is the parent, so depth grows around any cycle. A tie goes to the first.
         chosen = max(found, key=lambda one: one.parent.depth if one.parent else -1)
         is_forged = any(one.fault is Reason.BAD_TOKEN for one in found)
-        return chosen._replace(
+        return replace(
+            chosen,
             fault=Reason.BAD_TOKEN if is_forged else chosen.fault,
             links=tuple(ticket for ticket in dict.fromkeys(valid) if ticket != chosen.parent),
             are_too_many=len(named) > MOST_CAUSES,

@@ -1,6 +1,7 @@
 """The values and headers of our own topics, except those that `entries` has."""
 
 from collections.abc import Mapping
+from operator import attrgetter
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -14,11 +15,10 @@ from lockgroove.wire import handwritten_avro
 from lockgroove.wire.avro import Codec, Family, plain, typed
 from lockgroove.wire.records import TOKEN_HEADER, TRACE_HEADERS, Headers, Record
 
-ATTRIBUTE_HEADERS = ("ce_id", "ce_source", "ce_type", "ce_subject")
-
 LINKS_HEADER, CLAIMED_HEADER = "ce_lineagelinks", "ce_lineageclaimed"
 ACCOUNT_HEADER, DEADLINE_HEADER = "ce_lineageaccount", "ce_lineagedeadline"
 
+_NAME = attrgetter("name")
 _TRACE_HEADER_LIMIT = 8192
 _TRACE_LISTS = ("baggage", "tracestate", "ce_tracestate")
 
@@ -99,14 +99,18 @@ def decode_notice(value: bytes | None) -> NoticeRecord:
 
 def producer_headers(record: Record) -> Headers:
     """The producer's headers that are copied to the journal record and then to the verdict."""
-    texts = record.id, record.source, record.type, record.subject
-    headers: Headers = [
-        (name, text.encode()) for name, text in zip(ATTRIBUTE_HEADERS, texts, strict=True) if text
-    ]
-    for header in record.headers:
-        if header.name in TRACE_HEADERS:
-            return headers + trace_headers(record)
-    return headers
+    headers: Headers = []
+    if record.id:
+        headers.append(("ce_id", record.id.encode()))
+    if record.source:
+        headers.append(("ce_source", record.source.encode()))
+    if record.type:
+        headers.append(("ce_type", record.type.encode()))
+    if record.subject:
+        headers.append(("ce_subject", record.subject.encode()))
+    if TRACE_HEADERS.isdisjoint(map(_NAME, record.headers)):
+        return headers
+    return headers + trace_headers(record)
 
 
 def trace_headers(record: Record) -> Headers:

@@ -39,7 +39,7 @@ def listing(headers: Headers, added: Container[str] = ()) -> Headers:
 
 
 def has_forwarded(headers: Headers) -> bool:
-    return not _OURS.isdisjoint([name for name, _ in headers])
+    return not _OURS.isdisjoint(dict(headers))
 
 
 def sort_out(headers: Headers, wiring: Wiring) -> tuple[Headers, Headers]:

@@ -19,6 +19,7 @@ _SOME = b"\x02"
 _LAST_14 = [bytes((n,) if n < 128 else (n & 127 | 128, n >> 7)) for n in range(1 << 14)]
 _MORE_14 = [bytes((n & 127 | 128, n >> 7 | 128)) for n in range(1 << 14)]
 _SMALL = _LAST_14[::2]
+_SOME_OF = [_SOME + size for size in _SMALL]
 
 
 def _long(number: int) -> bytes:
@@ -31,6 +32,10 @@ def _long(number: int) -> bytes:
     return encoded + _LAST_14[bits]
 
 
+_recurring = lru_cache(maxsize=1024)(_long)
+"""For times and limits, which many records of one batch share."""
+
+
 def _bytes(value: bytes) -> bytes:
     size = len(value)
     return (_SMALL[size] if size < 8192 else _long(size)) + value
@@ -40,7 +45,7 @@ def _optional(value: bytes | None) -> bytes:
     if value is None:
         return _NULL
     size = len(value)
-    return b"\x02%b%b" % (_SMALL[size] if size < 8192 else _long(size), value)
+    return (_SOME_OF[size] if size < 8192 else _SOME + _long(size)) + value
 
 
 @lru_cache(maxsize=4096)
@@ -60,11 +65,11 @@ def write_record(record: Record) -> bytes:
     if headers := record.headers:
         parts.append(_long(len(headers)))
         for header in headers:
-            name = header.name
-            parts += (
-                (_name(name) if len(name) < 64 else _bytes(name.encode())),
-                _optional(header.value),
-            )
+            name, value = header.name, header.value
+            if value is not None and len(name) < 64 and len(value) < 8192:
+                parts += (_name(name), _SOME_OF[len(value)], value)
+            else:
+                parts += (_bytes(name.encode()), _optional(value))
     parts.append(_NULL)
     for text in (record.id, record.source, record.type, record.subject):
         parts.append(_NULL if text is None else _optional(text.encode()))
@@ -137,14 +142,14 @@ def write_stamp(stamp: Stamp) -> bytes | None:
     cause = stamp.cause
     ticket = _NULL
     if cause:
-        numbers = cause.home, cause.root, cause.event, cause.depth, cause.issued
-        ticket = _SOME + b"".join(map(_long, numbers))
+        numbers = map(_long, (cause.home, cause.root, cause.event, cause.depth))
+        ticket = b"".join((_SOME, *numbers, _recurring(cause.issued)))
     return b"".join(
         (
             _NULL,
             _name(stamp.wiring),
             _name(stamp.type),
-            _long(stamp.time),
+            _recurring(stamp.time),
             _long(stamp.policy),
             _bytes(stamp.fingerprint),
             _bytes(stamp.key),
@@ -237,7 +242,7 @@ def write_delivery(verdict: Verdict, token: str | None) -> bytes | None:
         _bytes(verdict.root.encode()),
         _NULL if verdict.cause is None else _optional(verdict.cause.encode()),
         _long(verdict.depth),
-        _long(verdict.time),
+        _recurring(verdict.time),
         _bytes(verdict.fingerprint.encode()),
         _NO_REMARKS,
         _SOME
@@ -246,7 +251,7 @@ def write_delivery(verdict: Verdict, token: str | None) -> bytes | None:
         else _NULL,
         _SOME,
         _long(left.depth),
-        _long(left.events),
+        _recurring(left.events),
         _NULL if left.tokens is None else _SOME + _name(left.tokens),
         _NULL if left.cost is None else _SOME + _name(left.cost),
         _NULL,  # evidence

@@ -1,6 +1,7 @@
 """Reads a raw record by its wiring's settings, and keeps of it what a verdict has room for."""
 
 from hashlib import sha256
+from itertools import starmap
 from typing import Any
 
 from lockgroove.core.model.errors import UnreadableError
@@ -180,9 +181,12 @@ def carried_size(raw: RawRecord | Outgoing) -> int:
     """How much of a verdict's message the record may take up."""
     # The key and headers may travel twice: on the verdict, and in its envelope in Base64.
     size = len(raw.value or b"") + 3 * len(raw.key or b"")
-    for name, value in raw.headers or ():
-        size += 10 * len(name) + 3 * len(value or b"") + 24
-    return size
+    if not raw.headers:
+        return size
+    names, values = zip(*raw.headers, strict=True)
+    return (
+        size + 10 * len("".join(names)) + 3 * len(b"".join(filter(None, values))) + 24 * len(names)
+    )
 
 
 def _record(raw: RawRecord, reading: ParsedRecord, room: int) -> Record:
@@ -194,7 +198,7 @@ def _record(raw: RawRecord, reading: ParsedRecord, room: int) -> Record:
         offset=raw.offset,
         key=None if too_large and len(raw.key or b"") > _KEY_KEPT else raw.key,
         value=None if too_large else raw.value,
-        headers=[] if too_large else [Header(*header) for header in raw.headers or ()],
+        headers=[] if too_large else list(starmap(Header, raw.headers or ())),
         id=attributes.get("id"),
         source=attributes.get("source"),
         type=attributes.get("type"),

@@ -1,12 +1,15 @@
 """Stamping: from a raw record to what the journal holds of it. It reads no clock."""
 
+from collections.abc import Sequence
+from functools import cache, partial
 from typing import Any, NamedTuple
 
+from msgspec import Struct
 from msgspec.structs import replace
 from xxhash import xxh3_64_intdigest, xxh3_128_digest
 
 from lockgroove.core.correlation.joins import Arrival, Link
-from lockgroove.core.fingerprint.jsonpath import compile_paths
+from lockgroove.core.fingerprint.jsonpath import Matcher, compile_paths
 from lockgroove.core.fingerprint.jsonvalue import compose, scalar_text
 from lockgroove.core.model.amounts import format_amount, parse_amount
 from lockgroove.core.model.enums import EXPECTATION, TRY_NOTES, Reason, Via
@@ -15,6 +18,7 @@ from lockgroove.core.model.journal import Expect, Stamp
 from lockgroove.core.model.permits import TryReport
 from lockgroove.core.model.tokens import Keyring
 from lockgroove.core.policy.compiled import Policy
+from lockgroove.core.policy.topology import Wiring
 from lockgroove.wire import notes, ways_back
 from lockgroove.wire.causes import IN_PAYLOAD, MOST_CAUSES, CauseReader, Causes
 from lockgroove.wire.cloudevents import ParsedRecord
@@ -44,7 +48,7 @@ class Stamped(NamedTuple):
         return self._replace(stamp=replace(self.stamp, fault=fault.reason, detail=fault.detail))
 
 
-class _Findings(NamedTuple):
+class _Findings(Struct, frozen=True, gc=False):
     """What a record's content comes to."""
 
     fingerprint: bytes
@@ -55,12 +59,48 @@ class _Findings(NamedTuple):
     tokens: str | None
     cost: str | None
     """None for a report that is not valid."""
+    is_bad_report: bool
     fault: Reason | None
     detail: str
     expects: tuple[Expect, ...] = ()
     probes: tuple[bytes, ...] = ()
     report: TryReport | None = None
     account: str | None = None
+
+
+class _Sender(Struct, frozen=True):
+    """A wiring, and what follows from its settings, worked out once."""
+
+    name: str
+    settings: Wiring
+    scope: bytes
+    """Its first name, which its keyed hashes go by."""
+    joins: bool
+    is_source: bool
+    seeks_token: bool
+    """Whether its token may be anywhere but in our own header."""
+    has_destination: bool
+    has_accounts: bool
+    account_path: Matcher | None
+
+    @classmethod
+    def of(cls, policy: Policy, name: str) -> "_Sender":
+        settings = policy.wiring(name)
+        return cls(
+            name,
+            settings,
+            scope=(settings.renamed_from[0] if settings.renamed_from else name).encode(),
+            joins=settings.needs_joining,
+            is_source=settings.kind == "source",
+            seeks_token=settings.needs_joining or bool(settings.token_header),
+            has_destination=bool(settings.deliver_to),
+            has_accounts=bool(settings.account or settings.account_from),
+            account_path=compile_paths([settings.account_from]) if settings.account_from else None,
+        )
+
+    def account_in(self, payload: Any) -> str | None:
+        path = self.account_path
+        return compose(scalar_text(path.first(payload)) or "") if path else None
 
 
 class Stamper:
@@ -81,11 +121,7 @@ class Stamper:
         self._choose = self._causes.newest if policy.version.joins_by_value else None
         self._notes = policy.version.notes
         self._try_notes = self._notes & TRY_NOTES
-        self._account_paths = {
-            name: compile_paths([wiring.account_from])
-            for name, wiring in policy.topology.wirings.items()
-            if wiring.account_from
-        }
+        self._sender = cache(partial(_Sender.of, policy))
         self._meeting = ways_back.JoinKeys(policy.topology, keyring, policy.version)
         self._reader = RecordReader(policy, message_limit, schemas, destinations)
         self.meter = self._reader.meter
@@ -101,6 +137,18 @@ class Stamper:
             (one, self.stamp(one, wiring, is_unpacked=True).with_fault(fault))
             for one, fault in elements
         ]
+
+    def stamp_together(self, raws: Sequence[RawRecord], wiring: str) -> list[Stamped]:
+        """The same as `stamp` for each, step by step, with all their payloads parsed at once."""
+        sender, read = self._sender(wiring), self._reader.read
+        with if_possible():
+            readings = [read(raw, wiring, sender.settings) for raw in raws]
+            found = [self._find(raw, sender, *one) for raw, one in zip(raws, readings, strict=True)]
+            return [
+                self._assemble(raw, sender, record, findings)
+                for raw, (_, record), findings in zip(raws, readings, found, strict=True)
+            ]
+        return [self.stamp(raw, wiring) for raw in raws]
 
     def stamp(self, raw: RawRecord, wiring: str, *, is_unpacked: bool = False) -> Stamped:
         """Whatever the record holds, it gets a stamp.
@@ -118,50 +166,10 @@ class Stamper:
         self, raw: RawRecord, wiring: str, reserved: int = 0, *, is_unpacked: bool = False
     ) -> Stamped:
         """`reserved` is the size of whatever else must fit in one message with the record."""
-        settings = self.policy.wiring(wiring)
-        reading, record = self._reader.read(raw, wiring, settings, reserved, is_unpacked)
-        if reading.failure:
-            raise reading.failure
-        attributes, payload = reading.attributes, reading.payload
-        type = record.type or ""
-        normaliser = self.policy.for_type(type).normaliser
-
-        token, via, joins = attributes.get("lineagetoken"), None, settings.needs_joining
-        if joins or settings.token_header or (token and settings.kind == "source"):
-            payload, token, via = ways_back.find_token(
-                settings, raw, payload, token, several=self._several, choose=self._choose
-            )
-            if is_unpacked and not token and (around := record.header(BATCH_TOKEN_HEADER)):
-                token, via = around.decode(), Via.FIELD if settings.token_from else Via.TEXT
-        causes = self._causes.read(token, via, raw.time)
-
-        # These read the payload before the normaliser changes it.
-        fault, detail, expects = self._examine(reading, record, payload)
-        if causes.are_too_many and not fault:
-            fault, detail = Reason.BAD_ATTRIBUTE, _CAUSES_RULE
-        probes = self._meeting.probes(wiring, type, record.subject, payload) if joins else ()
-        report, account = None, self._account_in(wiring, payload)
-        if self._try_notes and ("tryid" in attributes or type in self._try_notes):
-            try:
-                report = notes.read_report(attributes, payload)
-            except UnreadableError as error:
-                fault, detail = (fault, detail) if fault else (error.reason, error.detail)
-                report = notes.unreadable_request(attributes)
-        found = _Findings(
-            xxh3_128_digest(raw.value or b"") if record.digest else normaliser.fingerprint(payload),
-            normaliser.mask_subject(record.subject).encode() if record.subject else b"",
-            via,
-            causes,
-            _report(attributes.get("spenttokens")),
-            _report(attributes.get("spentcost")),
-            fault,
-            detail,
-            expects,
-            probes,
-            report,
-            account,
-        )
-        return self._assemble(raw, wiring, record, found, "badreport" in attributes)
+        sender = self._sender(wiring)
+        reading, record = self._reader.read(raw, wiring, sender.settings, reserved, is_unpacked)
+        found = self._find(raw, sender, reading, record, is_unpacked)
+        return self._assemble(raw, sender, record, found)
 
     def salvage(
         self, raw: RawRecord, wiring: str, error: Exception, *, is_unpacked: bool = False
@@ -171,7 +179,7 @@ class Stamper:
         Any step may fail again, so each is tried on its own. The type keeps a page a page, the
         token keeps it in its lineage, and what it spent is still charged.
         """
-        settings = self.policy.wiring(wiring)
+        sender, settings = self._sender(wiring), self.policy.wiring(wiring)
         reading, record = self._reader.read(raw, wiring, settings, 0, is_unpacked)
         attributes, causes = reading.attributes, Causes()
         tokens = cost = report = account = None
@@ -191,7 +199,7 @@ class Stamper:
         with if_possible():
             report = notes.read_report(attributes, None) if self._try_notes else None
         with if_possible():
-            account = self._account_in(wiring, reading.payload)
+            account = sender.account_in(reading.payload)
         found = _Findings(
             xxh3_128_digest(raw.value or b""),
             subject,
@@ -199,96 +207,155 @@ class Stamper:
             causes,
             tokens,
             cost,
+            tokens is None or cost is None or "badreport" in attributes,
             self.policy.version.unexpected_fault,
             class_of(error),
             report=report,
             account=account,
         )
-        return self._assemble(raw, wiring, record, found, "badreport" in attributes)
+        return self._assemble(raw, sender, record, found)
 
-    def _account_in(self, wiring: str, payload: Any) -> str | None:
-        path = self._account_paths.get(wiring)
-        return compose(scalar_text(path.first(payload)) or "") if path else None
+    def _find(
+        self,
+        raw: RawRecord,
+        sender: _Sender,
+        reading: ParsedRecord,
+        record: Record,
+        is_unpacked: bool = False,
+    ) -> _Findings:
+        if reading.failure:
+            raise reading.failure
+        attributes, payload = reading.attributes, reading.payload
+        type, settings = record.type or "", sender.settings
+        normaliser = self.policy.for_type(type).normaliser
+
+        token, via = attributes.get("lineagetoken"), None
+        if sender.seeks_token or (token and sender.is_source):
+            payload, token, via = ways_back.find_token(
+                settings, raw, payload, token, several=self._several, choose=self._choose
+            )
+            if is_unpacked and not token and (around := record.header(BATCH_TOKEN_HEADER)):
+                token, via = around.decode(), Via.FIELD if settings.token_from else Via.TEXT
+        causes = self._causes.read(token, via, raw.time)
+
+        # These read the payload before the normaliser changes it.
+        fault, detail, expects = self._examine(reading, record, payload)
+        if causes.are_too_many and not fault:
+            fault, detail = Reason.BAD_ATTRIBUTE, _CAUSES_RULE
+        probes = (
+            self._meeting.probes(sender.name, type, record.subject, payload) if sender.joins else ()
+        )
+        report, account = None, sender.account_in(payload) if sender.has_accounts else None
+        if self._try_notes and ("tryid" in attributes or type in self._try_notes):
+            try:
+                report = notes.read_report(attributes, payload)
+            except UnreadableError as error:
+                fault, detail = (fault, detail) if fault else (error.reason, error.detail)
+                report = notes.unreadable_request(attributes)
+        tokens, cost = _report(attributes.get("spenttokens")), _report(attributes.get("spentcost"))
+        return _Findings(
+            xxh3_128_digest(raw.value or b"") if record.digest else normaliser.fingerprint(payload),
+            normaliser.mask_subject(record.subject).encode() if record.subject else b"",
+            via,
+            causes,
+            tokens,
+            cost,
+            tokens is None or cost is None or "badreport" in attributes,
+            fault,
+            detail,
+            expects,
+            probes,
+            report,
+            account,
+        )
 
     def _assemble(
-        self, raw: RawRecord, wiring: str, record: Record, found: _Findings, bad_report: bool
+        self, raw: RawRecord, sender: _Sender, record: Record, found: _Findings
     ) -> Stamped:
-        policy, keyed = self.policy, self._keyring.hash
-        settings, type = policy.wiring(wiring), record.type or ""
-        fingerprint, subject, via, (signed, cause, token_fault, links, _), tokens, cost = found[:6]
+        keyed, type, scope = self._keyring.hash, record.type or "", sender.scope
+        subject, causes = found.subject, found.causes
         # A tombstone says nothing but its key, so without that any two would be the same data.
-        is_tombstone = settings.deliver_to and raw.value is None and not subject
-        about = raw.key or b"" if is_tombstone else subject
-        joins, key = settings.needs_joining, keyed(type.encode(), about, fingerprint)
-        origin = [(record.source or "").encode(), (record.id or "").encode()]
-        if settings.deliver_to:  # Its consumers keep state by key, so a copy for another is news.
-            origin.append(raw.key or b"")
-        scope = (settings.renamed_from[0] if settings.renamed_from else wiring).encode()
-        account = None
-        if name := settings.account or found.account:
-            account = keyed(b"account", name.encode(errors="surrogatepass"))
-        elif settings.account_from:  # Leaving the account out must not be a way past its cap.
-            account = keyed(b"no account", scope)
+        is_tombstone = sender.has_destination and raw.value is None and not subject
+        key = keyed(type.encode(), raw.key or b"" if is_tombstone else subject, found.fingerprint)
+        identity = b""
         # A try's notes state totals, so they need no memory of resends.
-        has_identity = record.id and type not in self._try_notes
+        if record.id and type not in self._try_notes:
+            origin = [(record.source or "").encode(), record.id.encode()]
+            if (
+                sender.has_destination
+            ):  # Consumers keep state by key, so a copy for another is news.
+                origin.append(raw.key or b"")
+            identity = keyed(scope, *origin, key, causes.token)
+        # Python passes more than 15 keywords through a dict, so the rarer fields are set apart.
         stamp = Stamp(
-            wiring=wiring,
+            wiring=sender.name,
             type=type,
             time=raw.time,
             policy=self.number,
-            fingerprint=fingerprint,
+            fingerprint=found.fingerprint,
             key=key,
             subject=keyed(scope, subject) if record.subject else b"",
-            identity=keyed(scope, *origin, key, signed) if has_identity else b"",
-            cause=cause,
-            fault=found.fault,
-            detail=found.detail,
-            token_fault=token_fault,
-            spent_tokens=tokens or "0",
-            spent_cost=cost or "0",
-            bad_report=tokens is None or cost is None or bad_report,
-            via=via if cause and settings.kind == "source" else None,
-            expects=found.expects,
-            links=links,
-            size=len(raw.value or b"") if policy.counts_bytes else 0,
-            account=account,
+            identity=identity,
+            cause=causes.parent,
+            spent_tokens=found.tokens or "0",
+            spent_cost=found.cost or "0",
+            via=found.via if causes.parent and sender.is_source else None,
+            size=len(raw.value or b"") if self.policy.counts_bytes else 0,
             report=found.report,
-            lacks_account=bool(account) and not name,
         )
-        if cause and not joins:
-            return Stamped(cause.home, stamp, record)
-        by_subject = settings.subject_limit is not None and record.subject is not None
-        if account:
-            spread = int.from_bytes(account)
-        elif by_subject:
-            spread = xxh3_64_intdigest(subject)
-        elif settings.keeps_order and (raw.key or not record.id):
-            # One home keeps their order for nothing. A resend has the same key, so it meets them.
-            spread = xxh3_64_intdigest(raw.topic.encode()) + raw.partition
-        else:
-            spread = xxh3_64_intdigest(_routing(raw, record))
-        partition = spread % policy.topology.partitions
-        if not joins:
-            return Stamped(partition, stamp, record)
-        kind = keyed(type.encode(), subject)
+        is_remarked = found.fault or found.detail or found.is_bad_report or causes.fault
+        if is_remarked or found.expects or causes.links:
+            stamp = replace(
+                stamp,
+                fault=found.fault,
+                detail=found.detail,
+                bad_report=found.is_bad_report,
+                expects=found.expects,
+                token_fault=causes.fault,
+                links=causes.links,
+            )
+        if sender.has_accounts:
+            stamp = self._with_account(stamp, sender, sender.settings.account or found.account)
+        if causes.parent and not sender.joins:
+            return Stamped(causes.parent.home, stamp, record)
+        home = _spread(raw, sender, record, stamp, subject) % self.policy.topology.partitions
+        if not sender.joins:
+            return Stamped(home, stamp, record)
+        arrival = self._arrival(sender, record, stamp, found, home)
+        return Stamped(causes.parent.home if causes.parent else home, stamp, record, arrival)
+
+    def _with_account(self, stamp: Stamp, sender: _Sender, name: str | None) -> Stamp:
+        keyed = self._keyring.hash
+        if name:
+            return replace(stamp, account=keyed(b"account", name.encode(errors="surrogatepass")))
+        # Leaving the account out must not be a way past its cap.
+        return replace(stamp, account=keyed(b"no account", sender.scope), lacks_account=True)
+
+    def _arrival(
+        self, sender: _Sender, record: Record, stamp: Stamp, found: _Findings, home: int
+    ) -> Arrival:
+        keyed, settings = self._keyring.hash, sender.settings
+        kind = keyed(stamp.type.encode(), found.subject)
         # A token around a batch serves each of its elements once.
         is_shared = settings.split and record.header(BATCH_TOKEN_HEADER)
         place = [b"%d" % place_of(record).number] if is_shared else []
-        arrival = Arrival(
-            wiring=wiring,
-            time=raw.time,
-            home=partition,
-            link=Link(cause, stamp.via),
-            single_use=keyed(scope, kind, signed, *place) if via in IN_PAYLOAD else b"",
+        is_single_use = found.via in IN_PAYLOAD
+        return Arrival(
+            wiring=sender.name,
+            time=stamp.time,
+            home=home,
+            link=Link(stamp.cause, stamp.via),
+            single_use=keyed(sender.scope, kind, found.causes.token, *place)
+            if is_single_use
+            else b"",
             kind=kind,
             identity=stamp.identity,
             probes=found.probes,
             wait=settings.join_wait,
             within=settings.join_within,
-            remember=policy.topology.retention,
-            urgent=policy.for_type(type).rules.must_deliver,
+            remember=self.policy.topology.retention,
+            urgent=self.policy.for_type(stamp.type).rules.must_deliver,
         )
-        return Stamped(cause.home if cause else partition, stamp, record, arrival)
 
     def _examine(
         self, reading: ParsedRecord, record: Record, payload: Any
@@ -304,6 +371,18 @@ class Stamper:
             return *notes.read_note(record, payload, self.policy.version), ()
         echoes = meeting.expected_echoes(type, record.subject, payload) if meeting.echoes else ()
         return None, "", echoes
+
+
+def _spread(raw: RawRecord, sender: _Sender, record: Record, stamp: Stamp, subject: bytes) -> int:
+    """The number that chooses a new lineage's journal partition."""
+    if stamp.account:
+        return int.from_bytes(stamp.account)
+    if sender.settings.subject_limit is not None and record.subject is not None:
+        return xxh3_64_intdigest(subject)
+    if sender.settings.keeps_order and (raw.key or not record.id):
+        # One home keeps their order for nothing. A resend has the same key, so it meets them.
+        return xxh3_64_intdigest(raw.topic.encode()) + raw.partition
+    return xxh3_64_intdigest(_routing(raw, record))
 
 
 def _routing(raw: RawRecord, record: Record) -> bytes:

@@ -21,7 +21,8 @@ MAX_NESTING = 128
 # Longer numbers keep an exponent, so that "1e999999" never expands.
 _PLAIN_DIGITS = 40
 _LONG_NUMBER = b"0" * (_PLAIN_DIGITS + 1)
-_DIGITS_AS_ZERO = bytes.maketrans(b"123456789", b"000000000")
+_OUTLINE = bytes.maketrans(b"123456789[", b"000000000{")
+"""Makes all digits alike, and both opening brackets, so that each takes one search."""
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _QUIETLY = re2.Options()
@@ -70,11 +71,12 @@ spell = msgspec.json.Encoder(order="sorted").encode
 def parse(document: bytes, *, max_nesting: int = MAX_NESTING) -> Any:
     """The value of a JSON document, with its strings in NFC."""
     document = document.removeprefix(b"\xef\xbb\xbf")
+    has_long_number, containers = _outline(document)
     try:
-        value = _decode(document)
+        value = _decode(document, has_long_number)
     except RecursionError:
         raise _too_deep() from None
-    if document.count(b"{") + document.count(b"[") > max_nesting:
+    if containers > max_nesting:
         _check_nesting(value, max_nesting)
     if document.isascii() and (b"\\" not in document or b"\\u" not in document):
         return value
@@ -112,8 +114,15 @@ def scalar_text(value: Any) -> str | None:
     return str(value) if type(value) is int else None
 
 
-def _decode(document: bytes) -> Any:
-    if _LONG_NUMBER not in document.translate(_DIGITS_AS_ZERO):
+def _outline(document: bytes) -> tuple[bool, int]:
+    """Whether it may have a long number, and at most how many objects and arrays it has."""
+    outline = document.translate(_OUTLINE)
+    # `count` looks at each byte in turn, which takes five times as long.
+    return _LONG_NUMBER in outline, len(outline) - len(outline.replace(b"{", b""))
+
+
+def _decode(document: bytes, has_long_number: bool) -> Any:
+    if not has_long_number:
         try:
             return _decode_quickly(document)
         except (msgspec.DecodeError, UnicodeDecodeError):

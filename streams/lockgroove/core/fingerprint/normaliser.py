@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from xxhash import xxh3_128_digest
 
-from lockgroove.core.fingerprint.jsonpath import NOTHING, compile_paths
+from lockgroove.core.fingerprint.jsonpath import NOTHING, compile_paths, parse_path
 from lockgroove.core.fingerprint.jsonvalue import compose, spell
 from lockgroove.core.fingerprint.patterns import Mask
 
@@ -22,6 +22,7 @@ class Normaliser:
         self._only = compile_paths(rules.only) if rules.only else None
         self._subject_masks = [Mask(pattern) for pattern in rules.subject_masks]
         self._ignore = compile_paths(rules.ignore) if rules.ignore else None
+        self._ignored_members = _as_members(rules.ignore)
         self._masks = [(compile_paths([mask.path]), Mask(mask.pattern)) for mask in rules.masks]
         self._unordered = compile_paths(rules.unordered) if rules.unordered else None
 
@@ -30,7 +31,10 @@ class Normaliser:
         # Where `only` finds nothing the whole payload counts, or all such events would be equal.
         if self._only and (kept := self._only.keep(payload)) is not NOTHING:
             payload = kept
-        if self._ignore:
+        if self._ignored_members is not None:
+            for name in self._ignored_members if type(payload) is dict else ():
+                payload.pop(name, None)
+        elif self._ignore:
             payload = self._ignore.rewrite(payload, _nothing)
         for matcher, mask in self._masks:
             payload = matcher.rewrite(payload, _Masking(mask))
@@ -91,6 +95,14 @@ class _Masking:
             elif type(child) is str and (masked := self._mask(child)) != child:
                 holder[key] = masked
                 changed.append((holder, key))
+
+
+def _as_members(paths: tuple[str, ...]) -> list[str] | None:
+    """Their names, if each path is only a member of the top object, which needs no walk."""
+    parsed = list(map(parse_path, paths))
+    names = [one[0].key for one in parsed if len(one) == 1 and not one[0].deep]
+    members = [name for name in names if type(name) is str]
+    return members if len(members) == len(parsed) else None
 
 
 def _nothing(_: Any) -> Any:

@@ -19,7 +19,7 @@ OWN_LIMITS = (Reason.ROUNDS, Reason.SUBJECT_LIMIT)
 
 FOR_THE_LINEAGE = (Reason.EVENTS, Reason.TOKENS, Reason.COST, Reason.AGE, Reason.BYTES)
 _WINDOWS = (Reason.ACCOUNT, Reason.SUBJECT_LIMIT, Reason.RATE)
-_Reading = tuple[Reason, Decimal | int, Decimal | int | None]
+_Reading = tuple[Reason, Decimal | int, Decimal | int]
 
 
 def reported(case: Case) -> Amounts:
@@ -69,7 +69,8 @@ class BudgetCheck:
         self._limits = case.allowance or self._budget
         self.subject_window: SubjectWindow | None = None
         self.rate_window: RateWindow | None = None
-        self.overruns = self._recorded()
+        has_any = case.ledger.spent or case.lineage.has_closed_branch
+        self.overruns = self._recorded() if has_any else {}
         self.fresh: list[Overrun] = []
         """The overruns that this event is the first to meet."""
         self.near: list[_Reading] = []
@@ -77,7 +78,7 @@ class BudgetCheck:
 
         for reading in self._readings():
             budget, used, limit = reading
-            if limit is None or used * 5 <= limit * 4 or budget in self.overruns:
+            if used * 5 <= limit * 4 or budget in self.overruns:
                 continue
             if used > limit:
                 self._overrun(budget, limit, used)
@@ -85,7 +86,8 @@ class BudgetCheck:
                 self.near.append(reading)
         if case.account and (excess := case.account.excess(with_an_event=self._is_counted)):
             self._overrun(Reason.ACCOUNT, *excess)
-        if self._is_counted and not case.attempt:
+        has_windows = self._budget.rate or case.wiring.subject_limit
+        if has_windows and self._is_counted and not case.attempt:
             self._test_windows()
 
     def record_overruns(self) -> None:
@@ -126,29 +128,34 @@ class BudgetCheck:
             "0" if spent and Reason.COST in spent else _remainder(budget.cost, total.cost),
         )
 
-    def _readings(self) -> tuple[_Reading, ...]:
-        case, budget, total = self._case, self._limits, self._case.ledger.total
+    def _readings(self) -> list[_Reading]:
+        """In the order of BUDGETS. Most budgets have no limit, and are left out."""
+        case, limits, total = self._case, self._limits, self._case.ledger.total
+        readings: list[_Reading] = []
         if case.is_first_output:
-            return ()
-        spending = (
-            (Reason.TOKENS, total.tokens, budget.tokens),
-            (Reason.COST, total.cost, budget.cost),
-        )
-        if not self._is_counted:
-            is_timed = case.stamp.type == RESERVATION or case.stamp.fault is Reason.AGE
-            return (*spending, *self._age()) if is_timed else spending
-        events = (Reason.EVENTS, total.events + 1, budget.events)
-        if case.attempt:
-            return (events, *spending)
-        return (
-            (Reason.REPEATS, case.node.key.count - 1, case.rules.repeats),
-            (Reason.DEPTH, case.depth, self._budget.depth),
-            (Reason.ROUNDS, case.node.rounds[case.rounds_of], case.most_rounds),
-            events,
-            *spending,
-            *self._age(),
-            (Reason.BYTES, case.lineage.size + case.stamp.size, self._budget.bytes),
-        )
+            return readings
+        is_ordinary = self._is_counted and not case.attempt
+        if is_ordinary:
+            if (repeats := case.rules.repeats) is not None:
+                readings.append((Reason.REPEATS, case.node.key.count - 1, repeats))
+            readings.append((Reason.DEPTH, case.depth, self._budget.depth))
+            if case.most_rounds is not None:
+                readings.append((Reason.ROUNDS, case.node.rounds[case.rounds_of], case.most_rounds))
+        if self._is_counted:
+            readings.append((Reason.EVENTS, total.events + 1, limits.events))
+        if total.tokens and limits.tokens is not None:
+            readings.append((Reason.TOKENS, total.tokens, limits.tokens))
+        if total.cost and limits.cost is not None:
+            readings.append((Reason.COST, total.cost, limits.cost))
+        if self._budget.age and (is_ordinary or self._is_timed_note()):
+            readings += self._age()
+        if is_ordinary and self._budget.bytes is not None:
+            readings.append((Reason.BYTES, case.lineage.size + case.stamp.size, self._budget.bytes))
+        return readings
+
+    def _is_timed_note(self) -> bool:
+        stamp = self._case.stamp
+        return not self._is_counted and (stamp.type == RESERVATION or stamp.fault is Reason.AGE)
 
     def _age(self) -> tuple[_Reading, ...]:
         """In seconds."""
@@ -160,8 +167,6 @@ class BudgetCheck:
 
     def _recorded(self) -> dict[Reason, Overrun]:
         case = self._case
-        if not (case.ledger.spent or case.lineage.has_closed_branch):
-            return {}
         if case.is_first_output and case.state.policy.version.stops_calls:
             return {}  # Another part of a joint grant may have spent the allowance.
         recorded: list[Overrun | None] = [*case.ledger.spent]

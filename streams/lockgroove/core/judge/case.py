@@ -23,6 +23,16 @@ from lockgroove.core.model.phases import Phase
 
 
 class Case:
+    # Past 30 attributes Python keeps them in a dict, and each rule reads several.
+    __slots__ = (
+        *("stamp", "offset", "state", "released_from", "released_at", "pardon", "now", "arrived"),
+        *("wiring", "rules", "budget", "is_note", "observed", "must_deliver", "is_never_held"),
+        *("cause", "cause_offset", "token_fault", "depth", "first_copy", "identity_key"),
+        *("lineage", "expired", "ledger", "account", "charged", "has_spent"),
+        *("paths", "parent", "node", "earlier", "recurs", "rounds_of", "most_rounds"),
+        *("attempt", "allowance", "answers_attempt"),
+    )
+
     def __init__(
         self,
         stamp: Stamp,
@@ -38,20 +48,20 @@ class Case:
         parked one was released. `pardon` is the grant that waives its loop rule and cause check.
         `lineage` keeps a root in the refused event's lineage.
         """
-        released = released_from is not None
-        if stamp.wiring in state.policy.renames:
-            stamp = replace(stamp, wiring=state.policy.renames[stamp.wiring])
+        released, policy = released_from is not None, state.policy
+        if stamp.wiring in policy.renames:
+            stamp = replace(stamp, wiring=policy.renames[stamp.wiring])
         self.released_from = released_from
         self.released_at = released_at
         self.pardon = pardon
         self.stamp = stamp
         self.offset = offset
         self.state = state
-        self.wiring = state.policy.wiring(stamp.wiring)
-        self.rules = state.policy.for_type(stamp.type).rules
-        self.is_note = stamp.type in state.policy.version.notes
-        self.observed = self.wiring.mode == "observe" and not self.is_note
-        self.must_deliver = self.rules.must_deliver and not self.is_note
+        self.wiring = wiring = policy.wiring(stamp.wiring)
+        self.rules = rules = policy.for_type(stamp.type).rules
+        self.is_note = stamp.type in policy.version.notes
+        self.observed = wiring.mode == "observe" and not self.is_note
+        self.must_deliver = rules.must_deliver and not self.is_note
         self.now = state.header.time
         # Windows and ages go by arrival. With a backlog, one raw partition can carry `now` far
         # ahead of another, whose records would then look like a burst.
@@ -66,7 +76,6 @@ class Case:
         self.expired: Lineage | None = None
         """The lineage as it is stored, if its paths have expired and no tick has said so yet."""
         self.lineage = self._join(first_arrived) or lineage or self._start()
-        policy = state.policy
         self.budget = policy.budgets.get(self.lineage.source) or policy.topology.budget
         self.depth = self.cause.depth + 1 if self.cause else 0
         self.cause_offset = self.cause.event if self.cause else NO_EVENT
@@ -79,14 +88,14 @@ class Case:
             offset,
             self.depth,
             self.parent,
-            poll=self.rules.repeats is not None,
+            poll=rules.repeats is not None,
             handler=handler,
         )
-        self.rounds_of, self.most_rounds = stamp.wiring, self.wiring.rounds
+        self.rounds_of, self.most_rounds = stamp.wiring, wiring.rounds
         """The wiring whose `rounds` this event is measured against, and that limit."""
         if handler and handler != stamp.wiring and policy.version.counts_outside_calls:
             self._count_outside_call(handler)
-        if self.wiring.rule == "relay":
+        if wiring.rule == "relay":
             self.earlier = self.paths.emitted_by(stamp.wiring, self.earlier)
             self.recurs = self.earlier is not None and self.earlier.depth >= self.node.floor
         self.attempt: Attempt | None = None
@@ -101,19 +110,18 @@ class Case:
             self.account = AccountWindow(state, self.lineage.account, self.arrived)
         # What a grant set going is not ordinary traffic, and keeps to the terms that were signed.
         self.is_never_held = self.must_deliver or (
-            self.observed and state.policy.version.observe_delivers_all and not self.attempt
+            self.observed and policy.version.observe_delivers_all and not self.attempt
         )
         """Whether it goes out even if it is a resend, or over a budget."""
         self.ledger = self.allowance or self.lineage
         """Where its spending is counted."""
         self.answers_attempt = self.attempt is not None and self.attempt.offset == self.cause_offset
+        self.identity_key = (
+            self.paths.prefix + b"r" + stamp.identity
+            if self.cause
+            else root_identity_key(stamp.identity)
+        )
         self.first_copy = self._find_first_copy() if stamp.identity and not released else None
-
-    @property
-    def identity_key(self) -> bytes:
-        if self.cause is None:
-            return root_identity_key(self.stamp.identity)
-        return b"%br%b" % (self.paths.prefix, self.stamp.identity)
 
     @property
     def is_first_output(self) -> bool:

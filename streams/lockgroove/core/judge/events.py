@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from typing import Any
 
+from msgspec.structs import replace
+
 from lockgroove.core.judge import (
     attempts,
     budgets,
@@ -26,7 +28,7 @@ from lockgroove.core.model.enums import (
     Waiver,
 )
 from lockgroove.core.model.journal import EventId, Expectation, Ticket
-from lockgroove.core.model.verdict import Halt, Outcome, Signal, Verdict
+from lockgroove.core.model.verdict import BudgetLeft, Halt, Outcome, Signal, Verdict
 from lockgroove.core.policy.compiled import NOBODY
 
 
@@ -126,15 +128,13 @@ def _rule(case: Case) -> Outcome:
 
     raised = signals.for_verdict(case, verdict) if verdict else []
     raised += signals.for_budgets(case, check, verdict)
-    halted = halts.follow(case, check, verdict, raised) if _stops_calls(case) else ()
+    halted = (
+        halts.follow(case, check, verdict, raised) if case.state.policy.version.stops_calls else ()
+    )
     remember(case)
     went_out = case.stamp.expects and (waiver or not reason)
     expectations = _expectations(case, verdict, ticket) if went_out else ()
     return Outcome(verdict, ticket, tuple(raised), (), expectations, (), halted)
-
-
-def _stops_calls(case: Case) -> bool:
-    return case.state.policy.version.stops_calls
 
 
 def _charge(case: Case) -> None:
@@ -163,17 +163,14 @@ def _deliver(
     not_before = check.count_delivery()
     if case.most_rounds or case.rules.repeats is not None:
         case.lineage.counts_laps = case.state.policy.version.remembers_slow_steps
+    verdict = _verdict(case, Ruling.DELIVERED, reason, check.left())
     coalesced = case.must_deliver and (case.first_copy is not None or case.earlier is not None)
-    return _verdict(
-        case,
-        Ruling.DELIVERED,
-        reason,
-        waived_by=waiver,
-        coalesced=coalesced,
-        not_before=not_before,
-        left=check.left(),
-        deadline=budgets.deadline(case),
-    )
+    deadline = budgets.deadline(case)
+    if waiver or coalesced or not_before is not None or deadline:
+        return replace(
+            verdict, waived_by=waiver, coalesced=coalesced, not_before=not_before, deadline=deadline
+        )
+    return verdict
 
 
 def _refuse(case: Case, check: BudgetCheck, reason: Reason) -> Verdict:
@@ -188,7 +185,7 @@ def _refuse(case: Case, check: BudgetCheck, reason: Reason) -> Verdict:
         refusal.time = case.now
     case.state.write(refusal_key(case.lineage.root, case.offset), refusal)
     case.lineage.holds_refusal = True
-    return _verdict(case, RULING_FOR[reason], reason, evidence=found)
+    return replace(_verdict(case, RULING_FOR[reason], reason), evidence=found)
 
 
 def _turn_away_resend(case: Case, first_copy: int) -> Outcome:
@@ -207,10 +204,39 @@ def _turn_away_resend(case: Case, first_copy: int) -> Outcome:
     return Outcome(verdict, signals=(*signals.for_verdict(case, verdict), *raised), halts=halted)
 
 
-def _verdict(case: Case, ruling: Ruling, reason: Reason | None, **facts: Any) -> Verdict:
+def _verdict(
+    case: Case, ruling: Ruling, reason: Reason | None, left: BudgetLeft | None = None
+) -> Verdict:
     state, stamp = case.state, case.stamp
+    verdict = Verdict(
+        event=state.event_id(case.offset),
+        verdict=ruling,
+        reason=reason,
+        detail="",
+        wiring=stamp.wiring,
+        owner=case.wiring.owner,
+        root=state.event_id(case.lineage.root),
+        cause=state.event_id(case.cause.event) if case.cause else None,
+        depth=case.depth,
+        time=case.now,
+        fingerprint=stamp.fingerprint.hex(),
+        via=stamp.via if case.cause else None,
+        spent=budgets.spent(case),
+        left=left,
+        claimed=stamp.wiring in state.policy.claimed,
+    )
+    remarks = _remarks(case, reason)
+    return replace(verdict, **remarks) if remarks else verdict
+
+
+def _remarks(case: Case, reason: Reason | None) -> dict[str, Any]:
+    """The fields that most verdicts leave empty."""
+    state, stamp = case.state, case.stamp
+    facts: dict[str, Any] = {}
     if case.released_from is not None:
         facts["released_from"] = state.event_id(case.released_from)
+    if case.pardon or case.attempt:
+        facts["grant"] = case.pardon or (case.attempt and case.attempt.grant)
     if case.earlier and (reason is Reason.LOOP or case.must_deliver):
         facts["repeats_event"] = state.event_id(case.earlier.offset)
         facts["cycle"] = evidence.cycle(case)
@@ -220,29 +246,15 @@ def _verdict(case: Case, ruling: Ruling, reason: Reason | None, **facts: Any) ->
         facts["links"] = tuple(
             str(EventId(state.deployment, one.home, one.event)) for one in stamp.links
         )
+    if case.account:
+        facts["account"] = case.lineage.account.hex()
+    if reason is None:
+        return facts
     if reason is Reason.LOOP:
         facts["responsible"] = case.node.handler or stamp.wiring
         facts["responsible_owner"] = state.policy.wiring(facts["responsible"]).owner
-    detail = stamp.detail if stamp.fault and reason is stamp.fault else ""
+    if reason is stamp.fault:
+        facts["detail"] = stamp.detail
     if reason is Reason.CANCELLED and case.lineage.is_cancelled:
-        detail = cancellations.describe(state, case.lineage)
-    if case.account:
-        facts["account"] = case.lineage.account.hex()
-    return Verdict(
-        event=state.event_id(case.offset),
-        verdict=ruling,
-        reason=reason,
-        detail=detail,
-        wiring=stamp.wiring,
-        owner=case.wiring.owner,
-        root=state.event_id(case.lineage.root),
-        cause=state.event_id(case.cause.event) if case.cause else None,
-        depth=case.depth,
-        time=case.now,
-        fingerprint=stamp.fingerprint.hex(),
-        grant=case.pardon or (case.attempt.grant if case.attempt else None),
-        via=stamp.via if case.cause else None,
-        spent=budgets.spent(case),
-        claimed=stamp.wiring in state.policy.claimed,
-        **facts,
-    )
+        facts["detail"] = cancellations.describe(state, case.lineage)
+    return facts

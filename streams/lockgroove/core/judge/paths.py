@@ -18,6 +18,7 @@ from lockgroove.core.judge.state import NO_EVENT, Lineage, Node, State, TrieEntr
 from lockgroove.core.model.store import u64
 
 _BITS = 128
+_as_number = int.from_bytes
 _KEY: Callable[[Node], TrieEntry] = attrgetter("key")
 _STEP: Callable[[Node], TrieEntry] = attrgetter("step")
 
@@ -74,8 +75,10 @@ class Tree:
         recurs = earlier is not None and earlier.depth >= floor
         # A new key clears the counts of steps, which is to start an empty trie.
         step_digest = xxh3_128_digest(parent.key.digest + stamp.key if parent else stamp.key)
-        step, _ = self._insert(step_digest, parent if recurs else None, _STEP)
-        rounds = dict(parent.rounds) if parent else {}
+        step = (
+            self._insert(step_digest, parent, _STEP)[0] if recurs else TrieEntry(step_digest, 1, [])
+        )
+        rounds = parent.rounds.copy() if parent else {}
         rounds[stamp.wiring] = rounds.get(stamp.wiring, 0) + 1
         node = Node(
             offset,
@@ -103,12 +106,12 @@ class Tree:
     def _insert(
         self, digest: bytes, top: Node | None, mark_of: Callable[[Node], TrieEntry]
     ) -> tuple[TrieEntry, Node | None]:
-        wanted = int.from_bytes(digest)
+        wanted = _as_number(digest)
         links: list[int] = []
         node = top
         while node is not None:
             mark = mark_of(node)
-            shared = _BITS - (wanted ^ int.from_bytes(mark.digest)).bit_length()
+            shared = _BITS - (wanted ^ _as_number(mark.digest)).bit_length()
             links += mark.links[len(links) : shared]
             if shared == _BITS:
                 return TrieEntry(digest, mark.count + 1, links), node
@@ -125,15 +128,16 @@ class Paths(Tree):
         self._state = state
         self._renames = state.policy.renames
         self.prefix = paths_prefix(lineage)
+        self._nodes = self.prefix + b"n"
 
     def get(self, offset: int) -> Node | None:
         if offset == NO_EVENT:
             return None
-        node = self._state.read(b"%bn%b" % (self.prefix, u64(offset)), Node)
+        node = self._state.read(self._nodes + u64(offset), Node)
         return self._renamed(node) if self._renames and node else node
 
     def add(self, node: Node) -> None:
-        self._state.write(b"%bn%b" % (self.prefix, u64(node.offset)), node)
+        self._state.write(self._nodes + u64(node.offset), node)
 
     def _renamed(self, node: Node) -> Node:
         named, rounds = self._state.policy.current_name, dict[str, int]()

@@ -76,9 +76,11 @@ def for_budgets(case: Case, check: BudgetCheck, verdict: Verdict | None) -> list
     signals = []
     if case.stamp.bad_report:
         signals.append(signal(case, AlarmKind.IGNORED, "bad-report"))
-    waited = case.ledger.unalarmed.budgets if case.ledger.unalarmed else ()
-    case.ledger.unalarmed = None
-    for overrun in (*filter(None, map(check.overruns.get, waited)), *check.fresh):
+    overruns = check.fresh
+    if waited := case.ledger.unalarmed:
+        overruns = [*filter(None, map(check.overruns.get, waited.budgets)), *overruns]
+        case.ledger.unalarmed = None
+    for overrun in overruns:
         recorded = verdict.evidence if verdict and verdict.reason is overrun.budget else None
         signals.append(
             signal(
@@ -89,10 +91,14 @@ def for_budgets(case: Case, check: BudgetCheck, verdict: Verdict | None) -> list
                 evidence=recorded or evidence.gather(case, check, overrun.budget),
             )
         )
-    if not check.overruns and (verdict is None or verdict.verdict is Ruling.DELIVERED):
+    if (
+        check.near
+        and not check.overruns
+        and (verdict is None or verdict.verdict is Ruling.DELIVERED)
+    ):
         for budget, used, limit in check.near:
             case.lineage.warned.append(budget)
-            detail = f"{format_amount(used)} of {format_amount(limit or 0)}"
+            detail = f"{format_amount(used)} of {format_amount(limit)}"
             detail += " seconds" * (budget is Reason.AGE)
             signals.append(signal(case, AlarmKind.NEAR_BUDGET, budget, detail=detail))
     return signals if verdict else [_about_the_cause(case, one) for one in signals]

@@ -30,6 +30,7 @@ Numbers in keys are big-endian, so keys sort as their numbers do.
     v                               Revisions
 """
 
+import struct
 from decimal import Decimal
 from typing import Any, TypeVar
 
@@ -49,6 +50,8 @@ from lockgroove.core.timers import Timers
 NO_EVENT = -1
 RANGES_KEY, REVISIONS_KEY = b"g", b"v"
 
+_PATHS_PREFIX = struct.Struct(">cQcQ").pack
+
 T = TypeVar("T")
 
 
@@ -60,6 +63,9 @@ class Switch(Struct, array_like=True, frozen=True):
     def tripped(self) -> bool:
         """See `SwitchChange`."""
         return self.number % 2 == 1
+
+
+_NEVER_CHANGED = Switch()
 
 
 class StateHeader(Struct, array_like=True):
@@ -311,7 +317,7 @@ def lineage_key(root: int) -> bytes:
 
 
 def paths_prefix(lineage: Lineage) -> bytes:
-    return b"l%bp%b" % (u64(lineage.root), u64(lineage.era))
+    return _PATHS_PREFIX(b"l", lineage.root, b"p", lineage.era)
 
 
 def refusal_key(root: int, offset: int) -> bytes:
@@ -411,7 +417,7 @@ class State:
         self.save_header()
 
     def switch(self, wiring: str) -> Switch:
-        return self.header.switches.get(wiring) or Switch()
+        return self.header.switches.get(wiring, _NEVER_CHANGED)
 
     def event_id(self, offset: int) -> str:
         return f"{self._id_prefix}{offset}"
