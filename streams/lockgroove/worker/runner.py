@@ -8,10 +8,10 @@ import asyncio
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
-from threading import Event, Thread
+from threading import Event
 from typing import Any, TypeVar
 
 import structlog
@@ -27,6 +27,7 @@ from lockgroove.kafka.prefetched import Batch
 from lockgroove.storage.rocksdb import DamagedStateError
 from lockgroove.wire.records import Output, Partition
 from lockgroove.worker.metrics import Metrics
+from lockgroove.worker.transaction_calls import TransactionCalls
 
 OUR_COMMIT = "lockgroove"
 """The metadata of our offset commits, which tells them from an operator's reset."""
@@ -34,8 +35,6 @@ OUR_COMMIT = "lockgroove"
 _IDLE_COMMIT_EVERY = 5.0
 _MOST_ABORTS_IN_A_ROW = 30
 _ABORTS_IN_A_SPELL_WITHIN = 60.0
-_MOST_RETRIES = 30
-_CALL_TIMEOUT, _OVERDUE_AFTER = 10, 15  # seconds, for one try of a transaction's call
 
 T = TypeVar("T")
 log = structlog.get_logger()
@@ -69,6 +68,7 @@ class Runner(ABC):
         self.inbox = Inbox(context.cluster, self.names.of(self.name), self.let_go, **inbox_options)
         self.last_alive = time.monotonic()
         self._thread = ThreadPoolExecutor(1, thread_name_prefix=self.name)
+        self._calls = TransactionCalls(self.name)
         self._uncommitted: set[Partition] = set()
         self._last_idle_commit = self._last_report = time.monotonic()
         self._aborts = 0
@@ -128,9 +128,9 @@ class Runner(ABC):
             self.write_state(batch)
             # 3. The input's offsets. The group's generation in them is what fences a zombie.
             membership = self.inbox.consumer.consumer_group_metadata()
-            _retrying(producer.send_offsets_to_transaction, offsets, membership)
+            self._calls.make(producer.send_offsets_to_transaction, offsets, membership)
             # 4. Commit.
-            _retrying(producer.commit_transaction)
+            self._calls.make(producer.commit_transaction)
         except KafkaException as failure:
             self._abort(failure.args[0])
             return
@@ -211,7 +211,7 @@ class Runner(ABC):
         try:
             if error.fatal() or self._aborts > _MOST_ABORTS_IN_A_ROW:
                 raise KafkaException(error)
-            _retrying(self.producer.abort_transaction)
+            self._calls.make(self.producer.abort_transaction)
         except KafkaException as failure:
             raise LockgrooveError(
                 f"the {self.name} stage cannot commit: {failure.args[0].str()}. Nothing is lost; "
@@ -220,39 +220,3 @@ class Runner(ABC):
         self.after_abort()
         self.inbox.rewind()
         self.context.stopping.wait(min(0.02 * 2**self._aborts, 2))
-
-
-def _retrying(call: Callable[..., object], *arguments: object) -> None:
-    for attempt in range(1, _MOST_RETRIES + 1):
-        try:
-            _within_its_timeout(call, *arguments, _CALL_TIMEOUT)
-        except KafkaException as failure:
-            if not failure.args[0].retriable() or attempt == _MOST_RETRIES:
-                raise
-        else:
-            return
-
-
-def _within_its_timeout(call: Callable[..., object], *arguments: object) -> None:
-    """When a broker goes away, librdkafka may never return from sending offsets, whatever the
-    timeout. The stage would sit on its partitions, and SIGTERM would wait for it.
-    """
-    outcome: Future[object] = Future()
-
-    def run() -> None:
-        try:
-            outcome.set_result(call(*arguments))
-        except BaseException as error:
-            outcome.set_exception(error)
-
-    thread = Thread(target=run, daemon=True)
-    thread.start()
-    for _ in range(_OVERDUE_AFTER):  # Counted in steps, so that a frozen process is not overdue.
-        thread.join(1)
-        if outcome.done():
-            outcome.result()
-            return
-    raise LockgrooveError(
-        f"the Kafka client is stuck in {call.__name__}, as it can be when a broker goes away. "
-        "Nothing is lost; restart the worker to resume from the last commit"
-    )
