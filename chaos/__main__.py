@@ -6,10 +6,8 @@ import shutil
 import signal
 import sys
 import tempfile
-import tomllib
 from collections import Counter
 from contextlib import closing
-from decimal import Decimal
 from pathlib import Path
 
 from chaos import auditor
@@ -17,6 +15,7 @@ from chaos.clock import Clock, GaveUpError
 from chaos.cluster import Brokers
 from chaos.deployment import Deployment
 from chaos.faults import KINDS, Faults
+from chaos.first_release import ShallowCloneError
 from chaos.processes import Exit, Supervisor
 
 # A process may end itself with a message for its operator. One that names a line of code is a bug.
@@ -34,6 +33,8 @@ def main() -> int:
     print(f"seed {options.seed}, {options.events:,} events, {options.faults} faults, in {folder}")
     try:
         passed = _run(options, folder)
+    except ShallowCloneError as error:
+        sys.exit(f"error: a run needs {error}")
     except (GaveUpError, KeyboardInterrupt) as error:
         print(str(error) or "interrupted")
         passed = False
@@ -48,7 +49,10 @@ def _run(options: argparse.Namespace, folder: Path) -> bool:
     with Supervisor(folder) as supervisor:
         brokers = Brokers(folder, supervisor, clock)
         brokers.start()
-        deployment = Deployment(brokers.bootstrap, folder, clock, try_mounting=not options.no_mount)
+        routes = [route.bootstrap for route in brokers.routes]
+        deployment = Deployment(
+            brokers.bootstrap, folder, clock, routes=routes, try_mounting=not options.no_mount
+        )
         faults, finished = Faults(deployment, brokers, options.only or list(KINDS)), True
         with deployment:
             disks = "a tmpfs" if deployment.spare.disk.is_mounted else "RLIMIT_FSIZE"
@@ -66,18 +70,21 @@ def _run(options: argparse.Namespace, folder: Path) -> bool:
         print(
             f"{clock.elapsed:6.0f} s, {faults.healed.total()} faults healed: {dict(faults.healed)}"
         )
-        services = [*deployment.supervisor.services, *supervisor.services]
-        explained = _report_exits([one for service in services for one in service.exits])
+        exits = [one for service in deployment.supervisor.services for one in service.exits]
+        first = [one for one in exits if not deployment.ran_this_release(one)]
+        print(f"processes of the first release ended by themselves {len(first)} times")
+        exits = [one for one in exits if one not in first] + deployment.failed_commands
+        explained = _report_exits(
+            exits + [one for each in supervisor.services for one in each.exits]
+        )
         _report_symptoms(folder)
 
         for broker in brokers.nodes:  # A run that gave up may have left one down.
             broker.start()
-        topology = tomllib.loads(deployment.file.read_text(), parse_float=Decimal)
         file = folder / "evidence.sqlite"
-        with closing(
-            auditor.gather(brokers.bootstrap, topology, deployment.calls, file)
-        ) as evidence:
-            findings = auditor.audit(evidence, topology)
+        evidence = auditor.gather(brokers.bootstrap, deployment.name, deployment.deeds, file)
+        with closing(evidence):
+            findings = auditor.audit(evidence)
         replay = auditor.run_replay(brokers.bootstrap, deployment.file, options.time_limit)
         auditor.check_replay(replay, findings)
     print(f"{findings}\n{clock.elapsed:6.0f} s in all")
@@ -91,7 +98,7 @@ def _report_exits(exits: list[Exit]) -> bool:
         re.sub(r"\b\d+", "N", one.last_words) for one in exits if one not in unexplained
     )
     for words, count in alike.most_common():
-        print(f"restarted {count} times after: {words}")
+        print(f"started again {count} times after: {words}")
     for one in unexplained:
         print(f"FAILED {one.service} crashed with status {one.status}: {one.last_words}")
     return not unexplained

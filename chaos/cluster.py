@@ -1,16 +1,20 @@
-"""Three Kafka nodes in KRaft mode on loopback, with three replicas and two of them in sync."""
+"""Three Kafka nodes in KRaft mode on loopback, with three replicas and two of them in sync.
+
+Each worker reaches each node through a proxy of its own, which a listener of that node advertises.
+"""
 
 import logging
 import os
 import random
 import socket
 import subprocess
+import sys
 from base64 import urlsafe_b64encode
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from confluent_kafka import KafkaException
 from confluent_kafka.admin import AdminClient
@@ -20,12 +24,14 @@ from chaos.processes import Service, Supervisor
 from lockgroove.devbroker.jars import fetch_jars
 from lockgroove.devbroker.java import find_java
 
-NODES = 3
+NODES, ROUTES = 3, 4
 # Below the ports that outgoing connections get, so that none takes a restarting broker's.
 _PORTS = range(20_000, 32_000)
 _SETTINGS = {
     "process.roles": "broker,controller",
     "controller.listener.names": "CONTROLLER",
+    "inter.broker.listener.name": "DIRECT",
+    "num.network.threads": 1,  # for each listener
     "auto.create.topics.enable": "false",
     "default.replication.factor": 3,
     "min.insync.replicas": 2,
@@ -48,12 +54,24 @@ _SETTINGS = {
 }
 
 
+class Route(NamedTuple):
+    """One worker's way to the cluster."""
+
+    bootstrap: str
+    proxies: list[Service]
+
+
 class Brokers:
     def __init__(self, folder: Path, supervisor: Supervisor, clock: Clock) -> None:
         self._folder, self._supervisor, self._clock = folder, supervisor, clock
-        ports = [f"127.0.0.1:{port}" for port in _free_ports(2 * NODES)]
-        self._listeners, self._controllers = ports[:NODES], ports[NODES:]
-        self.bootstrap = ",".join(self._listeners)
+        ports = iter(_free_ports(2 * NODES * (1 + ROUTES)))
+        names = ["DIRECT", "CONTROLLER", *(f"ROUTE{route}" for route in range(ROUTES))]
+        self._listeners = [{name: next(ports) for name in names} for _ in range(NODES)]
+        self._advertised = [
+            own | {name: next(ports) for name in names[2:]} for own in self._listeners
+        ]
+        self.bootstrap = self._addresses("DIRECT")
+        self.routes = list(map(self._route, names[2:]))
         self.nodes: list[Service] = []
 
     def start(self) -> None:
@@ -79,6 +97,9 @@ class Brokers:
                 broker = self._supervisor.add(f"broker-{node}", [*command, "kafka.Kafka", file])
                 broker.start()
                 self.nodes.append(broker)
+        for route in self.routes:
+            for proxy in route.proxies:
+                proxy.start()
         self.wait_until_whole()
 
     def wait_until_whole(self) -> None:
@@ -86,8 +107,8 @@ class Brokers:
 
     def _is_whole(self) -> bool:
         try:
-            for listener in self._listeners:
-                socket.create_connection(("127.0.0.1", int(listener.split(":")[1])), 1).close()
+            for listeners in self._listeners:
+                socket.create_connection(("127.0.0.1", listeners["DIRECT"]), 1).close()
             metadata = self._admin.list_topics(timeout=2)
         except (OSError, KafkaException):
             return False
@@ -100,14 +121,33 @@ class Brokers:
     def _admin(self) -> AdminClient:
         return AdminClient(client_settings(self.bootstrap))
 
+    def _addresses(self, listener: str) -> str:
+        return ",".join(f"127.0.0.1:{ports[listener]}" for ports in self._advertised)
+
+    def _route(self, name: str) -> Route:
+        program = sys.executable, "-I", "-S", Path(__file__).with_name("proxy.py")
+        proxies = [
+            self._supervisor.add(
+                f"proxy-{name.lower()}-{node}",
+                [*program, self._advertised[node][name], self._listeners[node][name]],
+            )
+            for node in range(NODES)
+        ]
+        return Route(self._addresses(name), proxies)
+
     def _properties(self, node: int) -> str:
-        listener = f"PLAINTEXT://{self._listeners[node]}"
-        voters = (f"{number}@{address}" for number, address in enumerate(self._controllers))
+        def listed(ports: dict[str, int]) -> str:
+            return ",".join(f"{name}://127.0.0.1:{port}" for name, port in ports.items())
+
+        voters = enumerate(self._addresses("CONTROLLER").split(","))
         settings = _SETTINGS | {
             "node.id": node,
-            "controller.quorum.voters": ",".join(voters),
-            "listeners": f"{listener},CONTROLLER://{self._controllers[node]}",
-            "advertised.listeners": listener,
+            "controller.quorum.voters": ",".join(f"{n}@{address}" for n, address in voters),
+            "listeners": listed(self._listeners[node]),
+            "advertised.listeners": listed(self._advertised[node]),
+            "listener.security.protocol.map": ",".join(
+                f"{name}:PLAINTEXT" for name in self._listeners[node]
+            ),
             "log.dirs": self._folder / f"broker-{node}",
         }
         return "".join(f"{name}={value}\n" for name, value in settings.items())

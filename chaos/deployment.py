@@ -1,23 +1,29 @@
 """The deployment under test: its topology, workers, handlers and traffic."""
 
+import os
 import secrets
 import signal
+import subprocess
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from math import inf
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import NamedTuple, Self, TypeVar
 
+import tomlkit
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
+from chaos import topologies
 from chaos.approver import Approver
-from chaos.clock import Clock
+from chaos.clock import Clock, GaveUpError
 from chaos.disks import Disk
+from chaos.first_release import check_out
+from chaos.operations import Operator
 from chaos.plots import script
-from chaos.processes import Service, Supervisor
+from chaos.processes import Exit, Service, Supervisor
 from chaos.traffic import Traffic
 from lockgroove.core.model.names import Names
 from lockgroove.kafka.cluster import Cluster
@@ -28,40 +34,47 @@ from lockgroove.topology import load_topology
 SESSION_TIMEOUT, TRANSACTION_TIMEOUT = 4, 8
 """In seconds. They are shorter than the defaults, so that a run has time for many faults."""
 
-_HERE = Path(__file__).parent
+_ROOT = Path(__file__).parents[1]
+T = TypeVar("T")
 
 
 class Worker(NamedTuple):
+    number: int
     service: Service
     disk: Disk
 
 
 class Deployment:
+    """It starts on the first release, and its operator upgrades it."""
+
     def __init__(
         self,
         bootstrap: str,
         folder: Path,
         clock: Clock,
         *,
+        routes: Sequence[str] = (),
         workers: int = 3,
         try_mounting: bool = False,
         worker_module: str = "lockgroove",
     ) -> None:
+        """`routes` has each worker's own address for the cluster, and then the spare's."""
         self.bootstrap, self.clock = bootstrap, clock
-        self.file, self.calls = folder / "topology.toml", folder / "recovery-calls"
-        self._folder, self._worker_count = folder, workers
+        self.name = f"chaos-{secrets.token_hex(4)}"
+        self.file, self.deeds = folder / "topology.toml", folder / "deeds"
+        self._folder, self._routes = folder, routes or [bootstrap] * (workers + 1)
         self._try_mounting, self._worker_module = try_mounting, worker_module
         self._key = Ed25519PrivateKey.generate()
-        self.file.write_text(
-            f'name = "chaos-{secrets.token_hex(4)}"\n{(_HERE / "topology.toml").read_text()}\n'
-            f'[approvers]\nlead = "{public_key(self._key)}"\n'
-        )
-        self.calls.touch()
-        self.topology = load_topology(self.file)
+        self.settings = topologies.first(self.name, public_key(self._key))
+        self.file.write_text(tomlkit.dumps(self.settings))
+        self.deeds.mkdir()
+        self.failed_commands: list[Exit] = []
+        self.this_release = {"PYTHONPATH": str(_ROOT)}
+        first = check_out(folder / "first-release")["PYTHONPATH"]
         self._environment = {
-            "PYTHONPATH": str(_HERE.parent),
+            "PYTHONPATH": os.pathsep.join([first, str(_ROOT)]),
             "PYTHONFAULTHANDLER": "1",
-            "CHAOS_CALLS": str(self.calls),
+            "CHAOS_DEEDS": str(self.deeds),
             "LOCKGROOVE_BOOTSTRAP": bootstrap,
             "LOCKGROOVE_TOPOLOGY": str(self.file),
             "LOCKGROOVE_SECRET": secrets.token_urlsafe(32),
@@ -75,7 +88,7 @@ class Deployment:
                 stack.enter_context(
                     Disk(self._folder / f"disk-{n}", try_mounting=self._try_mounting)
                 )
-                for n in range(self._worker_count + 1)
+                for n in range(len(self._routes))
             ]
             self.supervisor = stack.enter_context(Supervisor(self._folder))
             *self.workers, self.spare = (self._worker(*one) for one in enumerate(disks))
@@ -95,27 +108,53 @@ class Deployment:
         for service in (*workers, *self.handlers):
             service.start()
         self.wait_until_ready(*workers, *self.handlers)
-        approver = Approver(self.bootstrap, self.topology, self._key, self.clock)
-        with approver, ThreadPoolExecutor(1) as thread:
-            traffic = Traffic(self.bootstrap, self.topology, script(seed, events), approver.grant)
-            playing = thread.submit(traffic.run, self.clock)
-            playing.add_done_callback(lambda done: self.clock.stop() if done.exception() else None)
-            try:
+        approver = Approver(self.bootstrap, load_topology(self.file), self._key, self.clock)
+        traffic = Traffic(self.bootstrap, self.name, script(seed, events), approver.grant)
+        operator = Operator(self, traffic)
+        with approver, self._in_the_background(traffic.run, self.clock):
+            with self._in_the_background(operator.run, events):
                 meanwhile(traffic)
                 traffic.allowed = inf
-                playing.result()
-                approver.wait_for_outcomes()
-            except BaseException:
-                failure = playing.exception() if playing.done() else None
-                self.clock.stop()
-                if failure:
-                    raise failure from None
-                raise
-        self.stop(*self.handlers)
-        # The others would hide a worker that can no longer start.
-        self.wait_until_ready(*workers)
-        self.clock.wait_for("the last verdicts", self._is_drained, 0.3)
+            approver.wait_for_outcomes()
+            self.stop(*self.handlers)
+            # The others would hide a worker that can no longer start.
+            self.wait_until_ready(*workers)
+            self._drain()
+            operator.release_all()
+            operator.wake_sleepers()
+            traffic.stop()
+        self._drain()
         self.stop(*workers)
+
+    def apply(self, settings: topologies.Settings, *options: str) -> None:
+        """The processes' own file changes only once the policy has."""
+        draft = self.file.with_name("draft.toml")
+        draft.write_text(tomlkit.dumps(settings))
+        self.command("apply", "--topology", str(draft), *options)
+        draft.replace(self.file)
+        self.settings = settings
+
+    def command(self, *arguments: str) -> str:
+        """Runs it on this release until it succeeds, as an operator would. Returns its output."""
+        command = [sys.executable, "-m", "lockgroove", *arguments]
+        environment = {**os.environ, **self._environment, **self.this_release}
+        while self.clock.running:
+            done = subprocess.run(
+                command, env=environment, stdin=subprocess.DEVNULL, capture_output=True, text=True
+            )
+            if not done.returncode:
+                return done.stdout
+            with (self._folder / "commands.log").open("a") as log:
+                print("$", *arguments, f"\n{done.stderr}", file=log)
+            last_words = done.stderr.strip().rpartition("\n")[2]
+            self.failed_commands.append(
+                Exit(arguments[0], done.returncode, last_words, environment)
+            )
+            self.clock.sleep(1)
+        raise GaveUpError(f"gave up on `lockgroove {arguments[0]}`")
+
+    def ran_this_release(self, ended: Exit) -> bool:
+        return self.this_release.items() <= ended.environment.items()
 
     def wait_until_ready(self, *services: Service) -> None:
         for service in services:
@@ -132,16 +171,36 @@ class Deployment:
         for service in self.supervisor.services:
             service.kill(signal.SIGABRT)
 
+    @contextmanager
+    def _in_the_background(self, work: Callable[[T], None], argument: T) -> Iterator[None]:
+        """The block's end waits for it. A failure of either ends every wait of the other."""
+        with ThreadPoolExecutor(1) as thread:
+            working = thread.submit(work, argument)
+            working.add_done_callback(lambda done: self.clock.stop() if done.exception() else None)
+            try:
+                yield
+                working.result()
+            except BaseException:
+                failure = working.exception() if working.done() else None
+                self.clock.stop()
+                if failure and not isinstance(failure, GaveUpError):
+                    raise failure from None
+                raise
+
     def _worker(self, number: int, disk: Disk) -> Worker:
         command = [sys.executable, "-m", self._worker_module, "worker"]
         options = ["--data-dir", str(disk.folder), "--http", "0"]
-        name = f"worker-{number}"
-        return Worker(self.supervisor.add(name, command + options, self._environment), disk)
+        environment = self._environment | {"LOCKGROOVE_BOOTSTRAP": self._routes[number]}
+        service = self.supervisor.add(f"worker-{number}", command + options, environment)
+        return Worker(number, service, disk)
+
+    def _drain(self) -> None:
+        self.clock.wait_for("the last verdicts", self._is_drained, 0.3)
 
     def _is_drained(self) -> bool:
-        cluster, names = Cluster(self.bootstrap), Names(self.topology.name)
+        cluster, names = Cluster(self.bootstrap), Names(self.name)
         stages = {
-            names.stamp: [*self.topology.inputs(), names.grants],
+            names.stamp: [*load_topology(self.file).inputs(), names.grants],
             names.of("join"): [names.joins],
             names.judge: [names.journal],
         }

@@ -10,7 +10,7 @@ from random import Random
 from threading import Event, Lock
 from typing import NamedTuple
 
-from chaos.cluster import Brokers
+from chaos.cluster import NODES, Brokers
 from chaos.deployment import SESSION_TIMEOUT, TRANSACTION_TIMEOUT, Deployment, Worker
 from chaos.processes import Service
 from chaos.traffic import Traffic
@@ -131,7 +131,7 @@ class Faults:
                 self._deployment.stop(worker.service)
 
     def _fill_disk(self, blow: Blow) -> None:
-        with self._a_worker(blow) as (service, disk), disk.full(service):
+        with self._a_worker(blow) as (_, service, disk), disk.full(service):
             self._clock.sleep(1)
             # It may have had no need of its disk yet, but stopping and starting both write.
             self._deployment.stop(service)
@@ -157,6 +157,17 @@ class Faults:
             self._clock.sleep(blow.random.uniform(0, 3))
             broker.start()
             self._brokers.wait_until_whole()
+
+    def _cut_network(self, blow: Blow, *, brokers: int, silently: bool) -> None:
+        """Some cuts end before the worker's session does, and some outlast every timeout."""
+        with self._a_worker(blow) as worker:
+            proxies = blow.random.sample(self._brokers.routes[worker.number].proxies, brokers)
+            for proxy in proxies:
+                proxy.send(signal.SIGSTOP) if silently else proxy.kill()
+            self._clock.sleep(blow.random.uniform(2, 2.5 * TRANSACTION_TIMEOUT))
+            for proxy in proxies:
+                proxy.send(signal.SIGCONT) if silently else proxy.start()
+            self._clock.sleep(1)
 
     def _scale_out(self, blow: Blow) -> None:
         spare = self._deployment.spare.service
@@ -189,6 +200,9 @@ KINDS: dict[str, Callable[[Faults, Blow], None]] = {
     "fill-disk": Faults._fill_disk,
     "restart-broker": partial(Faults._restart_broker, cleanly=True),
     "kill-broker": partial(Faults._restart_broker, cleanly=False),
+    "cut-network": partial(Faults._cut_network, brokers=NODES, silently=True),
+    "cut-one-broker": partial(Faults._cut_network, brokers=1, silently=True),
+    "reset-network": partial(Faults._cut_network, brokers=NODES, silently=False),
     "scale-out": Faults._scale_out,
     "scale-in": Faults._scale_in,
     "kill-handler": Faults._kill_handler,

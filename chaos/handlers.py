@@ -1,4 +1,7 @@
-"""One replica of the handlers, on the public API. CHAOS_CALLS names the file of recovery calls."""
+"""One replica of the handlers, on the public API. They note what they do in CHAOS_DEEDS.
+
+Each writes its line first of all, so that a call which is killed is on record too.
+"""
 
 import os
 import time
@@ -7,7 +10,7 @@ from pathlib import Path
 from lockgroove import App, Call, Event
 
 _TASK_LAPS = 3
-_REVIEW_SECONDS = 0.3  # long enough for a kill to land in it now and then
+_REVIEW_SECONDS, _RESEARCH_SECONDS = 0.3, 0.05  # so that a kill lands in one now and then
 
 
 def assist(event: Event, call: Call) -> None:
@@ -23,15 +26,31 @@ def assist(event: Event, call: Call) -> None:
 
 
 def review(event: Event, call: Call) -> None:
-    # First of all, so that a call which is killed is on record too.
-    with Path(os.environ["CHAOS_CALLS"]).open("a") as calls:
-        calls.write(f"{event.grant}\n")
+    _note("calls", event.grant)
     time.sleep(_REVIEW_SECONDS)
     call.emit("plan.approved", event.data)
+
+
+def research(event: Event, call: Call) -> None:
+    """It forks for ever, so only a budget ends it."""
+    branch = event.data["branch"]
+    tokens = 40 + (event.data["plot"] + 7 * len(branch)) % 61
+    _note("spending", event.root, event.data["account"], tokens, time.time_ns() // 1_000_000)
+    time.sleep(_RESEARCH_SECONDS)
+    call.spend(tokens=tokens)
+    for side in "lr":
+        call.emit("question", event.data | {"branch": branch + side})
+
+
+def _note(file: str, *facts: object) -> None:
+    with Path(os.environ["CHAOS_DEEDS"], file).open("a") as notes:
+        notes.write(" ".join(map(str, facts)) + "\n")
 
 
 if __name__ == "__main__":
     app = App()
     app.handler("assistant", concurrency=8)(assist)
     app.handler("review")(review)
+    if "researcher" in app.topology.wirings:
+        app.handler("researcher", concurrency=8)(research)
     app.run()

@@ -24,11 +24,13 @@ class Exit(NamedTuple):
     service: str
     status: int
     last_words: str
+    environment: Mapping[str, str]
 
 
 @dataclass
 class _Life:
     process: subprocess.Popen[bytes]
+    environment: Mapping[str, str]
     expected_status: int | None = None
     ready: bool = False
     last_words: str = ""
@@ -45,7 +47,9 @@ class Service:
         self.under_fault = Lock()
         """Held by a fault until it has healed."""
         self._command = [*_DIE_WITH_PARENT, *map(str, command)]
-        self._folder, self._environment = folder, {**os.environ, **environment}
+        self._folder = folder
+        self.environment = {**os.environ, **environment}
+        """For its next start."""
         self._life: _Life | None = None
         self._wanted = False
         self._not_before = 0.0
@@ -74,6 +78,18 @@ class Service:
     def ask_to_stop(self, clean_status: int = 0) -> None:
         self._end(signal.SIGTERM, clean_status)
 
+    def restart(self, number: signal.Signals) -> Event:
+        """It starts again if it is wanted. Returns what is set once this process has ended."""
+        with self._lock:
+            life = self._life
+            if life is None:
+                (never_started := Event()).set()
+                return never_started
+            if life.process.poll() is None:
+                life.expected_status = 0 if number is signal.SIGTERM else -number
+                self.send(number)
+            return life.over
+
     def send(self, number: signal.Signals) -> None:
         if self._life:
             self._life.process.send_signal(number)
@@ -90,11 +106,12 @@ class Service:
         with self._lock:
             if not self._wanted or self.alive or time.monotonic() < self._not_before:
                 return
+            environment = self.environment
             # Output goes through a pipe, so that a limit on its files spares the log.
             process = subprocess.Popen(
                 self._command,
                 cwd=self._folder,
-                env=self._environment,
+                env=environment,
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT,
@@ -102,7 +119,7 @@ class Service:
                 # session an equal share of the CPU, which starves whatever runs beside them.
                 process_group=0,
             )
-            self._life = _Life(process)
+            self._life = _Life(process, environment)
             if self._largest_file != resource.RLIM_INFINITY:
                 self.limit_files(self._largest_file)
             Thread(target=self._follow, args=[self._life], daemon=True).start()
@@ -126,7 +143,9 @@ class Service:
             # A process that is told to stop before it has set its handlers ends by the signal.
             told = life.expected_status is not None and process.returncode == -signal.SIGTERM
             if process.returncode != life.expected_status and not told:
-                self.exits.append(Exit(self.name, process.returncode, life.last_words))
+                self.exits.append(
+                    Exit(self.name, process.returncode, life.last_words, life.environment)
+                )
                 self._not_before = time.monotonic() + _RESTART_AFTER
         finally:
             life.over.set()

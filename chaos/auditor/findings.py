@@ -15,6 +15,13 @@ class Check(StrEnum):
     PAGES = "every page delivered"
     COUNTERS = "counters exact"
     GRANTS = "no grant dispatched twice"
+    CAUSES = "of several causes, the deepest is the parent"
+    SWITCHES = "kill switches park, and release once"
+    WINDOWS = "sliding windows exact"
+    EXPIRY = "paths and tokens expire on time"
+    ORDER = "each raw partition delivered in order"
+    LINEAGE_CAPS = "no lineage spent past its cap"
+    ACCOUNT_CAPS = "no account spent past its cap"
     REPLAY = "a clean replay"
 
 
@@ -39,6 +46,6 @@ class Findings:
         for check in Check:
             word = "FAILED" if check in self.failed else "ok"
             counts = f"{self.examined[check]:>10,} examined {self.faults[check]:>7,} wrong"
-            lines += [f"{word:6} {check:42} {counts}"]
+            lines += [f"{word:6} {check:45} {counts}"]
             lines += (f"         {example}" for example in self.examples[check])
         return "\n".join(lines)

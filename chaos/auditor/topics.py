@@ -57,6 +57,11 @@ def read(bootstrap: str, topics: list[str]) -> Iterator[Message]:
         consumer.close()
 
 
+def topics_of(bootstrap: str, name: str) -> list[str]:
+    known = AdminClient({"bootstrap.servers": bootstrap}).list_topics(timeout=_PATIENCE).topics
+    return [topic for topic in known if topic.startswith(f"{name}.")]
+
+
 def decode(value: bytes | None) -> Any:
     stream = BytesIO(value or b"")
     return fastavro.schemaless_reader(stream, _schemas()[stream.read(10)], None)

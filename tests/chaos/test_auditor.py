@@ -3,9 +3,7 @@
 import sqlite3
 import subprocess
 import sys
-import tomllib
 from contextlib import closing, contextmanager
-from decimal import Decimal
 
 import pytest
 
@@ -34,6 +32,8 @@ def off_by_one(counter, topic):
 
 LAP = "type = 'draft' AND depth = 2 AND topic = 'delivered'"
 CUT = "topic = 'suppressed-loop'"
+PARKED, RELEASED = "reason = 'kill-switch'", "released_from IS NOT NULL"
+POISON = "reason = 'too-deep'"
 PLANTS = {
     "a verdict is lost": (Check.VERDICTS, f"DELETE FROM verdict WHERE {verdict_where(LAP)}"),
     "a record is changed": (Check.VERDICTS, "UPDATE verdict SET whole = '' WHERE rowid = 1"),
@@ -79,6 +79,61 @@ PLANTS = {
         Check.GRANTS,
         "INSERT INTO notice SELECT * FROM notice WHERE phase = 'admitted' LIMIT 1",
     ),
+    "the shallower cause is the parent": (
+        Check.CAUSES,
+        "UPDATE verdict SET cause = links, links = cause WHERE links IS NOT NULL",
+    ),
+    "a link is lost": (Check.CAUSES, "UPDATE verdict SET links = NULL"),
+    "an element is lost": (Check.VERDICTS, "DELETE FROM verdict WHERE place LIKE '%#3'"),
+    "an element that loops is delivered": (Check.LOOPS, ruled("delivered", "place LIKE '%#2'")),
+    "a poison record stops at the stamp": (Check.VERDICTS, f"DELETE FROM verdict WHERE {POISON}"),
+    "a rename is ignored": (
+        Check.PROVENANCE,
+        "UPDATE verdict SET wiring = 'reviser' WHERE wiring = 'editor'",
+    ),
+    "a new limit is ignored": (
+        Check.COUNTERS,
+        """UPDATE control SET value = replace(value, '"events":22', '"events":20')""",
+    ),
+    "a stopped wiring goes on": (
+        Check.SWITCHES,
+        f"UPDATE verdict SET reason = NULL WHERE {verdict_where(PARKED)}",
+    ),
+    "a parked event is never released": (
+        Check.SWITCHES,
+        f"DELETE FROM verdict WHERE {verdict_where(RELEASED)}",
+    ),
+    "a parked event is released twice": (
+        Check.SWITCHES,
+        f"INSERT INTO verdict SELECT * FROM verdict WHERE {verdict_where(RELEASED)}",
+    ),
+    "a switch trips too soon": (
+        Check.SWITCHES,
+        """UPDATE control SET value = replace(value, '"loops":3', '"loops":300')""",
+    ),
+    "a subject passes its limit": (Check.WINDOWS, ruled("delivered", "reason = 'subject-limit'")),
+    "a lineage passes its rate": (Check.WINDOWS, ruled("delivered", "reason = 'rate'")),
+    "an event is not paced": (Check.WINDOWS, "UPDATE verdict SET not_before = NULL"),
+    "a forgotten path still cuts": (
+        Check.EXPIRY,
+        ruled("suppressed-loop", "type = 'reminder' AND depth = 1"),
+    ),
+    "an expired token is taken": (
+        Check.EXPIRY,
+        "UPDATE verdict SET reason = NULL WHERE reason = 'expired-cause'",
+    ),
+    "two deliveries change places": (
+        Check.ORDER,
+        "UPDATE delivery SET turn = -1 WHERE rowid = (SELECT max(rowid) FROM delivery)",
+    ),
+    "a delivery is lost": (Check.ORDER, "DELETE FROM delivery WHERE rowid = 1"),
+    "a delivery is doubled": (Check.ORDER, "INSERT INTO delivery SELECT * FROM delivery LIMIT 1"),
+    "a delivery is changed": (Check.ORDER, "UPDATE delivery SET carried = '' WHERE rowid = 1"),
+    "a lineage overspends": (
+        Check.LINEAGE_CAPS,
+        "UPDATE spending SET tokens = 401 WHERE rowid = 1",
+    ),
+    "an account overspends": (Check.ACCOUNT_CAPS, "UPDATE spending SET account = 'one', time = 0"),
     "an output is not the accepted one": (Check.GRANTS, "UPDATE notice SET output = 'another'"),
 }
 
@@ -88,26 +143,22 @@ def played(bootstrap, folder, **options):
     deployment = Deployment(bootstrap, folder, Clock(240), workers=1, **options)
     try:
         with deployment:
-            deployment.play(seed=1, events=1200, meanwhile=lambda traffic: None)
+            deployment.play(seed=1, events=1500, meanwhile=lambda traffic: None)
         yield deployment
     finally:
-        cluster, name = Cluster(bootstrap), deployment.topology.name
+        cluster, name = Cluster(bootstrap), deployment.name
         ours = [topic for topic in cluster.partition_counts() if topic.startswith(name)]
         for deleted in cluster.admin.delete_topics(ours).values() if ours else ():
             deleted.result()
 
 
-def topology_of(deployment):
-    return tomllib.loads(deployment.file.read_text(), parse_float=Decimal)
-
-
 def evidence_of(deployment):
-    return gather(deployment.bootstrap, topology_of(deployment), deployment.calls, ":memory:")
+    return gather(deployment.bootstrap, deployment.name, deployment.deeds, ":memory:")
 
 
 def full_audit(deployment):
     with closing(evidence_of(deployment)) as evidence:
-        findings = audit(evidence, topology_of(deployment))
+        findings = audit(evidence)
     check_replay(run_replay(deployment.bootstrap, deployment.file, 120), findings)
     return findings
 
@@ -122,10 +173,10 @@ def test_each_planted_fault_fails_its_check(bootstrap, tmp_path):
                 with closing(sqlite3.connect(":memory:")) as evidence:
                     sound.backup(evidence)
                     assert evidence.execute(statement).rowcount, name
-                    assert audit(evidence, topology_of(deployment)).faults[check], name
+                    assert audit(evidence).faults[check], name
 
         # In Kafka itself: a second copy of a verdict counts only once it is committed.
-        cluster, topic = Cluster(bootstrap), f"{deployment.topology.name}.rejected"
+        cluster, topic = Cluster(bootstrap), f"{deployment.name}.rejected"
         with Reader(cluster, "test") as reader:
             verdict, *_ = reader.read_topic(topic)
         producer = cluster.producer(topic)
@@ -135,7 +186,7 @@ def test_each_planted_fault_fails_its_check(bootstrap, tmp_path):
             producer.flush(30)
             end(30)
             with closing(evidence_of(deployment)) as evidence:
-                assert audit(evidence, topology_of(deployment)).faults[Check.VERDICTS] == faults
+                assert audit(evidence).faults[Check.VERDICTS] == faults
 
 
 def test_a_faulty_judge_is_caught(bootstrap, tmp_path):

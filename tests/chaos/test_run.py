@@ -38,8 +38,15 @@ def left_behind(folder):
 def test_a_short_run_passes(tmp_path, monkeypatch):
     # Every consumer asks all three brokers, whose time would go mostly on empty fetches.
     monkeypatch.setenv("LOCKGROOVE_KAFKA_FETCH_WAIT_MAX_MS", "400")
-    kinds = ["kill-worker", "freeze-worker", "wipe-state", "overwrite-sst", "kill-broker"]
-    size = ["--events", "6000", "--faults", "5", "--time-limit", "600"]
+    kinds = [
+        "kill-worker",
+        "freeze-worker",
+        "wipe-state",
+        "overwrite-sst",
+        "kill-broker",
+        "cut-network",
+    ]
+    size = ["--events", "6000", "--faults", "6", "--time-limit", "600"]
     with chaos(tmp_path, *size, "--only", *kinds) as run:
         output, _ = run.communicate()
     assert run.returncode == 0, output

@@ -1,21 +1,10 @@
-"""Records that stopped the first release, at their full size."""
+"""Records that stopped the first release."""
 
+from chaos.poison import COMPOSE_ALIKE, NUL_CHARSET, changing_ids, deep_array
 from lockgroove.wire.outgoing import binary_event
 
-NUL_CHARSET = "text/plain; charset=utf-16\0"
-COMPOSE_ALIKE = b'{"\\u00e9":0,"e\\u0301":' * 60 + b"0" + b"}" * 60
+__all__ = ["COMPOSE_ALIKE", "NUL_CHARSET", "changing_ids", "deep_array", "record"]
 
 
 def record(value, cause=None, type="t", content_type="application/json"):
     return binary_event({"type": type, "lineagetoken": cause and cause.token}, value, content_type)
-
-
-def changing_ids(lap):
-    """6,000 ids at the end of a long path, in about 80 KB."""
-    letters = str.maketrans("0123456789", "abcdefghij")
-    ids = ",".join(f'"{str(number).translate(letters)}_id":{lap}' for number in range(6000))
-    return (f'{{"{"a" * 40}":' * 100 + f"{{{ids}}}" + "}" * 100).encode()
-
-
-def deep_array(lap, size=900_000):
-    return b"[" * 100 + b",".join([b"%d" % (lap % 10)] * (size // 2)) + b"]" * 100

@@ -1,74 +1,9 @@
-"""What the traffic says. A plot is one root, and the answer to each event that descends from it.
+"""The plots that run from the start, on either release."""
 
-A root's `planted` header tells the auditor how its lineage must end. An `answers` header names the
-cause that the join must find. The worker reads neither.
-"""
-
-import json
-from collections.abc import Iterator
-from dataclasses import dataclass, field
-from itertools import count
+from dataclasses import replace
 from random import Random
-from typing import Any, ClassVar, NamedTuple
 
-DEPTH_BUDGET, EVENTS_BUDGET = 12, 20
-_PAGE = "page.raised"
-_FILLER = "The quick brown fox jumps over the lazy dog. " * 4
-
-
-class Delivered(NamedTuple):
-    event: str
-    type: str
-    depth: int
-    token: str
-
-
-@dataclass
-class Raw:
-    wiring: str
-    value: bytes
-    headers: dict[str, str] = field(default_factory=dict)
-    gets_verdict: bool = True
-
-
-class Plot:
-    """By itself, a root that nothing answers."""
-
-    root_type: ClassVar[str] = "note.made"
-    root_wiring: ClassVar[str] = "people"
-    planted = "root"
-    size = 1
-    """How many verdicts it takes, resends aside."""
-
-    def __init__(self, number: int, random: Random) -> None:
-        self.number = number
-        self.resends = random.random() < 0.04
-
-    def opening(self) -> Raw:
-        root = self._event(self.root_wiring, self.root_type, self._data(0), f"root-{self.number}")
-        root.headers["planted"] = self.planted
-        return root
-
-    def answers(self, cause: Delivered) -> list[Raw]:
-        return []
-
-    def _data(self, lap: int) -> dict[str, Any]:
-        return {"plot": self.number, "lap": lap, "text": _FILLER}
-
-    def _event(self, wiring: str, type: str, data: object, id: str) -> Raw:
-        headers = {"ce_type": type, "ce_id": id, "ce_subject": f"plot/{self.number}"}
-        return Raw(wiring, json.dumps(data).encode(), headers)
-
-    def _child(self, cause: Delivered, type: str, data: object, name: object = 0) -> Raw:
-        wiring = "editor" if cause.depth % 2 else "writer"
-        child = self._event(wiring, type, data, f"{cause.event}/{name}")
-        child.headers["ce_lineagetoken"] = cause.token
-        return child
-
-    def _from_outside(self, cause: str, wiring: str, type: str, data: object) -> Raw:
-        record = self._event(wiring, type, data, f"{cause}/outside")
-        record.headers["answers"] = cause
-        return record
+from chaos.plots.plot import DEPTH_BUDGET, EVENTS_BUDGET, PAGE, SLEEPS, Delivered, Plot, Raw
 
 
 class Spiral(Plot):
@@ -129,7 +64,7 @@ class Spender(Plot):
             lap.headers |= report
             return [lap]
         note = self._child(cause, "lockgroove.call", {}, "call")
-        return [Raw(note.wiring, note.value, note.headers | report, gets_verdict=False), lap]
+        return [Raw(note.wiring, note.value, note.headers | report, awaited=0), lap]
 
 
 class Plan(Spender):
@@ -144,17 +79,17 @@ class Crowd(Plot):
     root_type, planted, size = "export", "spender", EVENTS_BUDGET + 5
 
     def answers(self, cause: Delivered) -> list[Raw]:
-        types = [] if cause.depth else ["row"] * (self.size - 3) + [_PAGE, "row"]
+        types = [] if cause.depth else ["row"] * (self.size - 3) + [PAGE, "row"]
         return [self._child(cause, type, {}, name) for name, type in enumerate(types)]
 
 
 class PageLoop(Plot):
     """The page comes round and is delivered again. What it causes the second time is cut."""
 
-    root_type, planted, size = _PAGE, "loop", 4
+    root_type, planted, size = PAGE, "loop", 4
 
     def answers(self, cause: Delivered) -> list[Raw]:
-        return [self._child(cause, "page.seen" if cause.type == _PAGE else _PAGE, self._data(0))]
+        return [self._child(cause, "page.seen" if cause.type == PAGE else PAGE, self._data(0))]
 
 
 class Unreadable(Plot):
@@ -165,10 +100,10 @@ class Unreadable(Plot):
     def __init__(self, number: int, random: Random) -> None:
         super().__init__(number, random)
         self._flaw = random.choice(["json", "type", "no token", "forged token"])
-        self._type = random.choice([_PAGE, "note.made", "note.made"])
+        self._type = random.choice([PAGE, "note.made", "note.made"])
 
-    def opening(self) -> Raw:
-        record = super().opening()
+    def opening(self) -> list[Raw]:
+        record = self._root(self._data(0))
         record.headers["ce_type"] = self._type
         if self._flaw == "json":
             record.value = record.value[:-9]
@@ -178,7 +113,7 @@ class Unreadable(Plot):
             record.wiring = "editor"
         if self._flaw == "forged token":
             record.headers["ce_lineagetoken"] = f"AQ{self.number:058}"
-        return record
+        return [record]
 
 
 class Task(Plot):
@@ -212,35 +147,38 @@ class Job(Plot):
         return [self._child(cause, "job.filed", {})] if cause.type == "job.finished" else []
 
 
-_MIX: dict[type[Plot], int] = {
-    Plot: 30,
-    Spiral: 22,
-    Loop: 20,
-    Spender: 7,
-    Crowd: 1,
-    PageLoop: 6,
-    Unreadable: 6,
-    Task: 2,
-    Echo: 3,
-    Job: 3,
-}
-_FEWEST_GRANTS, _EVENTS_FOR_A_GRANT = 12, 3000
+class Flap(Plot):
+    """An honest event and a loop, from the wiring whose kill switch is on. Both may be parked."""
+
+    root_type, child_wiring, planted, size = "flap", "flapper", "loop", 3
+
+    def answers(self, cause: Delivered) -> list[Raw]:
+        laps = [self._child(cause, "flap", self._data(lap), lap) for lap in (1, 0)]
+        return [replace(lap, awaited=0) for lap in laps]
 
 
-def script(seed: int, events: int) -> Iterator[Plot]:
-    """Plots that come to at least `events` verdicts. Each kind is there, however few those are."""
-    random, kinds, weights = Random(f"plots {seed}"), list(_MIX), list(_MIX.values())
-    between_grants = min(events / _FEWEST_GRANTS, _EVENTS_FOR_A_GRANT)
-    planned = grants = 0
-    for number in count():
-        if number < len(kinds):
-            kind = kinds[number]
-        elif planned >= events and grants:
-            return
-        elif planned >= grants * between_grants:
-            kind, grants = Plan, grants + 1
-        else:
-            (kind,) = random.choices(kinds, weights)
-        plot = kind(number, random)
-        planned += plot.size
-        yield plot
+class Chatter(Plot):
+    """Roots about one of a few subjects, more than its window has room for."""
+
+    root_type, root_wiring, size = "reading", "sensors", 5
+
+    def opening(self) -> list[Raw]:
+        roots = [self._root(self._data(lap), lap) for lap in range(self.size)]
+        for root in roots:
+            root.headers["ce_subject"] = f"sensor/{self.number % 16}"
+        return roots
+
+
+class Sleeper(Plot):
+    """It repeats its root, but only once its path is forgotten, or its token has expired too."""
+
+    root_type, planted = "reminder", "sleeper"
+
+    def __init__(self, number: int, random: Random) -> None:
+        super().__init__(number, random)
+        self.resends = False
+
+    def answers(self, cause: Delivered) -> list[Raw]:
+        lap = self._child(cause, self.root_type, self._data(0))
+        lifetime = list(SLEEPS)[self.number % len(SLEEPS)]
+        return [] if cause.depth else [replace(lap, outlasts=lifetime)]
