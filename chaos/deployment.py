@@ -69,7 +69,7 @@ class Deployment:
         self.file.write_text(tomlkit.dumps(self.settings))
         self.deeds.mkdir()
         self.failed_commands: list[Exit] = []
-        self.this_release = {"PYTHONPATH": str(_ROOT)}
+        self.this_release = {"PYTHONPATH": os.pathsep.join([str(_ROOT / "streams"), str(_ROOT)])}
         first = check_out(folder / "first-release")["PYTHONPATH"]
         self._environment = {
             "PYTHONPATH": os.pathsep.join([first, str(_ROOT)]),

@@ -1,10 +1,22 @@
-"""A worker with faults planted in its judge: it sees no loops, and charges every event twice."""
+"""A worker with planted faults, once it runs this release.
+
+It misses some loops, charges every event twice, grants every permit, and delivers out of order.
+"""
+
+from contextlib import suppress
 
 from lockgroove.cli import main
-from lockgroove.core.judge import budgets
-from lockgroove.core.judge.case import Case
 
-charge = budgets.charge
-budgets.charge = lambda case: (charge(case), charge(case))
-Case.loops = False
+with suppress(ImportError):
+    from lockgroove.core.judge import budgets, permits
+    from lockgroove.core.judge.case import Case
+    from lockgroove.core.ordering.resequencer import Resequencer
+
+    charge, release = budgets.charge, Resequencer.release
+    budgets.charge = lambda case: (charge(case), charge(case))
+    Case.loops = property(
+        lambda case, loops=Case.loops: loops.fget(case) and case.stamp.type != "contact"
+    )
+    permits._rooms = lambda *_: ()
+    Resequencer.release = lambda *arguments: reversed(list(release(*arguments)))
 main()

@@ -192,7 +192,10 @@ def test_each_planted_fault_fails_its_check(bootstrap, tmp_path):
 def test_a_faulty_judge_is_caught(bootstrap, tmp_path):
     with played(bootstrap, tmp_path, worker_module="tests.chaos.careless_worker") as deployment:
         findings = full_audit(deployment)
-    assert findings.failed == {Check.LOOPS, Check.COUNTERS, Check.REPLAY}, str(findings)
+    caps = {Check.LINEAGE_CAPS, Check.ACCOUNT_CAPS}
+    caught = {check for check in Check if findings.faults[check]}
+    assert caught >= {Check.LOOPS, Check.COUNTERS, Check.ORDER, Check.REPLAY, *caps}, str(findings)
+    assert not caught & {Check.VERDICTS, Check.PROVENANCE, Check.PAGES}, str(findings)
     assert findings.examined[Check.REPLAY], "the replay must have run, and disagreed"
 
 

@@ -5,11 +5,13 @@ import os
 import time
 from collections import deque
 from collections.abc import Callable, Collection, Iterable, Mapping
+from concurrent.futures import Future
 from functools import cached_property
 from typing import Any, TypeVar
 
 import structlog
 from confluent_kafka import (
+    OFFSET_INVALID,
     Consumer,
     IsolationLevel,
     KafkaError,
@@ -86,8 +88,7 @@ class Cluster:
 
     @cached_property
     def admin(self) -> AdminClient:
-        settings = self._settings | {"error_cb": self._troubles.append}
-        return self._build(AdminClient, tuning.for_admin(settings))
+        return self._new_admin()
 
     def drop_admin(self) -> None:
         """An admin client that has seen its broker restart never reaches a group's coordinator."""
@@ -161,12 +162,15 @@ class Cluster:
         """
         if str(self._settings.get("group.protocol")).lower() != "consumer":
             return False
-        answer = self.admin.describe_consumer_groups([group], request_timeout=5)[group]
+        admin = self._new_admin()  # See `drop_admin`. Other stages may be using ours.
+        answer = admin.describe_consumer_groups([group], request_timeout=5)[group]
+        if answer.exception():
+            return False
         me = consumer.memberid()
         return any(
             member.member_id == me
             and not (member.target_assignment and member.target_assignment.topic_partitions)
-            for member in (() if answer.exception() else answer.result().members)
+            for member in answer.result().members
         )
 
     def producer(self, transactional_id: str | None = None, **fixed: Any) -> Producer:
@@ -233,6 +237,10 @@ class Cluster:
             )
         return TokenSource(self._settings["oauth_cb"])
 
+    def _new_admin(self) -> AdminClient:
+        settings = self._settings | {"error_cb": self._troubles.append}
+        return self._build(AdminClient, tuning.for_admin(settings))
+
     def _build(self, kind: Callable[[dict[str, Any]], Client], fitted: tuning.Tuning) -> Client:
         for name, note in fitted.notes.items():
             # Several threads may be here at once, and only one of them stores its note.
@@ -271,12 +279,18 @@ class Cluster:
                 wanted, isolation_level=isolation, request_timeout=TIMEOUT
             )
             try:
-                return {
-                    (at.topic, at.partition): one.result().offset for at, one in answers.items()
-                }
+                return {(at.topic, at.partition): _offset_in(one) for at, one in answers.items()}
             except KafkaException:
                 # A new partition, or one whose broker has restarted, has no leader for a moment.
                 if time.monotonic() > deadline:
                     raise
                 time.sleep(0.1)
                 self.metadata()
+
+
+def _offset_in(answer: Future[Any]) -> int:
+    """If the connection breaks during the request, the client gives no offset and no error."""
+    offset: int = answer.result().offset
+    if offset == OFFSET_INVALID:
+        raise KafkaException(KafkaError(KafkaError._TRANSPORT, "the broker gave no offset"))
+    return offset
