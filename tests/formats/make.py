@@ -11,17 +11,16 @@ from msgspec import msgpack
 from lockgroove import Files, Loop
 from lockgroove.core.alarms.watch import AlarmGroup
 from lockgroove.core.correlation.joins import Joiner
-from lockgroove.core.model.tokens import Keyring, SigningKey
 from lockgroove.recovery import Refusal
 from lockgroove.storage.memory import MemoryStore
-from lockgroove.storage.rocksdb import Checkpoint, Replica
 from lockgroove.wire import entries, envelopes
 from lockgroove.wire.avro import schema_folder
+from tests.formats import since_v2
+from tests.formats.writing import KEYRING, write_table
 from tests.support.grants import SPENT_AT_TWO, Exhausted
 from tests.support.memory import event
 from tests.support.recordings import MemoryRecording, exported
 
-KEYRING = Keyring([SigningKey("the secret of the fixtures", "sim")], bytes(range(32)))
 LOOP_TIME = datetime(2030, 1, 2, tzinfo=UTC)
 ITEMS = [{"id": n, "entity": f"entity-{n}", "time": LOOP_TIME} for n in range(3)]
 
@@ -45,14 +44,6 @@ class Life(Exhausted):
         self.emit("a")
         self.set_switch("b", stopped=True)
         self.wait("2s")
-
-
-def write_table(folder, store):
-    replica = Replica(folder)
-    replica.apply(store.data.items(), Checkpoint("topic", 1, 0))
-    replica.close()
-    for log in (*folder.glob("LOG*"), folder / "LOCK"):  # They tell of the machine.
-        log.unlink()
 
 
 def write_loop(folder):
@@ -98,6 +89,7 @@ def main(folder):
         ),
         "key": envelopes.KEYS.encode(envelopes.KeyRecord(b"id", bytes(32), 1)),
         "position": envelopes.POSITIONS.encode(envelopes.Position("t", 0, 1)),
+        **since_v2.write(folder / "since-v2"),
     }
     facts = {
         "now": life.now,

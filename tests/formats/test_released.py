@@ -18,7 +18,8 @@ from lockgroove.core.correlation.joins import Joiner
 from lockgroove.core.judge import judge
 from lockgroove.core.judge.state import State
 from lockgroove.core.model.journal import Tick
-from lockgroove.core.policy.versions import Version
+from lockgroove.core.policy.versions import NEWEST, Version
+from lockgroove.kafka.inputs import INPUTS
 from lockgroove.recovery import Grant, Refusal
 from lockgroove.storage.rocksdb import Replica
 from lockgroove.wire import entries, envelopes
@@ -26,7 +27,8 @@ from lockgroove.wire.avro import Family, schema_folder
 from lockgroove.wire.grants import stamp_request, submission_record
 from lockgroove.wire.records import RawRecord
 from lockgroove.wire.stamp import Stamper
-from tests.formats.make import ITEMS, KEYRING, LOOP_TIME
+from tests.formats.make import ITEMS, LOOP_TIME
+from tests.formats.writing import KEYRING
 from tests.support.memory import event
 
 DECODERS = {
@@ -37,6 +39,10 @@ DECODERS = {
     "alarm": envelopes.ALARMS.decode,
     "signal": envelopes.SIGNALS.decode,
     "key": envelopes.KEYS.decode,
+    "permit": envelopes.PERMITS.decode,
+    "halt": envelopes.HALT_RECORDS.decode,
+    "release": envelopes.RELEASES.decode,
+    "input": INPUTS.decode,
     "position": envelopes.POSITIONS.decode,
 }
 
@@ -52,16 +58,22 @@ def facts(stored):
 
 
 def test_each_schema_is_still_there_unchanged_and_the_newest_reads_what_it_wrote(stored, facts):
-    files = list((stored / "schemas").iterdir())
-    for file in files:
-        name, released = file.name.partition(".")[0], json.loads(file.read_text())
+    newest = {}
+    for file in sorted((stored / "schemas").iterdir()):
+        released = newest[file.name.partition(".")[0]] = json.loads(file.read_text())
         assert json.loads((schema_folder() / file.name).read_text()) == released
+    assert newest.keys() == facts["values"].keys()
+    for name, released in newest.items():
         value = bytes.fromhex(facts["values"][name])
         assert fastavro.schemaless_reader(
             BytesIO(value[10:]), released, Family(name).current.definition
         )
         assert DECODERS[name](value)
-    assert len(files) == len(DECODERS)
+
+
+def test_the_newest_version_has_a_set_with_every_schema():
+    stored = Path(__file__).with_name(f"v{NEWEST.number}") / "schemas"
+    assert {one.name for one in stored.iterdir()} == {one.name for one in schema_folder().iterdir()}
 
 
 def test_the_journal_replays_to_the_same_verdicts(stored):
