@@ -24,6 +24,16 @@ DEMO_SHOWS = [
     "budget-exhausted (not-accepted)",
     "work.started      delivered",
 ]
+GUARD = """
+import itertools, lockgroove
+with lockgroove.Guard(state="guard") as guard:
+    for number in itertools.count():
+        try:
+            guard.step("search", "the same again")
+        except lockgroove.LoopDetected:
+            print("stopped at step", number)
+            break
+"""
 
 
 def demo(**environment):
@@ -43,9 +53,11 @@ def test_the_demo_with_neither_java_nor_docker(tmp_path):
 
 
 @pytest.mark.parametrize("origin", ["wheel", "git"])
-def test_the_worker_runs_when_installed_outside_the_checkout(deploy, tmp_path, origin):
+def test_the_worker_scan_and_guard_run_when_installed_outside_the_checkout(
+    deploy, tmp_path, origin
+):
     def run(*command):
-        subprocess.run(list(map(str, command)), check=True, cwd=tmp_path)
+        return subprocess.check_output(list(map(str, command)), cwd=tmp_path, text=True)
 
     uv = Path(sys.executable).with_name("uv")
     if origin == "wheel":  # by way of the source archive
@@ -65,6 +77,11 @@ def test_the_worker_runs_when_installed_outside_the_checkout(deploy, tmp_path, o
     options = ("--data-dir", tmp_path / "state", "--http", "0")
     site.spawn(tmp_path / "venv/bin/lockgroove", "worker", *options).ready()
     assert outcome(site.emit("a", site.emit("start"))) == "suppressed-loop:loop"
+
+    raw, cluster = f"{site.names.prefix}.raw.*", ("--bootstrap", site.cluster.bootstrap)
+    run(tmp_path / "venv/bin/lockgroove", "scan", raw, *cluster, "--out", "draft.toml")
+    assert len(load_topology(tmp_path / "draft.toml").wirings) >= 2
+    assert run(tmp_path / "venv/bin/python", "-E", "-c", GUARD) == "stopped at step 3\n"
 
 
 def test_the_compose_file_is_valid_and_on_loopback():
@@ -93,10 +110,9 @@ def test_each_whole_topology_in_the_docs_loads():
         assert parse_topology(block).wirings
 
 
-@pytest.mark.parametrize(
-    "name", ["speed", "steps", "growth", "loops", "audit", "status", "scale.__main__"]
-)
-def test_each_benchmark_imports_only_what_exists(name):
-    command = [sys.executable, "-c", f"import benchmarks.{name}"]
+def test_each_benchmark_imports_only_what_exists():
+    files = [*ROOT.glob("benchmarks/*.py"), ROOT / "benchmarks/scale/__main__.py"]
+    names = (".".join(file.relative_to(ROOT).with_suffix("").parts) for file in files)
+    command = [sys.executable, "-c", f"import {', '.join(names)}"]
     done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
