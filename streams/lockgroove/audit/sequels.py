@@ -3,11 +3,10 @@
 from typing import Any
 
 from lockgroove.audit.history import History
+from lockgroove.audit.trips import how_trip_ended
 from lockgroove.core.alarms import messages
 from lockgroove.core.model.alarm import Alarm
-from lockgroove.core.model.durations import format_time
 from lockgroove.core.model.enums import AlarmKind
-from lockgroove.core.model.journal import SwitchChange
 from lockgroove.wire.reports import alarm_json
 
 
@@ -27,18 +26,4 @@ def trip_ending(history: History, alarm: Alarm) -> str | None:
     """How the stop that it tells of came to an end, if it has."""
     if alarm.kind is not AlarmKind.TRIP:
         return None
-    names = history.names_of(alarm.wiring)
-    if names[-1] not in history.policy().topology.wirings:
-        return f"{alarm.wiring} is no longer in the topology."
-    changes = [
-        one for one in history.controls if isinstance(one, SwitchChange) and one.wiring in names
-    ]
-    resumed = [one for one in changes if not one.stopped and one.time > alarm.last_time]
-    latest = history.switches().get(names[-1])
-    if latest and not latest.stopped:  # The operator's clock may be behind the broker's.
-        resumed.append(latest)
-    if not resumed:
-        return None
-    first = resumed[0]
-    again = " It has been stopped again since." if latest and latest.stopped else ""
-    return f"{first.wiring} was resumed by {first.by} at {format_time(first.time)}.{again}"
+    return how_trip_ended(alarm.wiring, alarm.last_time, history.policy(), history.controls)

@@ -12,6 +12,7 @@ from confluent_kafka import KafkaException
 from lockgroove.audit.status.open_items import OpenAlarms, OpenAttempts
 from lockgroove.audit.status.problems import OK, LagLimits, find_problems
 from lockgroove.audit.status.verdicts import RecentVerdicts
+from lockgroove.audit.trips import how_trip_ended
 from lockgroove.core.alarms.deliveries import STALLED, UNDELIVERABLE
 from lockgroove.core.alarms.inputs import describe, fix_for
 from lockgroove.core.alarms.messages import resume_command
@@ -210,10 +211,9 @@ class StatusMonitor:
         if alarm["kind"] != AlarmKind.TRIP:
             is_over = all(one.trouble != alarm["reason"] for one in paused)
             return alarm["reason"] in PAUSES and is_over
-        policy = self._controls.policy
-        wiring = policy.current_name(alarm["wiring"])
-        switch = self._controls.switches.get(wiring) if wiring in policy.topology.wirings else None
-        return not (switch and switch.tripped)
+        policy, changes = self._controls.policy, self._controls.switch_history
+        tripped_at = parse_time(alarm["last_time"])
+        return how_trip_ended(alarm["wiring"], tripped_at, policy, changes) is not None
 
     def _ended_hold_ups(
         self, alarms: list[dict[str, Any]], now: int, *, has_workers: bool
