@@ -30,7 +30,7 @@ from lockgroove.recovery.status import status_json
 _FRESH_FOR = 1.0
 _PATIENCE = 10.0
 """Seconds that a request waits for its turn, so that none pile up while Kafka is away."""
-_FEED_ROWS = 50
+_FIRST_ROWS = 50
 _MOST_ROWS = 1000
 
 Query = dict[str, str]
@@ -105,11 +105,11 @@ class Views:
         filters = {column: query.get(column) for column in ("verdict", "reason")}
         history, name = self._history, query.get("q", "").strip()
         wirings = history.names_of(query["wiring"]) if query.get("wiring") else ()
-        limit, event = _rows(query, _FEED_ROWS), history.event_id(name)
+        limit, event = _rows(query, _FIRST_ROWS), history.event_id(name)
         return self._listed(history.index.refusals(limit, name, event, wirings, **filters))
 
     def _find(self, query: Query) -> Any:
-        name, limit = query.get("q", ""), _rows(query, _FEED_ROWS)
+        name, limit = query.get("q", ""), _rows(query, _FIRST_ROWS)
         try:
             rows = self._history.find(name, limit=limit)
         except NotOnRecordError:
@@ -145,6 +145,7 @@ class Views:
             "is_one_of_several": bool(others),
             "note": note,
             "next": self._steps.for_event(story),
+            # Release 0.1.0's route had these. The page now asks `/api/compare`.
             "payloads": [
                 history.describe(one) | {"text": payloads.pretty(record)}
                 for one, (_, record) in sorted(story.read.items())[-2:]
@@ -197,7 +198,6 @@ class Views:
             status_json(one)
             | {
                 "said": describe_grant(self._history, one),
-                "endings": self._history.index.endings(one.grant),
                 "next": self._steps.for_grant(one),
             }
             for one in reversed(self._history.grants(most=_rows(query, -1)))

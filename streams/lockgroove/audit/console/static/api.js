@@ -2,8 +2,13 @@
 
 export class NotFound extends Error {}
 
+// The rows that a list starts with, and the most that it can ask for. views.py has the same two.
+export const [FIRST_ROWS, MOST_ROWS] = [50, 1000];
+
+const queryString = (query) => new URLSearchParams(Object.entries(query).filter(([, value]) => value)).toString();
+
 export function address(path, query = {}) {
-  const search = new URLSearchParams(Object.entries(query).filter(([, value]) => value)).toString();
+  const search = queryString(query);
   return `#/${path}${search && `?${search}`}`;
 }
 
@@ -13,8 +18,7 @@ export const eventLink = (id, query) => address(`event/${encodeURIComponent(id)}
 export const remember = (link) => history.replaceState(null, "", link);
 
 export async function ask(view, query = {}) {
-  const search = new URLSearchParams(Object.entries(query).filter(([, value]) => value));
-  const response = await fetch(`api/${view}?${search}`).catch(() => null);
+  const response = await fetch(`api/${view}?${queryString(query)}`).catch(() => null);
   if (response?.status === 401) throw new Error("The access token has changed. Open /?token=TOKEN.");
   const answer = await response?.json().catch(() => undefined);
   if (answer === undefined) throw new Error("The console is not responding.");

@@ -1,12 +1,10 @@
 import { alarmCards } from "./alarms.js";
-import { address, ask, eventLink } from "./api.js";
+import { FIRST_ROWS, MOST_ROWS, address, ask, eventLink } from "./api.js";
 import { html } from "./dom.js";
 import { card, counted, eventTable, steps, theirs } from "./parts.js";
 
-const [PAGE, MOST] = [50, 1000];
-
 export function findPage({ about, query }) {
-  const { q = "", rows = PAGE } = query;
+  const { q = "", rows = FIRST_ROWS } = query;
 
   function draw(found) {
     const { events } = found;
@@ -16,7 +14,7 @@ export function findPage({ about, query }) {
     return [
       html("h1", {}, isCut ? `The latest ${counted(events.length, "event")}` : counted(events.length, "event"), " for ", theirs(q)),
       html("section", { class: "feed" }, eventTable(events),
-        isCut && rows < MOST && html("a", { href: address("find", { q, rows: MOST }) }, "Show older")),
+        isCut && rows < MOST_ROWS && html("a", { href: address("find", { q, rows: MOST_ROWS }) }, "Show older")),
       card("Next steps", steps(found.next)),
     ];
   }

@@ -1,16 +1,15 @@
-import { address, ask } from "./api.js";
+import { FIRST_ROWS, MOST_ROWS, address, ask } from "./api.js";
 import { html } from "./dom.js";
 import { badge, empty, eventAnchor, moment, more, steps, table, theirs } from "./parts.js";
 
-const [PAGE, MOST] = [50, 1000];
 const STEPS = 100;
 
-export function recoveryPage({ query: { rows = PAGE } }) {
+export function recoveryPage({ query: { rows = FIRST_ROWS } }) {
   const draw = (grants) => [
     html("h1", {}, "Recovery grants"),
     grants.length ? grants.map(story) : html("section", {}, empty("No grant has been submitted.")),
     grants.length === Number(rows) && html("p", {}, `These are the latest ${rows}. `,
-      rows < MOST && html("a", { href: address("recovery", { rows: MOST }) }, "Show older")),
+      rows < MOST_ROWS && html("a", { href: address("recovery", { rows: MOST_ROWS }) }, "Show older")),
   ];
   return { title: "Recovery grants", draw, isLive: () => true, load: () => ask("recovery", { rows }) };
 }

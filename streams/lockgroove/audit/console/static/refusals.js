@@ -1,10 +1,8 @@
-import { address, ask, remember } from "./api.js";
+import { FIRST_ROWS, MOST_ROWS, address, ask, remember } from "./api.js";
 import { html } from "./dom.js";
 import { empty, eventTable } from "./parts.js";
 
 const VERDICTS = ["suppressed-loop", "budget-exhausted", "rejected", "delivered"];
-const PAGE = 50;
-const MOST = 1000;
 
 export function refusalsPage({ about, query, reload }) {
   let shown = [];
@@ -27,19 +25,19 @@ export function refusalsPage({ about, query, reload }) {
       placeholder: "Type, or exact subject or id" }));
 
   function draw(rows) {
-    const wanted = Number(query.rows ?? PAGE);
+    const wanted = Number(query.rows ?? FIRST_ROWS);
     const focused = document.activeElement.closest(".feed tr")?.dataset.key;
     const pushedOut = shown.filter((one) => one.event === focused && !rows.some((row) => row.event === focused));
     shown = [...rows, ...pushedOut];
     const onclick = ({ target }) => {
       target.parentNode.querySelector("tbody tr:last-child a").focus();
-      go({ rows: Math.min(wanted * 2, MOST) });
+      go({ rows: Math.min(wanted * 2, MOST_ROWS) });
     };
     const elsewhere = query.q && html("a", { href: address("find", { q: query.q }) }, "Search all events for it.");
     return [filters, html("section", { class: "feed" },
       shown.length ? eventTable(shown) : empty("No refused events match. ", elsewhere),
-      rows.length === wanted && wanted < MOST && html("button", { onclick }, "Show older"),
-      rows.length === MOST && empty(`These are the latest ${MOST}. Narrow the filters to see older ones.`))];
+      rows.length === wanted && wanted < MOST_ROWS && html("button", { onclick }, "Show older"),
+      rows.length === MOST_ROWS && empty(`These are the latest ${MOST_ROWS}. Narrow the filters to see older ones.`))];
   }
   return { title: "Refusals", draw, isLive: () => true, load: () => ask("refusals", query) };
 }
