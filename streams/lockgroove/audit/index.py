@@ -10,7 +10,6 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import platformdirs
 from msgspec import msgpack
 
 from lockgroove.audit.index_tables import ATTEMPT, INSERTS, SCHEMA, VERSION, inserts_for
@@ -28,6 +27,7 @@ from lockgroove.core.model.enums import RULING_FOR, Ruling
 from lockgroove.core.model.errors import LockgrooveError
 from lockgroove.core.model.journal import EventId
 from lockgroove.core.model.verdict import Halt, Notice
+from lockgroove.process.user_cache import user_cache
 from lockgroove.wire.envelopes import ALARMS, HALT_RECORDS
 
 __all__ = ["ATTEMPT", "Index", "Row", "Tally", "default_path"]
@@ -83,8 +83,7 @@ class Tally(NamedTuple):
 
 
 def default_path(recording: Recording) -> Path:
-    cache = os.environ.get("LOCKGROOVE_CACHE") or platformdirs.user_cache_dir("lockgroove")
-    folder = os.environ.get("LOCKGROOVE_INDEX") or Path(cache) / "index"
+    folder = os.environ.get("LOCKGROOVE_INDEX") or user_cache() / "index"
     return Path(folder) / f"{recording.id}.v{VERSION}.sqlite"
 
 

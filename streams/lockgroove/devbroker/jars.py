@@ -9,12 +9,12 @@ from importlib.resources.abc import Traversable
 from pathlib import Path
 from typing import NamedTuple
 
-import platformdirs
 import requests
 from rich.console import Console
 from rich.progress import BarColumn, DownloadColumn, Progress, TextColumn
 
 from lockgroove.core.model.errors import LockgrooveError
+from lockgroove.process.user_cache import user_cache
 
 KAFKA_VERSION = "4.1.2"
 
@@ -33,8 +33,7 @@ def pinned_jars(listing: Traversable | None = None) -> list[Jar]:
 
 
 def cache_folder() -> Path:
-    root = os.environ.get("LOCKGROOVE_CACHE") or platformdirs.user_cache_dir("lockgroove")
-    return Path(root) / f"kafka-{KAFKA_VERSION}"
+    return user_cache() / f"kafka-{KAFKA_VERSION}"
 
 
 def fetch_jars(jars: list[Jar] | None = None) -> list[Path]:

@@ -1,9 +1,9 @@
 """What the gateway lets its senders hold, and for how long."""
 
-import resource
 from dataclasses import dataclass, replace
 
 from lockgroove.core.model.errors import LockgrooveError
+from lockgroove.process.open_files import allow_open_files
 
 # For Kafka's sockets, and for connections that are accepted but not yet counted or closed.
 _SPARE_FILES = 128
@@ -27,7 +27,7 @@ class Limits:
 
     def fitted(self, largest_body: int) -> "Limits":
         """For this process, whose soft limit on open files is raised if it needs to be."""
-        files = _allow_files(self.connections + _SPARE_FILES)
+        files = allow_open_files(self.connections + _SPARE_FILES)
         if files < _FEWEST_CONNECTIONS + _SPARE_FILES:
             raise LockgrooveError(
                 f"the gateway may open only {files} files, and needs "
@@ -38,12 +38,3 @@ class Limits:
             connections=files - _SPARE_FILES,
             arriving_bytes=max(self.arriving_bytes, 2 * largest_body),
         )
-
-
-def _allow_files(wanted: int) -> int:
-    """How many of them the process may open."""
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    allowed = wanted if hard == resource.RLIM_INFINITY else min(wanted, hard)
-    if soft != resource.RLIM_INFINITY and soft < allowed:
-        resource.setrlimit(resource.RLIMIT_NOFILE, (allowed, hard))
-    return allowed

@@ -1,7 +1,6 @@
 """Whether a request is from the holder of a wiring's secret."""
 
 import hmac
-import os
 import re
 import time
 from collections.abc import Callable, Mapping
@@ -10,7 +9,7 @@ from functools import partial
 from standardwebhooks import Webhook, WebhookVerificationError
 
 from lockgroove.core.policy.topology import Gateway
-from lockgroove.process.credentials import standard_webhook, variable
+from lockgroove.process.credentials import standard_webhook, variable, with_old
 
 Check = Callable[[Mapping[str, str], bytes], bool]
 """Takes the headers, by their names in lower case, and the body."""
@@ -26,9 +25,7 @@ _STANDARD_SIGNATURE = re.compile(r"v1,[A-Za-z0-9+/]{43}")
 
 
 def checker(wiring: str, gateway: Gateway) -> Check:
-    """While a secret is being changed, the variable with `_OLD` after its name is good too."""
-    key, old = f"wirings.{wiring}.gateway.secret_env", f"{gateway.secret_env}_OLD"
-    names = [gateway.secret_env, *([old] if os.environ.get(old) else [])]
+    key, names = f"wirings.{wiring}.gateway.secret_env", with_old(gateway.secret_env)
     checks: list[Check]
     if gateway.auth == "standard-webhooks":
         checks = [partial(_standard, standard_webhook(key, name)) for name in names]

@@ -1,7 +1,6 @@
 """One owner's endpoint, with posts signed as Standard Webhooks."""
 
 import json
-import os
 import time
 from datetime import UTC, datetime
 from hashlib import sha256
@@ -14,7 +13,7 @@ from lockgroove.core.model.errors import LockgrooveError
 from lockgroove.core.policy.topology import Contact
 from lockgroove.notifier.answers import PostFailure, failure_of
 from lockgroove.notifier.bodies import json_body, slack_body
-from lockgroove.process.credentials import standard_webhook, variable
+from lockgroove.process.credentials import standard_webhook, variable, with_old
 
 _TIMEOUT = 15.0
 """For each step of a request."""
@@ -43,8 +42,7 @@ class Webhook:
             )
         self.address_hash = sha256(self._url.encode(errors="replace")).hexdigest()[:16]
         self._body = slack_body if contact.format == "slack" else json_body
-        secrets = [contact.secret_env] if contact.secret_env else []
-        secrets += [f"{name}_OLD" for name in secrets if os.environ.get(f"{name}_OLD")]
+        secrets = with_old(contact.secret_env) if contact.secret_env else []
         self._signers = [standard_webhook(f"{key}.secret_env", name) for name in secrets]
 
     def post(self, alarm: Alarm) -> PostFailure | None:

@@ -15,6 +15,12 @@ def variable(key: str, name: str) -> str:
     raise LockgrooveError(f"{key}: the environment variable {name} is not set")
 
 
+def with_old(name: str) -> list[str]:
+    """While a secret is being changed, the variable with `_OLD` after its name is good too."""
+    old = f"{name}_OLD"
+    return [name, old] if os.environ.get(old) else [name]
+
+
 def standard_webhook(key: str, name: str) -> Webhook:
     encoded = variable(key, name).removeprefix("whsec_")
     try:

@@ -67,12 +67,12 @@ def _as_text(value: Any, key: str) -> str | None:
 
 
 def read_objects(text: str, name: str) -> Iterator[Object]:
-    position = _skip(_BETWEEN_OBJECTS, text, 0)
+    position = next_value_at(text, 0)
     in_array = text.startswith("[", position)
     position += in_array
     line, counted = 1, 0
     while True:
-        position = _skip(_BETWEEN_OBJECTS, text, position)
+        position = next_value_at(text, position)
         line, counted = line + text.count("\n", counted, position), position
         if in_array and text.startswith("]", position):
             in_array, position = False, position + 1
@@ -111,6 +111,11 @@ def _object(text: str, position: int) -> tuple[_Fields, int]:
         if not text.startswith("}", position):
             position = expect(",", position)
     return fields, position + 1
+
+
+def next_value_at(text: str, position: int) -> int:
+    """Past the spaces, commas and comments that people leave between the values of a file."""
+    return _skip(_BETWEEN_OBJECTS, text, position)
 
 
 def _skip(pattern: re.Pattern[str], text: str, position: int) -> int:

@@ -6,9 +6,8 @@ from collections.abc import Iterator
 from decimal import Decimal
 from typing import Any
 
-from lockgroove.text.jsonlines import LineError
+from lockgroove.text.jsonlines import LineError, next_value_at
 
-_BETWEEN = re.compile(r"(?:[\s,\ufeff]+|(?:#|//)[^\n]*)*")
 # A float would make numbers equal that differ in a late digit.
 _DECODER = json.JSONDecoder(parse_float=Decimal, parse_constant=str)
 
@@ -17,8 +16,7 @@ def read_documents(text: str, name: str, first_line: int = 1) -> Iterator[tuple[
     """Each value, with the line on which it starts."""
     line, counted, position = first_line, 0, 0
     while True:
-        gap = _BETWEEN.match(text, position)
-        position = gap.end() if gap else position
+        position = next_value_at(text, position)
         if position == len(text):
             return
         line, counted = line + text.count("\n", counted, position), position
