@@ -38,6 +38,12 @@ def _group(names: Names, owner: str) -> str:
     return names.of(f"notify.{label}-{xxh32_hexdigest(owner.encode())}")
 
 
+def is_audience_group(names: Names, group: str) -> bool:
+    """Whether `_group` could have made this name, for any owner."""
+    shape = re.escape(names.of("notify.")) + r"[\w.-]{1,60}-[0-9a-f]{8}"
+    return re.fullmatch(shape, group, re.ASCII) is not None
+
+
 def audience_of(topology: Topology, owner: str) -> Audience:
     """The table that serves a wiring's owner, or the one with this name."""
     is_known = any(one.owner == owner for one in topology.wirings.values())

@@ -5,7 +5,6 @@ deployment's. So a name counts only if it follows from one of the deployment's p
 """
 
 import json
-import re
 from collections.abc import Mapping
 from contextlib import closing
 from dataclasses import dataclass, field
@@ -19,11 +18,11 @@ from lockgroove.core.model.names import Names
 from lockgroove.kafka.cluster import Cluster
 from lockgroove.kafka.control import Controls
 from lockgroove.kafka.reader import Reader
+from lockgroove.notifier.audience import is_audience_group
 from lockgroove.wire.controls import ControlLog
 
-_GROUPS = ("stamp", "join", "judge", "deliver", "watch", "reader", "rehearsal", "doctor")
-_GROUPS_OF_A_WIRING = ("handler", "exhausted", "release")
-_NOTIFIERS_GROUP = r"[\w.-]{1,60}-[0-9a-f]{8}"
+_OTHER_GROUPS = ("join", "deliver", "watch", "rehearsal", "doctor")
+"""The suffixes of those that `Names` does not have."""
 _PATIENCE = 10.0
 
 
@@ -45,7 +44,8 @@ class Holdings:
         for name, wiring in json.loads(document)["wirings"].items():
             had = [*wiring.get("renamed_from", ()), name]
             first = had[0]
-            self.groups.update(names.of(f"{stem}.{first}") for stem in _GROUPS_OF_A_WIRING)
+            self.groups |= {names.handler_group(first), names.hook_group(first)}
+            self.groups.add(names.of(f"release.{first}"))
             if wiring.get("topic"):
                 self.topics.add(names.of(f"backfill.{name}"))
             else:
@@ -65,8 +65,7 @@ class Holdings:
 
     def has_group(self, group: str) -> bool:
         """The owners that a notifier served are in no policy, so its groups go by their shape."""
-        shape = re.escape(self.names.of("notify.")) + _NOTIFIERS_GROUP
-        return group in self.groups or re.fullmatch(shape, group, re.ASCII) is not None
+        return group in self.groups or is_audience_group(self.names, group)
 
 
 def holdings_of(controls: Controls, reader: Reader) -> Holdings:
@@ -92,7 +91,8 @@ def holdings_of_others(cluster: Cluster, names: Names) -> tuple[list[Holdings], 
 
 
 def _named_by(names: Names, policies: list[PolicyChange]) -> Holdings:
-    found = Holdings(names, names.own_topics(), set(map(names.of, _GROUPS)))
+    groups = {names.stamp, names.judge, names.readers, *map(names.of, _OTHER_GROUPS)}
+    found = Holdings(names, names.own_topics(), groups)
     found.loop_topics |= {names.loop_keys, names.loop_log}
     for change in policies:
         found.add_policy(change.document)
