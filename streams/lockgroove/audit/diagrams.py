@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from lockgroove.audit.outline import OutlineNode, walk
-from lockgroove.text.display import printable
+from lockgroove.text.display import abridged, printable
 
 _FILLS = {"suppressed-loop": "#fbd5d5", "budget-exhausted": "#fdecc8", "rejected": "#ecdcf7"}
 
@@ -52,18 +52,10 @@ def _label(node: OutlineNode) -> list[str]:
     if row is None:
         return [fold_label(node)]
     outcome = f"{row.verdict} ({row.reason})" if row.reason else row.verdict
-    links = row.links.split(",") if row.links else []
-    others = (
-        [f"also caused by {links[0]}" + f" and {len(links) - 1} more" * (len(links) > 1)]
-        if links
-        else []
-    )
-    return [
-        printable(row.type),
-        f"{row.wiring}, depth {row.depth}",
-        outcome,
-        *map(printable, others),
-    ]
+    lines = [printable(row.type), f"{row.wiring}, depth {row.depth}", outcome]
+    if row.links:
+        lines.append(printable(f"also caused by {abridged(row.links.split(','), 1)}"))
+    return lines
 
 
 def _edges(

@@ -21,6 +21,7 @@ from lockgroove.kafka.outbox import waiting_in_outbox
 from lockgroove.kafka.reader import Reader
 from lockgroove.operations.ownership import Holdings, holdings_of, holdings_of_others
 from lockgroove.storage.memory import MemoryStore
+from lockgroove.text.display import abridged
 
 _BORROWED = {"topic": "adopted", "deliver_to": "a `deliver_to` topic"}
 _RUNTIMES_COMMIT = re.compile(r"\d+:")  # See runtime/progress.py.
@@ -198,12 +199,13 @@ def _delete_topics(cluster: Cluster, topics: Collection[str]) -> None:
 def _await(answers: Mapping[str, Future[Any]]) -> None:
     errors = {name: one.exception() for name, one in answers.items()}
     failed = {n: e.args[0] for n, e in errors.items() if e and e.args[0].code() not in _GONE}
-    for name, error in sorted(failed.items())[:1]:
-        more = f" and {len(failed) - 1} more" * (len(failed) > 1)
-        fix = "Run this again to finish"
-        if error.code() in _DENIED:
-            fix = (
-                "Run this again as an administrator, or with the ACLs that "
-                "`lockgroove acls --allow-destroy` prints"
-            )
-        raise LockgrooveError(f"cannot delete {name}{more}: {error.str().rstrip('.')}. {fix}")
+    if not failed:
+        return
+    error, fix = failed[min(failed)], "Run this again to finish"
+    if error.code() in _DENIED:
+        fix = (
+            "Run this again as an administrator, or with the ACLs that "
+            "`lockgroove acls --allow-destroy` prints"
+        )
+    names = abridged(sorted(failed), 1)
+    raise LockgrooveError(f"cannot delete {names}: {error.str().rstrip('.')}. {fix}")

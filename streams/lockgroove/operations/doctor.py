@@ -1,7 +1,7 @@
 """Checks a cluster against a topology, and says how to fix each problem it finds."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from functools import cache, partial
 from typing import Any, NamedTuple
 
@@ -35,6 +35,7 @@ from lockgroove.kafka.topics import (
 from lockgroove.operations.bypasses import find_bypasses, visible_groups
 from lockgroove.operations.clients import try_clients
 from lockgroove.operations.drift import drifted_settings
+from lockgroove.text.display import abridged
 from lockgroove.wire.records import Partition
 from lockgroove.worker.keys import read_secrets, require_keys_in_use, unwrap_hash_key
 
@@ -69,11 +70,8 @@ def _examine(cluster: Cluster, topology: Topology) -> Iterator[Diagnosis]:
     broker = _broker_settings(cluster, metadata)
     yield from _guarded("security", _security(cluster, broker))
     yield from _guarded("client settings", _client_settings(cluster, topology, broker))
-    yield from (
-        _guarded("registry", _registry(topology.schema_registry))
-        if topology.schema_registry
-        else ()
-    )
+    if topology.schema_registry:
+        yield from _guarded("registry", _registry(topology.schema_registry))
     try:
         require_adopted_topics(topology, metadata.topics)
     except LockgrooveError as error:
@@ -93,16 +91,13 @@ def _examine(cluster: Cluster, topology: Topology) -> Iterator[Diagnosis]:
     with controls:
         yield from _guarded("version", _version(controls, topology))
         yield from _guarded("policy", _policy(controls, topology))
-        yield from (
-            _guarded("secret", _secret(controls)) if "LOCKGROOVE_SECRET" in os.environ else ()
-        )
-        yield from _guarded("topics", _topics(cluster, controls.policy.topology, metadata))
-        yield from _guarded(
-            "replication", _replication(cluster, controls.policy.topology, metadata)
-        )
+        if "LOCKGROOVE_SECRET" in os.environ:
+            yield from _guarded("secret", _secret(controls))
+        in_force = controls.policy.topology
+        yield from _guarded("topics", _topics(cluster, in_force, metadata))
+        yield from _guarded("replication", _replication(cluster, in_force, metadata))
         stamped = cache(partial(_stamped, controls))
         yield from _guarded("inputs", _inputs(controls, stamped))
-        in_force = controls.policy.topology
         if in_force.destinations():
             yield from _guarded("deliveries", _deliveries(cluster, in_force))
         if in_force.adopted_topics():
@@ -244,38 +239,30 @@ def _replication(cluster: Cluster, topology: Topology, metadata: Any) -> Trouble
     topics = [one.name for one in plan(topology) if one.name in metadata.topics]
     troubles: dict[tuple[str, str, str], list[str]] = {}
     for topic, settings in visible_settings(cluster, topics)[0].items():
-        partitions = metadata.topics[topic].partitions.values()
-        copies = min(len(one.replicas) for one in partitions)
-        # A broker without this setting, such as Redpanda, writes to a majority.
-        needed = int(settings.get("min.insync.replicas", copies // 2 + 1))
-        in_sync = min(len(one.isrs) for one in partitions)
-        table = {
-            (
-                WARNING,
-                "fewer than three replicas",
-                (
-                    "set topics.replication_factor = 3, and add replicas to the existing topics "
-                    "with a partition reassignment"
-                ),
-            ): copies < 3,
-            (WARNING, "writes are acknowledged by one replica", "set min.insync.replicas=2"): copies
-            >= 3
-            and needed < 2,
-            (
-                ERROR,
-                "too few replicas are in sync to accept writes",
-                "bring the unavailable brokers back online",
-            ): in_sync < min(needed, copies),
-            (
-                ERROR,
-                "a stale replica may become the leader",
-                "set unclean.leader.election.enable=false",
-            ): settings.get("unclean.leader.election.enable") == "true",
-        }
-        for trouble in filter(table.get, table):
+        for trouble in _replica_troubles(metadata.topics[topic].partitions.values(), settings):
             troubles.setdefault(trouble, []).append(topic)
     for (level, said, fix), which in troubles.items():
-        yield level, f"{said}: {which[0]}" + f" and {len(which) - 1} more" * (len(which) > 1), fix
+        yield level, f"{said}: {abridged(which, 1)}", fix
+
+
+def _replica_troubles(partitions: Collection[Any], settings: Mapping[str, str]) -> Troubles:
+    copies = min(len(one.replicas) for one in partitions)
+    # A broker without this setting, such as Redpanda, writes to a majority.
+    needed = int(settings.get("min.insync.replicas", copies // 2 + 1))
+    if copies < 3:
+        fix = (
+            "set topics.replication_factor = 3, and add replicas to the existing topics "
+            "with a partition reassignment"
+        )
+        yield WARNING, "fewer than three replicas", fix
+    elif needed < 2:
+        yield WARNING, "writes are acknowledged by one replica", "set min.insync.replicas=2"
+    if min(len(one.isrs) for one in partitions) < min(needed, copies):
+        fix = "bring the unavailable brokers back online"
+        yield ERROR, "too few replicas are in sync to accept writes", fix
+    if settings.get("unclean.leader.election.enable") == "true":
+        fix = "set unclean.leader.election.enable=false"
+        yield ERROR, "a stale replica may become the leader", fix
 
 
 def _inputs(controls: Controls, read_stamped: _Positions) -> Troubles:

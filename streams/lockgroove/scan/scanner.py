@@ -23,6 +23,7 @@ from lockgroove.scan.report import Describer, ScanReport
 from lockgroove.scan.source import TopicSource
 from lockgroove.scan.spans import load_spans
 from lockgroove.scan.spool import Spool
+from lockgroove.text.display import abridged
 from lockgroove.wire.records import RawRecord
 from lockgroove.wire.registry_payloads import RegistryDownError, Schemas
 
@@ -177,4 +178,4 @@ class Scan:
 
 
 def _listed(names: Sequence[str]) -> str:
-    return ", ".join(names[:5]) + (f" and {len(names) - 5:,} more" if len(names) > 5 else "")
+    return abridged(names, 5)

@@ -1,7 +1,7 @@
 """Text for a person at a terminal."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 
 def suggestion(word: str, choices: Iterable[str]) -> str:
@@ -15,3 +15,9 @@ def suggestion(word: str, choices: Iterable[str]) -> str:
 def printable(text: object) -> str:
     """One line in which no character can act on a terminal."""
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(text))
+
+
+def abridged(names: Sequence[str], most: int = 4) -> str:
+    """The first few, and how many more there are."""
+    more = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + more

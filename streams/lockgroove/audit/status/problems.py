@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from lockgroove.core.model.durations import MINUTE, SECOND, format_duration
 from lockgroove.kafka.lag import FAR_BEHIND
+from lockgroove.text.display import abridged
 
 HEALTHS = OK, WARNING, CRITICAL = "ok", "warning", "critical"
 
@@ -79,4 +80,4 @@ def _counts(alarm: Mapping[str, Any]) -> bool:
 
 
 def _some(names: list[str]) -> str:
-    return ", ".join(names[:2]) + f" and {len(names) - 2:,} more" * (len(names) > 2)
+    return abridged(names, 2)
