@@ -9,11 +9,11 @@ from lockgroove.cli.options import (
     Bootstrap,
     By,
     Json,
+    Timeout,
     TopologyFile,
     open_recovery,
 )
 from lockgroove.cli.output import say, write_json
-from lockgroove.cli.recover import Timeout
 from lockgroove.core.model.names import DEFAULT_BOOTSTRAP
 from lockgroove.core.model.verdict import HaltKind
 

@@ -14,6 +14,7 @@ from lockgroove.cli.options import (
     DEFAULT_TOPOLOGY,
     Bootstrap,
     By,
+    FileArgument,
     Json,
     TopologyFile,
     Why,
@@ -21,7 +22,6 @@ from lockgroove.cli.options import (
     read_topology,
 )
 from lockgroove.cli.output import say, warn, write_json
-from lockgroove.cli.topology import FileArgument
 from lockgroove.core.model.errors import LockgrooveError
 from lockgroove.core.model.names import DEFAULT_BOOTSTRAP
 from lockgroove.core.policy.versions import NEWEST

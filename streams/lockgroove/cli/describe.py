@@ -1,7 +1,5 @@
 """Verdicts and alarms in words."""
 
-from collections.abc import Sequence
-
 from lockgroove.cli.output import STYLES, Part, say, say_indented
 from lockgroove.core.alarms import messages
 from lockgroove.core.model.alarm import Alarm
@@ -34,11 +32,6 @@ def ruling(verdict: Verdict) -> list[Part]:
     if verdict.released_from:
         notes.append(f"released from {verdict.released_from}")
     return [(verdict.verdict, STYLES[verdict.verdict]), f": {'; '.join(notes)}" if notes else ""]
-
-
-def listed(names: Sequence[str], most: int = 4) -> str:
-    more = f" and {len(names) - most} more" if len(names) > most else ""
-    return ", ".join(names[:most]) + more
 
 
 def show_alarm(alarm: Alarm, *, live: bool = True) -> None:

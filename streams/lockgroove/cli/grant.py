@@ -1,8 +1,5 @@
 """`recover grant`."""
 
-import getpass
-import os
-import sys
 from collections import Counter
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
@@ -14,6 +11,7 @@ from lockgroove.cli.options import (
     Bootstrap,
     Json,
     TopologyFile,
+    ask_passphrase,
     open_recovery,
     read_topology,
 )
@@ -229,14 +227,3 @@ def _doubts(signed: "Grant | JointGrant", found: _Found) -> list[str]:
     each = (doubt for part in signed.parts for doubt in doubts_about(part.terms, policy))
     whole = doubts_about_allowance(signed, found.topology) if found.topology else ()
     return [*dict.fromkeys(each), *whole, *found.doubts]
-
-
-def ask_passphrase() -> str:
-    given = os.environ.get("LOCKGROOVE_KEY_PASSPHRASE")
-    if given is not None:
-        return given
-    return (
-        getpass.getpass("Passphrase: ")
-        if sys.stdin.isatty()
-        else sys.stdin.readline().rstrip("\r\n")
-    )

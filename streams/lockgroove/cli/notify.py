@@ -9,14 +9,16 @@ from lockgroove.cli.options import (
     DEFAULT_TOPOLOGY,
     Bootstrap,
     Json,
+    JsonLogs,
     TopologyFile,
     deployment,
     deployment_options,
     moment,
     read_topology,
+    was_typed,
 )
 from lockgroove.cli.output import counted, say, warn, write_json
-from lockgroove.cli.run import JsonLogs, stop_on_signals
+from lockgroove.cli.run import stop_on_signals
 from lockgroove.core.model.alarm import Alarm
 from lockgroove.core.model.durations import format_time
 from lockgroove.core.model.errors import LockgrooveError
@@ -48,8 +50,7 @@ def _run_unless_told_otherwise(
     if not context.invoked_subcommand:
         notify(topology, bootstrap, as_json, enable)
         return
-    sources = (context.get_parameter_source(name) for name in context.params)
-    if any(source and source.name == "COMMANDLINE" for source in sources):
+    if any(was_typed(context, name) for name in context.params):
         context.fail(f"put the options after `{context.invoked_subcommand}`")
 
 

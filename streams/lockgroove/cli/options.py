@@ -1,5 +1,8 @@
-"""The options that several commands share."""
+"""The options that several commands share, and reading what they name."""
 
+import getpass
+import os
+import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -12,6 +15,7 @@ from lockgroove.core.model.durations import parse_duration
 from lockgroove.core.model.errors import LockgrooveError
 from lockgroove.core.model.names import Names
 from lockgroove.core.policy.topology import Topology
+from lockgroove.text.files import decode_text, read_text
 from lockgroove.text.times import parse_time
 from lockgroove.topology import load_topology
 
@@ -25,11 +29,17 @@ TopologyFile = Annotated[
     Path,
     typer.Option("--topology", envvar="LOCKGROOVE_TOPOLOGY", metavar="FILE", help="The topology."),
 ]
+FileArgument = Annotated[
+    Path | None,
+    typer.Argument(metavar="[FILE]", help="The same as --topology.", show_default=False),
+]
 Bootstrap = Annotated[
     str,
     typer.Option("--bootstrap", envvar="LOCKGROOVE_BOOTSTRAP", metavar="HOST:PORT", help="Kafka."),
 ]
 Json = Annotated[bool, typer.Option("--json", help="Write JSON.")]
+JsonLogs = Annotated[bool, typer.Option("--json", help="Log as JSON lines.")]
+Timeout = Annotated[float, typer.Option(metavar="SECONDS", help="How long to wait for a worker.")]
 Why = Annotated[
     str,
     typer.Option(
@@ -47,10 +57,15 @@ By = Annotated[
 ]
 
 
+def was_typed(context: typer.Context, name: str) -> bool:
+    """Whether an option came from the command line, and not from a variable or its default."""
+    source = context.get_parameter_source(name)
+    return source is not None and source.name == "COMMANDLINE"
+
+
 def deployment_options(context: typer.Context) -> list[str]:
     """Those that were typed. Pasted without them, a command would act on another deployment."""
-    sources = {name: context.get_parameter_source(name) for name in ("topology", "bootstrap")}
-    typed = (name for name, source in sources.items() if source and source.name == "COMMANDLINE")
+    typed = (name for name in ("topology", "bootstrap") if was_typed(context, name))
     return [word for name in typed for word in (f"--{name}", str(context.params[name]))]
 
 
@@ -60,6 +75,24 @@ def read_topology(file: Path) -> Topology:
             f"there is no {file} here; name one with --topology, or run `lockgroove init`"
         )
     return load_topology(file)
+
+
+def read_input(file: Path) -> tuple[str, str]:
+    """The text, and what to call it in a message. `-` is standard input."""
+    if str(file) == "-":
+        return decode_text(sys.stdin.buffer.read(), "standard input"), "standard input"
+    return read_text(file), str(file)
+
+
+def ask_passphrase() -> str:
+    given = os.environ.get("LOCKGROOVE_KEY_PASSPHRASE")
+    if given is not None:
+        return given
+    return (
+        getpass.getpass("Passphrase: ")
+        if sys.stdin.isatty()
+        else sys.stdin.readline().rstrip("\r\n")
+    )
 
 
 @contextmanager

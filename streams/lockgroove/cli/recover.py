@@ -13,6 +13,7 @@ from lockgroove.cli.options import (
     Bootstrap,
     By,
     Json,
+    Timeout,
     TopologyFile,
     Why,
     moment,
@@ -35,7 +36,6 @@ app = typer.Typer(
     help="Admit one corrected attempt at a refused event, or release what was wrongly suppressed.",
 )
 
-Timeout = Annotated[float, typer.Option(metavar="SECONDS", help="How long to wait for a worker.")]
 Which = Annotated[
     str | None, typer.Argument(metavar="[WHICH]", help="A grant's file or id, or a refused event.")
 ]

@@ -9,13 +9,14 @@ from typing import TYPE_CHECKING, Annotated, Any, NoReturn
 import typer
 
 from lockgroove.cli.endings import all_delivered, endings_json, show_endings
-from lockgroove.cli.grant import ask_passphrase
 from lockgroove.cli.options import (
     DEFAULT_TOPOLOGY,
     Bootstrap,
     By,
     Json,
+    Timeout,
     TopologyFile,
+    ask_passphrase,
     deployment,
     deployment_options,
     moment,
@@ -62,9 +63,7 @@ def release(
     topology: TopologyFile = DEFAULT_TOPOLOGY,
     bootstrap: Bootstrap = DEFAULT_BOOTSTRAP,
     by: By = None,
-    timeout: Annotated[
-        float, typer.Option(metavar="SECONDS", help="How long to wait for a worker.")
-    ] = 60,
+    timeout: Timeout = 60,
     as_json: Json = False,
 ) -> None:
     """Release all that a wiring had suppressed in a range of time, with one grant.

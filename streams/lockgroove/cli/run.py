@@ -11,6 +11,7 @@ from lockgroove.cli.options import (
     DEFAULT_TOPOLOGY,
     Bootstrap,
     Json,
+    JsonLogs,
     TopologyFile,
     read_topology,
 )
@@ -18,8 +19,6 @@ from lockgroove.cli.output import write_json
 from lockgroove.cli.recordings import Export, open_history
 from lockgroove.core.model.errors import LockgrooveError
 from lockgroove.core.model.names import DEFAULT_BOOTSTRAP
-
-JsonLogs = Annotated[bool, typer.Option("--json", help="Log as JSON lines.")]
 
 
 def worker(

@@ -1,6 +1,5 @@
 """`simulate`."""
 
-import sys
 from collections import Counter, defaultdict
 from enum import StrEnum
 from pathlib import Path
@@ -8,12 +7,12 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from lockgroove.cli.describe import listed, ruling, show_alarm
-from lockgroove.cli.options import DEFAULT_TOPOLOGY, Json
+from lockgroove.cli.describe import ruling, show_alarm
+from lockgroove.cli.options import DEFAULT_TOPOLOGY, Json, read_input
 from lockgroove.cli.output import STYLES, Part, counted, say, warn, write_json
 from lockgroove.cli.trees import TreeRow, draw_tree
 from lockgroove.core.model.errors import LockgrooveError
-from lockgroove.text.files import decode_text, read_text
+from lockgroove.text.display import abridged
 from lockgroove.text.jsonlines import LineError
 from lockgroove.topology import load_topology
 
@@ -79,8 +78,7 @@ def simulate(
             "--wiring and --root-wiring need --topology, and --format chat or --format otlp"
         )
     policy = load_topology(topology) if topology else None
-    name = "standard input" if str(events) == "-" else str(events)
-    text = decode_text(sys.stdin.buffer.read(), name) if str(events) == "-" else read_text(events)
+    text, name = read_input(events)
     try:
         simulation = _run(text, name, form, policy, root_wiring, wiring)
     except LineError as error:
@@ -163,7 +161,7 @@ def _draw(simulation: "Simulation", *, unfolded: bool) -> None:
         if verdict and verdict.repeats_event:
             parts.append(f"; repeats {ids[verdict.repeats_event]}")
         if verdict and verdict.links:
-            parts.append(f"; also caused by {listed([ids[one] for one in verdict.links])}")
+            parts.append(f"; also caused by {abridged([ids[one] for one in verdict.links])}")
         return TreeRow(
             parts, foldable=not (unfolded or (verdict and verdict.reason)), kind=result.ruling
         )

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 import msgspec
 import typer
 
-from lockgroove.cli.describe import listed, ruling, show_alarm
+from lockgroove.cli.describe import ruling, show_alarm
 from lockgroove.cli.options import (
     DEFAULT_TOPOLOGY,
     Bootstrap,
@@ -28,7 +28,7 @@ from lockgroove.core.model.errors import LockgrooveError
 from lockgroove.core.model.names import DEFAULT_BOOTSTRAP
 from lockgroove.core.model.verdict import Verdict
 from lockgroove.core.policy.documents import compile_policy
-from lockgroove.text.display import suggestion
+from lockgroove.text.display import abridged, suggestion
 
 if TYPE_CHECKING:
     from confluent_kafka import Message
@@ -171,7 +171,7 @@ def _show(judged: "Judged", laps: Convergence | None, *, data: bool) -> None:
         *ruling(verdict),
     )
     if verdict.links:
-        say_indented(f"Also caused by {listed(verdict.links)}.")
+        say_indented(f"Also caused by {abridged(verdict.links)}.")
     if verdict.cycle:
         say_indented(f"Cycle: {messages.ring(verdict.cycle)}. It repeats {verdict.repeats_event}.")
     if verdict.evidence and verdict.evidence.spending and verdict.verdict is Ruling.EXHAUSTED:

@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from lockgroove.cli.options import DEFAULT_TOPOLOGY, Json, TopologyFile, read_topology
+from lockgroove.cli.options import DEFAULT_TOPOLOGY, FileArgument, Json, TopologyFile, read_topology
 from lockgroove.cli.output import Part, counted, say, table, warn, write_json
 from lockgroove.core.model.errors import LockgrooveError
 from lockgroove.core.policy import graph
@@ -17,11 +17,6 @@ from lockgroove.core.policy.topology import Topology
 from lockgroove.text.files import write_new
 from lockgroove.topology import parse_topology
 from lockgroove.topology.checks import Problem, warnings
-
-FileArgument = Annotated[
-    Path | None,
-    typer.Argument(metavar="[FILE]", help="The same as --topology.", show_default=False),
-]
 
 
 def init(

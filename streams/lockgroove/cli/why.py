@@ -7,12 +7,11 @@ from typing import TYPE_CHECKING, Annotated
 import msgspec
 import typer
 
-from lockgroove.cli.describe import listed, ruling
+from lockgroove.cli.describe import ruling
 from lockgroove.cli.options import DEFAULT_TOPOLOGY, Bootstrap, Json, TopologyFile
 from lockgroove.cli.output import STYLES, Part, counted, say, say_indented, warn, write_json
 from lockgroove.cli.recordings import Export, open_history
-from lockgroove.cli.trees import TreeRow as Drawn
-from lockgroove.cli.trees import draw_tree
+from lockgroove.cli.trees import TreeRow, draw_tree
 from lockgroove.core.alarms import messages
 from lockgroove.core.model.amounts import NO_AMOUNTS, Amounts, format_amount
 from lockgroove.core.model.durations import format_time
@@ -20,6 +19,7 @@ from lockgroove.core.model.enums import ABOUT_A_CALL, LOOP_IN_CALL, SKIPPED_CALL
 from lockgroove.core.model.names import DEFAULT_BOOTSTRAP
 from lockgroove.core.model.turns import STALE_TURNS
 from lockgroove.core.model.verdict import Halt
+from lockgroove.text.display import abridged
 
 if TYPE_CHECKING:
     from lockgroove.audit.history import History
@@ -179,7 +179,7 @@ def _line(history: "History", row: "Row") -> list[Part]:
         grant and grant.approval and f"approved by {grant.approval.approver}",
         row.elements and f"element #{row.element} of {row.elements:,}",
         row.via and f"joined by {row.via}",
-        row.links and f"also caused by {listed(row.links.split(','))}",
+        row.links and f"also caused by {abridged(row.links.split(','))}",
         row.tokens != "0" and f"{row.tokens} tokens",
         row.cost != "0" and f"cost {row.cost}",
     ]
@@ -196,13 +196,15 @@ def _line(history: "History", row: "Row") -> list[Part]:
 def _draw(history: "History", trees: list["OutlineNode"], marks: dict[int, str]) -> None:
     from lockgroove.audit.diagrams import fold_label
 
-    def drawn(node: "OutlineNode") -> Drawn:
+    def drawn(node: "OutlineNode") -> TreeRow:
         row = node.row
         if row is None:
-            return Drawn([(f"… {fold_label(node)}", "dim")], foldable=False, kind="")
+            return TreeRow([(f"… {fold_label(node)}", "dim")], foldable=False, kind="")
         repeats = f"repeats {history.id(row.home, row.repeats)}" if row.repeats is not None else ""
         mark = marks.get(row.offset, repeats)
-        return Drawn([*_line(history, row), (f"  ← {mark}" if mark else "", "bold red")], False, "")
+        return TreeRow(
+            [*_line(history, row), (f"  ← {mark}" if mark else "", "bold red")], False, ""
+        )
 
     for tree in trees:
         draw_tree(tree, lambda node: node.children, drawn)
@@ -272,7 +274,7 @@ def _tell(history: "History", story: "Story", *, unfolded: bool) -> None:
     if story.convergence:
         say_indented(messages.describe_convergence(story.convergence), "")
     for row, changes in story.laps:
-        say((f"  depth {row.depth:<5}", "dim"), listed(sorted(changes), 12) or "nothing changed")
+        say((f"  depth {row.depth:<5}", "dim"), abridged(sorted(changes), 12) or "nothing changed")
     if story.convergence and story.convergence.ignore:
         say(
             "To get a suggested fix, tested against the recorded traffic: ",
@@ -298,7 +300,7 @@ def _tell_of_stop(stop: Halt) -> None:
     if found and found.spending:
         say(messages.describe_spending(found.spending))
     if stop.refused:
-        say(f"Refused by then: {listed(list(stop.refused))}.")
+        say(f"Refused by then: {abridged(list(stop.refused))}.")
 
 
 def _tell_of_overspending(spending: "LineageSpending") -> None:

@@ -4,10 +4,7 @@ import typer
 
 from lockgroove.cli.loop.changing import clear_counter, close, open_work, reset, resolve
 from lockgroove.cli.loop.looking import report, show
-from lockgroove.cli.loop.options import BUSY, Folder, InKafka, Name
 from lockgroove.cli.loop.running import run
-
-__all__ = ["BUSY", "Folder", "InKafka", "Name", "app", "report", "reset", "resolve", "run", "show"]
 
 app = typer.Typer(no_args_is_help=True, help="Scheduled jobs that remember what they did.")
 app.command()(run)

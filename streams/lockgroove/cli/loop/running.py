@@ -15,11 +15,17 @@ from lockgroove.cli.loop.options import (
     exiting_if_busy,
     loop_in,
 )
-from lockgroove.cli.options import DEFAULT_TOPOLOGY, Bootstrap, Json, TopologyFile, read_topology
+from lockgroove.cli.options import (
+    DEFAULT_TOPOLOGY,
+    Bootstrap,
+    Json,
+    TopologyFile,
+    read_input,
+    read_topology,
+)
 from lockgroove.cli.output import counted, fail, say, warn, write_json
 from lockgroove.core.model.errors import LockgrooveError
 from lockgroove.core.model.names import DEFAULT_BOOTSTRAP
-from lockgroove.text.files import decode_text, read_text
 
 if TYPE_CHECKING:
     from lockgroove.jobs import Run
@@ -124,7 +130,8 @@ def run(
             this.note(note)
         if command and not dry_run:
             commands.require_program(command)
-        for item in this.due(commands.parse_items(*_read(items)), limit=limit, stay_open=stay_open):
+        listed = commands.parse_items(*read_input(items))
+        for item in this.due(listed, limit=limit, stay_open=stay_open):
             # With --json, standard output holds the summary alone.
             stdout = sys.stderr.fileno() if as_json else None
             if emit:
@@ -135,12 +142,6 @@ def run(
             ):
                 warn(f"{item.id}: {trouble}")
     _summarise(name, this, as_json=as_json)
-
-
-def _read(items: Path) -> tuple[str, str]:
-    if str(items) == "-":
-        return decode_text(sys.stdin.buffer.read(), "standard input"), "standard input"
-    return read_text(items), str(items)
 
 
 def _summarise(name: str, run: "Run", *, as_json: bool) -> None:
