@@ -73,11 +73,12 @@ def test_suggest_gives_the_line_that_catches_a_loop_and_spares_the_pagination(tm
     (tmp_path / "stale.toml").write_text(topology_text())
     stale = ("--topology", "stale.toml", "--out", "new.toml")
     lockgroove("suggest", "--from", folder, *stale, cwd=tmp_path, status=1)
-    said = lockgroove("suggest", "--from", folder, "--out", "new.toml", cwd=tmp_path).stdout
+    said = lockgroove("suggest", "--from", folder, "--out", "a b.toml", cwd=tmp_path).stdout
+    assert "lockgroove apply 'a b.toml'" in said
     assert '[types.t]\nignore = ["synced_at"]' in said
     assert parse_topology(topology_text(said)).types["t"].ignore == ("synced_at",)
-    assert (tmp_path / "new.toml").read_text().startswith("# ours")
-    tried = lockgroove("replay", "--from", folder, "--what-if", tmp_path / "new.toml", "--json")
+    assert (tmp_path / "a b.toml").read_text().startswith("# ours")
+    tried = lockgroove("replay", "--from", folder, "--what-if", tmp_path / "a b.toml", "--json")
     assert [json.loads(tried.stdout)[key] for key in ("loops_caught", "spirals_broken")] == [1, 0]
 
 

@@ -1,5 +1,6 @@
 """`recover grant`."""
 
+import shlex
 from collections import Counter
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
@@ -172,7 +173,7 @@ def grant(
         targets = Counter(part.terms.to for part in signed.parts)
         say(f"Attempts by handler: {', '.join(f'{to} {n:,}' for to, n in targets.items())}.")
     say(f"Wrote grant {signed.id}, valid until {format_time(first.expires)}.")
-    say("Next: ", (f"lockgroove recover submit {out}", "bold"))
+    say("Next: ", (f"lockgroove recover submit {shlex.quote(str(out))}", "bold"))
 
 
 def _find(

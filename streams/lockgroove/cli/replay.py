@@ -1,5 +1,6 @@
 """`replay`, `suggest` and `journal export`."""
 
+import shlex
 from math import inf
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -136,7 +137,7 @@ def suggest(
     if not safe:
         say("# Nothing to suggest.")
     elif out:
-        say(f"# Wrote {out}. Next: ", (f"lockgroove apply {out}", "bold"))
+        say(f"# Wrote {out}. Next: ", (f"lockgroove apply {shlex.quote(str(out))}", "bold"))
 
 
 @journal.command("export")

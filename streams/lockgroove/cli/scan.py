@@ -1,5 +1,6 @@
 """`scan`."""
 
+import shlex
 from collections import Counter, defaultdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -106,7 +107,7 @@ def scan(
     if out and not as_json:
         say(
             f"Wrote {out}. Settle each DECIDE in it, then run: ",
-            (f"lockgroove check {out}", "bold"),
+            (f"lockgroove check {shlex.quote(str(out))}", "bold"),
         )
     elif report.loops and not as_json:
         say("To draft a topology for these topics, add ", ("--out topology.toml", "bold"), ".")
