@@ -5,11 +5,14 @@ import pytest
 from lockgroove import App, LockgrooveError
 from lockgroove.audit.replay import Range, replay
 from lockgroove.audit.whatif import what_if
+from lockgroove.core.model.durations import as_datetime
+from lockgroove.core.model.journal import EventId, stamp_of
 from lockgroove.operations.acls import acls
 from lockgroove.testing import Driver
 from lockgroove.topology import parse_topology
+from lockgroove.wire.grants import submission_record
 from tests.core.versioned import Versioned
-from tests.support.grants import SPENT_AT_TWO, Exhausted
+from tests.support.grants import APPROVERS, SPENT_AT_TWO, Exhausted, grant_for
 from tests.support.memory import Memory, event, outcome, topology_text
 from tests.support.recordings import MemoryRecording
 
@@ -107,6 +110,29 @@ def test_a_grant_that_names_the_old_wirings_still_works(is_admitted_first):
     assert memory.claim(attempt, wiring="b2").phase == "claimed"
     accepted = memory.emit("b2", attempt, type="ok")
     assert (memory.phase(), outcome(memory.emit("a2", accepted))) == ("accepted", "delivered")
+
+
+@pytest.mark.parametrize(
+    "reading",
+    ['join_id_from = "id"', 'decode = [{ path = "body", as = "base64" }]', 'account_from = "who"'],
+)
+def test_an_artifact_is_read_as_it_would_have_been_before_its_wiring_was_renamed(reading):
+    def admitted(*, is_renamed):
+        start = f'{reading}\nsubject_limit = {{ events = 1, per = "1h" }}'
+        extra = APPROVERS + '[account_budget]\nevents = 9\nper = "1h"' * ("account" in reading)
+        memory = Memory(extra, start=start)
+        for _ in range(2):
+            memory.emit("start", data={"who": "x", "body": "aGk="}, subject="s")
+        grant = grant_for(memory.verdicts[-1], artifact=None, now=as_datetime(memory.now))
+        if is_renamed:
+            memory.apply(renamed("start", "shop", extra=extra, start=start))
+        notice, _, record = memory.request(submission_record(grant, "request", "operator"))
+        assert notice.phase == "admitted"
+        attempt = EventId.parse(notice.attempt)
+        stamp = stamp_of(memory.journal[attempt.partition][attempt.offset][0])
+        return record.decoded, stamp.key, stamp.account
+
+    assert admitted(is_renamed=True) == admitted(is_renamed=False)
 
 
 def test_a_wiring_that_is_stopped_or_has_parked_events_is_not_dropped_unless_abandoned():

@@ -116,8 +116,10 @@ def stamp_request(
         # An admission holds the record, the terms, and most of the terms a second time.
         reserved = max(2 * len(canonical) - _ROOM_FOR_TERMS, 0)
         artifact = RawRecord(*raw[:4], *event)
+        # The terms keep the refusal's name, and the stamp has readers only for today's.
+        wiring = stamper.policy.current_name(terms.wiring)
         _, stamp, record, _ = stamper.stamp_or_raise(
-            artifact, terms.wiring, reserved, is_unpacked=_is_unpacked(terms, stamper.policy)
+            artifact, wiring, reserved, is_unpacked=_is_unpacked(terms, stamper.policy)
         )
     partition = EventId.parse(terms.event).partition % partitions
     return partition, _entry(raw, canonical.decode(), stamp), record
@@ -142,8 +144,9 @@ def refuse_request(
 
 def _is_unpacked(terms: Terms, policy: Policy) -> bool:
     """An element was exported as it was judged, and a call's event as its handler got it."""
-    is_call = terms.to == terms.wiring and policy.consumes(terms.wiring, terms.type)
-    return is_call or policy.wiring(terms.wiring).split is not None
+    wiring, target = map(policy.current_name, (terms.wiring, terms.to or ""))
+    is_call = target == wiring and policy.consumes(wiring, terms.type)
+    return is_call or policy.wiring(wiring).split is not None
 
 
 def _entry(raw: RawRecord, terms: str, stamp: Stamp | None) -> Submission | Revocation:
