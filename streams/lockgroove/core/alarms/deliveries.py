@@ -1,5 +1,6 @@
 """What an owner is told about delivered events that cannot reach their topic."""
 
+from lockgroove.core.alarms.inputs import topic_signal
 from lockgroove.core.model.verdict import Signal
 from lockgroove.core.policy.compiled import Policy
 
@@ -23,14 +24,4 @@ def delivery_signal(reason: str, topic: str, detail: str, policy: Policy, time: 
     """`topic` is a raw topic or a `deliver_to` topic."""
     topology = policy.topology
     wiring = topology.destinations().get(topic, [topology.inputs().get(topic, "")])[0]
-    return Signal(
-        kind=policy.version.input_alarm,
-        wiring=wiring or topic,
-        owner=policy.wiring(wiring).owner,
-        reason=reason,
-        event="",
-        root="",
-        type="",
-        time=time,
-        detail=detail,
-    )
+    return topic_signal(reason, topic, wiring, detail, policy, time)

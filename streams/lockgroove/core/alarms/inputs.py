@@ -48,14 +48,23 @@ def fix_for(state: InputRecord, trouble: Trouble) -> str:
 def input_signal(state: InputRecord, trouble: Trouble, policy: Policy) -> Signal:
     """The grants topic belongs to no wiring, so its owner is `nobody`."""
     wiring = policy.topology.inputs().get(state.topic, "")
+    return topic_signal(
+        str(trouble), state.topic, wiring, describe(state, trouble), policy, state.time
+    )
+
+
+def topic_signal(
+    reason: str, topic: str, wiring: str, detail: str, policy: Policy, time: int
+) -> Signal:
+    """About a topic and no event. The topic's name stands in where it has no wiring."""
     return Signal(
         kind=policy.version.input_alarm,
-        wiring=wiring or state.topic,
+        wiring=wiring or topic,
         owner=policy.wiring(wiring).owner,
-        reason=str(trouble),
+        reason=reason,
         event="",
         root="",
         type="",
-        time=state.time,
-        detail=describe(state, trouble),
+        time=time,
+        detail=detail,
     )
