@@ -16,9 +16,8 @@ from lockgroove.core.model.verdict import Signal
 from lockgroove.core.policy.compiled import Policy
 from lockgroove.engine.ports import Fetch
 from lockgroove.wire.controls import ControlLog
-from lockgroove.wire.entries import decode_entry
 from lockgroove.wire.faults import class_of
-from lockgroove.wire.framing import unframed
+from lockgroove.wire.framing import decode_journal_record
 from lockgroove.wire.payloads import comparable_payload
 from lockgroove.wire.records import RawRecord
 
@@ -81,7 +80,7 @@ class Conversations:
             self._words += _weight(turn)
 
     def _turn_of(self, raw: RawRecord) -> Utterance:
-        entry, record = decode_entry(unframed(raw.value, raw.headers)[0])
+        entry, record = decode_journal_record(raw)
         stamp = stamp_of(entry)
         assert stamp, "only events are on a path"
         settings = self._controls.policy.for_type(stamp.type)

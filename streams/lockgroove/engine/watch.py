@@ -15,10 +15,9 @@ from lockgroove.core.timers import Timers
 from lockgroove.engine.conversations import Conversations
 from lockgroove.engine.ports import Fetch, Stores
 from lockgroove.wire.controls import ControlLog
-from lockgroove.wire.entries import decode_entry
 from lockgroove.wire.envelopes import ALARMS, SIGNALS
 from lockgroove.wire.faults import class_of
-from lockgroove.wire.framing import unframed
+from lockgroove.wire.framing import decode_journal_record
 from lockgroove.wire.laps import LapRecord, as_laps, lap_records, read_between, read_laps
 from lockgroove.wire.reading import SMALLEST_LIMIT
 from lockgroove.wire.records import Output, RawRecord
@@ -103,7 +102,7 @@ class WatchStage:
     def _events(self, events: list[EventId]) -> list[LapRecord]:
         journal = self._controls.names.journal
         found = self._fetch(((journal, one.partition), one.offset) for one in events)
-        laps = lap_records(decode_entry(unframed(raw.value, raw.headers)[0]) for raw in found)
+        laps = lap_records(map(decode_journal_record, found))
         self._bytes_compared += sum(len(one.decoded or one.value or b"") for one, _, _ in laps)
         return laps
 

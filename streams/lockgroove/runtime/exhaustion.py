@@ -14,9 +14,8 @@ from lockgroove.core.model.verdict import Evidence, Halt, HaltKind, Verdict
 from lockgroove.engine.ports import Fetch
 from lockgroove.runtime.event import Event
 from lockgroove.runtime.timeouts import Finish, run_to_its_end
-from lockgroove.wire.entries import decode_entry
 from lockgroove.wire.envelopes import Judged
-from lockgroove.wire.framing import unframed
+from lockgroove.wire.framing import decode_journal_record
 from lockgroove.wire.records import RawRecord
 
 HOOKS_NEED_VERSION_2 = (
@@ -82,7 +81,7 @@ class Hook:
 
 
 def _event(id: str, raw: RawRecord, halt: Halt) -> Event:
-    entry, record = decode_entry(unframed(raw.value, raw.headers)[0])
+    entry, record = decode_journal_record(raw)
     stamp, reason = stamp_of(entry), halt.refused.get(id)
     assert stamp, "only events are roots or are refused"
     assert record, "an event has its record"

@@ -6,9 +6,10 @@ on the registry, a framed record of any version but the first names its schema i
 
 from collections.abc import Mapping
 
+from lockgroove.core.model.journal import Entry
 from lockgroove.wire.avro import FormatError, confluent_framed
-from lockgroove.wire.entries import JOURNAL
-from lockgroove.wire.records import Headers, Output
+from lockgroove.wire.entries import JOURNAL, decode_entry
+from lockgroove.wire.records import Headers, Output, RawRecord, Record
 
 SCHEMA_HEADER = "lockgroove-schema"
 """The schema's CRC-64-AVRO fingerprint, in hex."""
@@ -37,6 +38,11 @@ def unframed(value: bytes | None, headers: Headers | None) -> tuple[bytes, Heade
         raise FormatError(f"the header {SCHEMA_HEADER} is damaged") from None
     others = [one for one in headers or () if one[0] != SCHEMA_HEADER]
     return JOURNAL.single_object(value, fingerprint), others
+
+
+def decode_journal_record(raw: RawRecord) -> tuple[Entry, Record | None]:
+    """`decode_entry` for a record as the journal holds it, framed or not."""
+    return decode_entry(unframed(raw.value, raw.headers)[0])
 
 
 def _framed(output: Output, value: bytes, schema_id: int) -> Output:
