@@ -235,8 +235,7 @@ class Recovery:
         """End the lineage of an event for good. The answer says who did, if someone had already."""
         require_cancelling(self._controls.policy.version, reason)
         found, entry = _event_id(event), None
-        is_ours = found.deployment == self.deployment
-        if is_ours and found.partition < self.topology.partitions:
+        if self._is_ours(found):
             with Journal(self._cluster, self._names) as journal:
                 entry, _ = journal.entry(found)
         request, who = secrets.token_hex(16), by or current_user()
@@ -265,10 +264,12 @@ class Recovery:
                 return findings
             time.sleep(0.5)
 
+    def _is_ours(self, event: EventId) -> bool:
+        return event.deployment == self.deployment and event.partition < self.topology.partitions
+
     def _original(self, terms: Terms) -> Original | None:
         event = EventId.parse(terms.event)
-        is_ours = event.deployment == self.deployment and event.partition < self.topology.partitions
-        if terms.to or not is_ours:
+        if terms.to or not self._is_ours(event):
             return None
         with Journal(self._cluster, self._names) as journal:
             return next((Original.of(own_record(one)) for one in journal.messages([event])), None)

@@ -1,17 +1,15 @@
 """Signs a range grant. It needs a private key, and no broker."""
 
-import secrets
 from collections.abc import Iterable
-from datetime import UTC, datetime
+from datetime import datetime
 
 import msgspec
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from lockgroove.core.grants.ranges import RangeTerms
-from lockgroove.core.model.durations import from_datetime, parse_duration
 from lockgroove.core.model.errors import LockgrooveError
 from lockgroove.core.policy.versions import Version
-from lockgroove.recovery.keys import public_key
+from lockgroove.recovery.signing import approval_fields
 from lockgroove.wire.grant_files import RangeGrant
 
 
@@ -35,7 +33,6 @@ def sign_range(
         raise LockgrooveError("a grant needs a --reason")
     if since > until:
         raise LockgrooveError("--since is later than --until")
-    issued = from_datetime(now or datetime.now(UTC))
     try:
         fields = {
             "version": 1,
@@ -44,11 +41,7 @@ def sign_range(
             "types": (types,) if isinstance(types, str) else tuple(types),
             "since": since,
             "until": until,
-            "approver": public_key(key),
-            "reason": reason,
-            "issued": issued,
-            "expires": issued + parse_duration(expires),
-            "nonce": secrets.token_hex(8),
+            **approval_fields(key, reason, expires, now),
         }
         terms = msgspec.convert(fields, RangeTerms)
     except (ValueError, msgspec.ValidationError) as error:

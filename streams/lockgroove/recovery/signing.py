@@ -100,7 +100,6 @@ def sign(
     artifact = refusal.payload if artifact is None else artifact
     content_type = content_type or refusal.content_type
     _check_artifact(artifact, content_type)
-    issued = from_datetime(now or datetime.now(UTC))
     try:
         fields = {
             "version": 2 if joint or ANY in (*accept, *then) else 1,
@@ -120,11 +119,7 @@ def sign(
             "then": then,
             "allowance": msgspec.to_builtins(_bounded(allowance or Allowance(), [refusal])),
             "deadline": parse_duration(deadline),
-            "approver": public_key(key),
-            "reason": reason,
-            "issued": issued,
-            "expires": issued + parse_duration(expires),
-            "nonce": secrets.token_hex(8),
+            **approval_fields(key, reason, expires, now),
         }
         terms = msgspec.convert(fields | ({"joint": joint} if joint else {}), Terms)
     except (ValueError, msgspec.ValidationError) as error:
@@ -163,6 +158,20 @@ def sign_joint(
         return sign(refusal, key, artifact=artifacts.get(refusal.event), joint=joint, **own)
 
     return JointGrant(tuple(map(part, refusals)))
+
+
+def approval_fields(
+    key: Ed25519PrivateKey, reason: str, expires: str, now: datetime | None
+) -> dict[str, Any]:
+    """The terms that every kind of grant has: who says so, why, and for how long."""
+    issued = from_datetime(now or datetime.now(UTC))
+    return {
+        "approver": public_key(key),
+        "reason": reason,
+        "issued": issued,
+        "expires": issued + parse_duration(expires),
+        "nonce": secrets.token_hex(8),
+    }
 
 
 def _defaults(refusal: Refusal, topology: Topology | None, to: str | None) -> RecoveryDefaults:
