@@ -7,6 +7,7 @@ from typing import Any, Self
 from lockgroove.core.model.durations import as_datetime
 from lockgroove.wire.envelopes import Judged
 from lockgroove.wire.payloads import data_of
+from lockgroove.wire.records import OUR_PREFIX
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,9 +54,7 @@ class Event:
             id=record.id,
             source=record.source,
             key=record.key,
-            headers={
-                h.name: h.value for h in record.headers if not h.name.startswith("ce_lineage")
-            },
+            headers={h.name: h.value for h in record.headers if not h.name.startswith(OUR_PREFIX)},
             event_id=verdict.event,
             wiring=verdict.wiring,
             root=verdict.root,

@@ -61,9 +61,8 @@ def _options() -> Options:
     options.set_block_based_table_factory(table)
     options.set_write_buffer_size(8 << 20)
     options.set_write_buffer_manager(WriteBufferManager(96 << 20, False))
-    options.set_memtable_prefix_bloom_ratio(
-        0.02
-    )  # A filter, as nearly every look for a resend misses.
+    # A filter on the memtables too, as nearly every look for a resend misses.
+    options.set_memtable_prefix_bloom_ratio(0.02)
     options.set_memtable_whole_key_filtering(True)
     options.set_keep_log_file_num(2)
     options.set_max_open_files(256)

@@ -207,11 +207,10 @@ class BudgetCheck:
             if self.rate_window.is_full():
                 self._overrun(Reason.RATE, rate.events, rate.events + 1)
 
-    def _overrun(self, budget: Reason, limit: Decimal | int, used: Decimal | int) -> Overrun:
+    def _overrun(self, budget: Reason, limit: Decimal | int, used: Decimal | int) -> None:
         overrun = Overrun(budget, format_amount(limit), format_amount(used))
         self.overruns[budget] = overrun
         self.fresh.append(overrun)
-        return overrun
 
 
 def _is_first_use(reading: _Reading) -> bool:
