@@ -126,6 +126,7 @@ def test_a_released_deployment_goes_on_before_and_after_its_upgrade(
         assert re.search(r"handler of a \(owner: team-a\): 1 running, .*; 1 on an older", plan)
         assert "stays at version 1" in plan
         assert "older release is still running" in site.cli("apply", "--upgrade", status=1).stderr
+        early_client = stack.enter_context(Recovery(site.file, bootstrap=site.cluster.bootstrap))
         assert site.json("apply", "--upgrade", "--yes")[0]["version"] == 2
         assert site.json("apply", "--upgrade")[0]["applied"] is False
 
@@ -139,6 +140,7 @@ def test_a_released_deployment_goes_on_before_and_after_its_upgrade(
             eventually(lambda: recovery.status(story.grant.id)[0].phase == "accepted")
         eventually(lambda: any(one.record.type == "ok" for one in site.verdicts()))
         story.check("upgraded")
+        assert early_client.cancel(site.emit("start").verdict.event, reason="r").why == "r"
         story.check_the_handler("upgraded")
 
         before, resumed = len(site.verdicts()), wall_clock()

@@ -62,7 +62,7 @@ def test_one_tick_does_a_bounded_amount_of_work(monkeypatch):
     memory = Memory(partitions=1)
     memory.chain(*range(200))
     sizes = [len(memory.stored())]
-    while expiry.next_due(memory.states[0]) is not None:
+    while memory.states[0].timers.next_due() is not None:
         memory.append(0, Tick(memory.now + 10**10))
         sizes.append(len(memory.stored()))
     assert sizes[-1] == 2

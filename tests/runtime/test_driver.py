@@ -111,6 +111,7 @@ def test_mistakes_in_declaring_a_handler_are_named():
         (lambda: app.handler("start"), "is a source"),
         (lambda: app.handler("b"), "set `consumes`"),
         (lambda: app.handler("a")(lambda event: None), r"must take \(event, call\)"),
+        (lambda: app.handler("a", backoff="soon")(lambda event, call: None), "`backoff`"),
         (lambda: app.handler("a")(lambda event, call: (yield)), "must not be a generator"),
     ]:
         with pytest.raises(LockgrooveError, match=said):

@@ -4,8 +4,9 @@ import json
 import random
 
 import pytest
+from lockgroove.core.convergence import left_out
 
-from lockgroove.core.alarms.convergence import Lap, compare, left_out, paths_that_differ
+from lockgroove.core.alarms.convergence import Lap, compare, paths_that_differ
 from lockgroove.core.fingerprint.jsonvalue import parse
 from lockgroove.core.fingerprint.normaliser import Normaliser
 from lockgroove.core.model.durations import MINUTE, as_datetime

@@ -7,8 +7,12 @@ import pytest
 
 from lockgroove.core.fingerprint.jsonpath import NOTHING, compile_paths
 from lockgroove.core.fingerprint.normaliser import Normaliser
+from lockgroove.core.model.journal import Cancellation, Stamp
 from lockgroove.core.policy.topology import TypeRules
 from lockgroove.engine.stamp import StampStage
+from lockgroove.wire.entries import decode_entry
+from lockgroove.wire.grants import cancellation_record
+from lockgroove.wire.records import RawRecord
 from tests.support.memory import Memory, event
 
 
@@ -43,3 +47,13 @@ def test_a_batch_is_stamped_as_its_records_are_one_by_one():
 def test_members_are_ignored_as_their_paths_would_have_them(ignore, payload):
     walked = compile_paths(ignore).rewrite(copy.deepcopy(payload), lambda _: NOTHING)
     assert Normaliser(TypeRules(ignore=ignore)).normalise(copy.deepcopy(payload)) == walked
+
+
+def test_a_cancellation_is_journalled_before_the_events_of_its_batch():
+    memory = Memory()
+    root = memory.emit("start")
+    request = cancellation_record(root.verdict.root, "request", "me", "why")
+    asked = RawRecord(memory.names.grants, 0, 0, memory.now, *request)
+    stage = StampStage(memory.controls, memory.keyring)
+    outputs = stage.process([memory.raw("a", event(cause=root)), asked]).outputs
+    assert [type(decode_entry(one.value)[0]) for one in outputs] == [Cancellation, Stamp]

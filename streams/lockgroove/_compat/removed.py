@@ -1,7 +1,10 @@
 """Released names that nothing in the package uses any more."""
 
+from typing import Any
+
 from msgspec.structs import asdict
 
+from lockgroove.core.alarms.omissions import LeftOut, Omission
 from lockgroove.core.judge import expiry
 from lockgroove.core.judge.state import Lineage, State
 from lockgroove.core.model.releases import Unjudged
@@ -25,6 +28,15 @@ def drop_paths(state: State, lineage: Lineage) -> None:
     expiry.purge_paths(state, lineage)
     for name, value in asdict(expiry.without_paths(lineage)).items():
         setattr(lineage, name, value)
+
+
+def next_due(state: State) -> int | None:
+    return state.timers.next_due()
+
+
+def left_out(counted: Any, still_counted: Any) -> LeftOut:
+    found = Omission(counted, still_counted, None).kind()
+    return "data" if found == "unknown" else found
 
 
 def release(controls: Controls, wiring: str, timeout: float) -> tuple[int, int]:

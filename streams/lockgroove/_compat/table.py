@@ -79,6 +79,8 @@ NAMES = {
     "cli.run.notify": "cli.notify.notify",
     "cli.trees.Row": "cli.trees.TreeRow",
     "core.budgets.Reckoning": "core.judge.budgets.BudgetCheck",
+    "core.convergence.left_out": "_compat.removed.left_out",
+    "core.expiry.next_due": "_compat.removed.next_due",
     "core.expiry.drop_paths": "_compat.removed.drop_paths",
     "core.fingerprint.Normaliser": "core.fingerprint.normaliser.Normaliser",
     "core.jsonpath.Step": "core.fingerprint.jsonpath.PathStep",

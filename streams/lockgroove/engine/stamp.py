@@ -81,7 +81,11 @@ class StampStage:
     def process(self, records: Iterable[RawRecord], most_unpacked: float = inf) -> StampedBatch:
         batch = StampedBatch([], {}, set(), False, {}, {})
         self.stamper.meter.bytes, saw_bad_token = 0, False
-        for topic, run in groupby(records, _TOPIC):
+        grants = (
+            self._controls.names.grants
+        )  # A cancellation should hold for the rest of its batch.
+        in_order = sorted(records, key=lambda raw: raw.topic != grants)
+        for topic, run in groupby(in_order, _TOPIC):
             while raws := list(islice(run, _TOGETHER)):
                 origins: _Origins = {}
                 if topic in self._plain and _bytes_in(raws) <= _MOST_BYTES_TOGETHER:

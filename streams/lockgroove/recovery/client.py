@@ -16,6 +16,7 @@ from lockgroove.core.model.phases import MEANINGS, Phase
 from lockgroove.core.model.releases import Released, ReleaseEnding
 from lockgroove.core.model.verdict import Halt, Notice
 from lockgroove.core.policy.topology import Topology
+from lockgroove.core.policy.versions import NEWEST, Version
 from lockgroove.kafka import releases, suppressed
 from lockgroove.kafka.cluster import Cluster
 from lockgroove.kafka.control import Controls, current_user
@@ -233,7 +234,7 @@ class Recovery:
         self, event: str, *, reason: str, by: str | None = None, timeout: float = 60
     ) -> Halt:
         """End the lineage of an event for good. The answer says who did, if someone had already."""
-        require_cancelling(self._controls.policy.version, reason)
+        require_cancelling(self._version(), reason)
         found, entry = _event_id(event), None
         if self._is_ours(found):
             with Journal(self._cluster, self._names) as journal:
@@ -274,8 +275,15 @@ class Recovery:
         with Journal(self._cluster, self._names) as journal:
             return next((Original.of(own_record(one)) for one in journal.messages([event])), None)
 
+    def _version(self) -> Version:
+        """The deployment may have been upgraded since this client was made."""
+        if self._controls.policy.version != NEWEST:
+            self._controls.sync()
+        return self._controls.policy.version
+
     def _require_terms(self, grant: Grant | JointGrant) -> None:
-        if grant.parts[0].terms.version > self._controls.policy.version.newest_terms:
+        needed = grant.parts[0].terms.version
+        if needed > 1 and needed > self._version().newest_terms:
             raise LockgrooveError(
                 "a grant for several events, or with `*` for --accept or --then, needs deployment "
                 "version 2; sign one for each event, and name its --accept and --then"

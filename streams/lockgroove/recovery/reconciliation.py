@@ -37,7 +37,8 @@ def _output_of(controls: Controls, status: Status) -> OutputProgress:
     cluster, names, topology = controls.cluster, controls.names, controls.policy.topology
     notice, token, _ = status.admission
     attempt = EventId.parse(notice.attempt or "")
-    raw = cluster.partitions(topology.raw_topic(notice.to)) if notice.to in topology.wirings else []
+    handler = controls.policy.current_name(notice.to or "")
+    raw = cluster.partitions(*topology.raw_topics(handler)) if handler in topology.wirings else []
     with Reader(cluster, names.readers) as reader:
         # Raw first: a record that is stamped meanwhile is then found in the journal.
         for message in reader.read_unconsumed(names.stamp, raw):

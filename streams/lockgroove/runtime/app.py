@@ -97,7 +97,13 @@ class App:
         def register(function: F) -> F:
             _check_signature(f"the handler of {wiring}", function, "event", "call")
             self.handlers[wiring] = Handler(
-                wiring, function, patterns, retries, parse_duration(backoff), concurrency, limit
+                wiring,
+                function,
+                patterns,
+                retries,
+                _milliseconds("backoff", backoff, least=0),
+                concurrency,
+                limit,
             )
             return function
 
@@ -119,7 +125,9 @@ class App:
         def register(function: H) -> H:
             _check_signature(f"the `on_exhausted` hook of {wiring}", function, "exhaustion")
             names = self.topology.names_of(wiring)
-            self.hooks[wiring] = Hook(wiring, function, retries, parse_duration(backoff), names)
+            self.hooks[wiring] = Hook(
+                wiring, function, retries, _milliseconds("backoff", backoff, least=0), names
+            )
             return function
 
         return register

@@ -1,7 +1,7 @@
 """Stamping: from a raw record to what the journal holds of it. It reads no clock."""
 
 from collections.abc import Sequence
-from functools import cache, partial
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 from msgspec import Struct
@@ -121,7 +121,7 @@ class Stamper:
         self._choose = self._causes.newest if policy.version.joins_by_value else None
         self._notes = policy.version.notes
         self._try_notes = self._notes & TRY_NOTES
-        self._sender = cache(partial(_Sender.of, policy))
+        self._sender = lru_cache(4096)(partial(_Sender.of, policy))  # A grant may name anything.
         self._meeting = ways_back.JoinKeys(policy.topology, keyring, policy.version)
         self._reader = RecordReader(policy, message_limit, schemas, destinations)
         self.meter = self._reader.meter
@@ -281,9 +281,7 @@ class Stamper:
         # A try's notes state totals, so they need no memory of resends.
         if record.id and type not in self._try_notes:
             origin = [(record.source or "").encode(), record.id.encode()]
-            if (
-                sender.has_destination
-            ):  # Consumers keep state by key, so a copy for another is news.
+            if sender.has_destination:  # Consumers keep state by key, so another key is news.
                 origin.append(raw.key or b"")
             identity = keyed(scope, *origin, key, causes.token)
         # Python passes more than 15 keywords through a dict, so the rarer fields are set apart.

@@ -9,6 +9,7 @@ from collections.abc import Callable
 
 from confluent_kafka import Consumer, KafkaException, TopicPartition
 
+from lockgroove.kafka.cluster import UnreachableError
 from lockgroove.kafka.control import Controls
 from lockgroove.wire.records import Partition
 
@@ -53,7 +54,7 @@ class Backpressure:
                 for topic, group in stages.items()
                 for one in self._committed(group, [TopicPartition(topic, n) for n in numbers])
             ]
-        except KafkaException:  # Stamping too much is better than stamping nothing.
+        except (KafkaException, UnreachableError):  # Stamping too much is better than nothing.
             return False
         return max(lags) > MOST_AHEAD or sum(lags) * self._own_share() > MOST_AHEAD
 

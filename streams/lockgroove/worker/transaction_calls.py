@@ -35,9 +35,8 @@ class TransactionCalls:
                 raise failure
 
     def _wait_for(self, name: str) -> BaseException | None:
-        for _ in range(
-            _OVERDUE_AFTER
-        ):  # Counted in steps, so that a frozen process is not overdue.
+        # Counted in steps, so that a frozen process is not overdue.
+        for _ in range(_OVERDUE_AFTER):
             try:
                 return self._failures.get(timeout=1)
             except Empty:

@@ -8,7 +8,6 @@ from itertools import pairwise
 from typing import Any, NamedTuple, TypeVar
 
 from lockgroove.core.alarms import clocks, differences, fields
-from lockgroove.core.alarms.omissions import LeftOut, Omission
 from lockgroove.core.alarms.trends import Changes, trend
 from lockgroove.core.fingerprint.jsonpath import NOTHING
 from lockgroove.core.fingerprint.normaliser import Normaliser, digest
@@ -146,12 +145,6 @@ def paths_that_differ(two_laps: Iterable[Lap]) -> list[str]:
     one, other = _keep_all(two_laps, None)
     paths = sorted(_changes(one, other))
     return [*paths, SAMPLED.path] if paths and one.is_sample else paths
-
-
-def left_out(counted: Any, still_counted: Any) -> LeftOut:
-    """What the second form of a payload lacks of the first. One payload cannot show a clock."""
-    found = Omission(counted, still_counted, None).kind()
-    return "data" if found == "unknown" else found
 
 
 def _keep_all(laps: Iterable[Lap], normaliser: Normaliser | None) -> list[_Kept]:

@@ -7,6 +7,7 @@ from lockgroove.core.alarms import deliveries, inputs
 from lockgroove.core.model.alarm import Alarm, Convergence, Mark
 from lockgroove.core.model.enums import (
     ABOUT_A_CALL,
+    BAD_REPORT,
     EXPECTATION,
     LOOP_IN_CALL,
     NO_ACCOUNT,
@@ -143,7 +144,7 @@ _ADVICE_BY_REASON: dict[str, str] = {
         "This is a bug in Lockgroove, and the producer may have done nothing wrong. Please report "
         "it, with the error's class and a record that shows it. Other records are not affected."
     ),
-    "bad-report": "Report tokens and cost as finite numbers that are not negative.",
+    BAD_REPORT: "Report tokens and cost as finite numbers that are not negative.",
 }
 
 
@@ -208,7 +209,7 @@ def summary(signal: Signal, count: int) -> str:
         case AlarmKind.IGNORED if signal.reason == Reason.LATE_CAUSE:
             said = f"{who} sent a token back after `join_within`, so it was ignored."
         case AlarmKind.IGNORED:
-            what = "spending that counts as 0" if signal.reason == "bad-report" else "a token"
+            what = "spending that counts as 0" if signal.reason == BAD_REPORT else "a token"
             said = f"{who} sent {what}, which was ignored: {signal.reason}."
         case AlarmKind.RECOVERY if signal.reason == Reason.NOT_GRANTED:
             said = (

@@ -41,10 +41,6 @@ class LeaseEnd(NamedTuple):
     """The try's: see `tries`."""
 
 
-def next_due(state: State) -> int | None:
-    return state.timers.next_due()
-
-
 def schedule_review(state: State, lineage: Lineage, not_before: int = 0) -> None:
     """Set the lineage's one timer. Activity does not move it: the review finds that out."""
     name = _REVIEW_LINEAGE + u64(lineage.root)

@@ -12,6 +12,7 @@ from lockgroove.core.judge.state import Overrun, Unalarmed
 from lockgroove.core.model.amounts import format_amount
 from lockgroove.core.model.durations import SECOND
 from lockgroove.core.model.enums import (
+    BAD_REPORT,
     FAILED_CALL,
     NO_ACCOUNT,
     NO_SUBJECT,
@@ -75,7 +76,7 @@ def for_budgets(case: Case, check: BudgetCheck, verdict: Verdict | None) -> list
     """The signals of an event or a note. A lineage is warned once of each budget."""
     signals = []
     if case.stamp.bad_report:
-        signals.append(signal(case, AlarmKind.IGNORED, "bad-report"))
+        signals.append(signal(case, AlarmKind.IGNORED, BAD_REPORT))
     overruns = check.fresh
     if waited := case.ledger.unalarmed:
         overruns = [*filter(None, map(check.overruns.get, waited.budgets)), *overruns]

@@ -177,6 +177,8 @@ NOTES = FIRST_NOTES | TRY_NOTES | {LOOP_IN_CALL}
 ABOUT_A_CALL = (FAILED_CALL, SKIPPED_CALL, LOOP_IN_CALL)
 """The notes whose refusal stands for a call. Recovering one gives the handler its event again."""
 
+BAD_REPORT = "bad-report"
+"""The reason of an alarm for spending that is not a number, and so counts as 0."""
 NO_ACCOUNT = "missing-account"
 """The reason of an alarm for a root that has nothing at its wiring's `account_from`."""
 NO_SUBJECT = "missing-subject"
