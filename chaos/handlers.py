@@ -52,5 +52,5 @@ if __name__ == "__main__":
     app.handler("assistant", concurrency=8)(assist)
     app.handler("review")(review)
     if "researcher" in app.topology.wirings:
-        app.handler("researcher", concurrency=8)(research)
+        app.handler("researcher", concurrency=32)(research)
     app.run()

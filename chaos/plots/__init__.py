@@ -10,7 +10,7 @@ from chaos.plots.plot import EVENTS_BUDGET, SLEEPS, Delivered, Plot, Raw
 
 __all__ = ["EVENTS_BUDGET", "SLEEPS", "Delivered", "Plan", "Plot", "Raw", "script"]
 
-_ORDINARY: dict[type[Plot], int] = {
+_ORDINARY: dict[type[Plot], float] = {
     Plot: 30,
     ordinary.Spiral: 22,
     ordinary.Loop: 20,
@@ -25,12 +25,12 @@ _ORDINARY: dict[type[Plot], int] = {
     ordinary.Chatter: 3,
     ordinary.Sleeper: 2,
 }
-_UPGRADED: dict[type[Plot], int] = {
+_UPGRADED: dict[type[Plot], float] = {
     upgraded.Mirror: 20,
     upgraded.Merge: 6,
     upgraded.Batch: 6,
     upgraded.Burst: 2,
-    upgraded.Research: 1,
+    upgraded.Research: 0.25,  # Each call waits for a permit, so more would outrun the handlers.
     upgraded.Poison: 2,
 }
 _UPGRADED_FROM = 0.45  # of the run

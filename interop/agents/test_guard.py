@@ -1,6 +1,7 @@
 """What every adapter must do, under a bare `Guard`."""
 
 import asyncio
+import json
 import subprocess
 import sys
 import threading
@@ -223,3 +224,15 @@ def test_a_missing_framework_names_its_extra_and_kafka_is_not_loaded():
     printed = subprocess.check_output([sys.executable, "-c", IMPORTS], text=True)
     extras = ["langgraph", "pydantic-ai", "openai-agents"]
     assert printed.split() == [f"'lockgroove[{extra}]'" for extra in extras]
+
+
+@pytest.mark.parametrize("spell", [dict, json.dumps])
+def test_an_ignored_field_of_a_result_does_not_hide_a_loop(stub, program, spell, tmp_path):
+    (topology := tmp_path / "types.toml").write_text(
+        '[types."tool.result"]\nignore = ["result.at"]'
+    )
+    agent = program(Guard(topology=topology), stub.model(STUCK).url)
+    agent.result = lambda lap: spell({"found": None, "at": lap})
+    with pytest.raises(LoopDetected):
+        agent.go()
+    assert len(agent.looks) == 3

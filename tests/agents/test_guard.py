@@ -16,6 +16,7 @@ from threading import Barrier
 import pytest
 
 from lockgroove import BudgetExhausted, Guard, LockgrooveError, LoopDetected
+from lockgroove.agents.values import parse_result
 from lockgroove.core.judge import steps
 from lockgroove.simulation.deployment import Deployment
 from lockgroove.topology import parse_topology
@@ -250,3 +251,24 @@ def test_memory_and_the_file_are_bounded(tmp_path, monkeypatch):
 def test_a_bad_setting_is_named(options):
     with pytest.raises(ValueError, match=f"`{next(iter(options))}` must be"):
         Guard(**options)
+
+
+def test_a_state_in_the_home_folder_is_the_same_from_anywhere(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    Guard(state="~/state").close()
+    assert (tmp_path / "state").is_file()
+
+
+@pytest.mark.parametrize(
+    ("text", "value"),
+    [
+        ('{"a": null}', {"a": None}),
+        ("[{'a': None}]", [{"a": None}]),
+        *(
+            (text, text)
+            for text in ("[1] is a note", "{[1]: 2}", "[" * 9999, "[f()]", "1.0", "{\0")
+        ),
+    ],
+)
+def test_a_result_is_parsed_only_if_it_spells_an_object_or_a_list(text, value):
+    assert parse_result(text) == value

@@ -1,5 +1,6 @@
 """The console in headless Chromium."""
 
+import os
 import random
 import re
 import shlex
@@ -137,6 +138,8 @@ def test_it_checks_the_host_and_only_reads(memory):
 
 def test_any_other_address_needs_a_token(memory):
     assert "CONSOLE_TOKEN" in lockgroove("console", "--http", "0.0.0.0:0", status=1).stderr
+    short = os.environ | {"LOCKGROOVE_CONSOLE_TOKEN": "abc"}
+    assert "too short" in lockgroove("console", "--http", "0", env=short, status=1).stderr
     with console(memory, TOKEN) as url, requests.Session() as browser:
         assert browser.get(url, params={"token": "wrong"}).status_code == 401
         assert requests.get(url, headers={"Authorization": f"Bearer {TOKEN}"}).status_code == 200

@@ -56,3 +56,11 @@ def test_the_worker_has_no_way_to_reopen_a_budget():
     said = lockgroove("worker", "--help").stdout
     assert "--data-dir" in said
     assert not any(flag in said for flag in ("--resume", "--force", "--reset"))
+
+
+@pytest.mark.parametrize(("timeout", "status"), [("5m", 0), ("300", 0), ("soon", 2), ("-1", 2)])
+def test_a_timeout_is_seconds_or_a_duration(tmp_path, timeout, status):
+    (tmp_path / "items").write_text('{"id": 1, "time": "2030-01-01T00:00:00Z"}')
+    run = "loop", "run", "job", "--items", "items", "--timeout", timeout, "--", "true"
+    said = lockgroove(*run, cwd=tmp_path, status=status).stderr
+    assert ("a duration such as 5m" in " ".join(said.replace("│", "").split())) == bool(status)

@@ -12,6 +12,7 @@ from cryptography.hazmat.primitives.serialization import (
 )
 
 from lockgroove.recovery import Recovery
+from lockgroove.runtime.handler import claim_record
 from tests.support.grants import KEY, SPENT_AT_TWO, grant_for
 from tests.support.memory import event, outcome, topology_text
 from tests.support.programs import eventually, lockgroove
@@ -215,3 +216,15 @@ def test_a_worker_killed_as_the_output_passes(scene, fault, row, phase):
         "delivered"
     ]
     assert scene.calls(grant) == 1
+
+
+def test_an_output_is_found_after_its_handler_was_renamed(scene):
+    site, grant = scene.site, scene.admit()
+    attempt = scene.recovery.status(grant.id)[0].admission
+    site.send_all("b", [claim_record(attempt, "n" * 16)])
+    scene.reaches(grant, "dispatch claimed, no outcome", "claimed")
+    scene.worker.stop()
+    site.send_all("b", [event("ok", None, attempt)])
+    site.write(site.file.read_text().replace("[wirings.b]", '[wirings.c]\nrenamed_from = "b"'))
+    site.cli("apply")
+    assert "output written" in site.cli("recover", "reconcile", "--timeout", "0", status=1).stdout

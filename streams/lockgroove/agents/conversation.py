@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from threading import Lock
 from typing import Any, NamedTuple
 
-from lockgroove.agents.values import as_json, parse_arguments, value_hash
+from lockgroove.agents.values import as_json, parse_arguments, parse_result, value_hash
 
 _MOST_CONVERSATIONS = 1024
 
@@ -148,7 +148,7 @@ def _result_steps(exchange: Exchange, answers: Sequence[ToolAnswer]) -> list[Age
     steps = []
     for call in reversed(exchange.calls):  # Where ids are reused, the latest results are theirs.
         if results[call.id]:
-            data = {"arguments": call.arguments, "result": as_json(results[call.id].pop())}
+            data = {"arguments": call.arguments, "result": parse_result(results[call.id].pop())}
             steps.append(AgentStep("tool.result", data, call.name, exchange.branch))
     return _each_once(steps)
 

@@ -56,7 +56,9 @@ class Guard:
             steps, _limit("tokens", tokens, budget.tokens), _limit("cost", cost, budget.cost)
         )
         self._holders, self._lock = Holders(), RLock()
-        self._ledger: GuardLedger = MemoryLedger() if state is None else LedgerFile(Path(state))
+        self._ledger: GuardLedger = (
+            MemoryLedger() if state is None else LedgerFile(Path(state).expanduser())
+        )
         self._close = weakref.finalize(self, _let_go, self._ledger, self._holders)
         self._judge = StepJudge(self._policy, rule, stall_after, self._ledger.hash_key)
         for step in self._ledger.remembered():

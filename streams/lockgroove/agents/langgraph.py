@@ -9,6 +9,7 @@ from lockgroove.agents.adapter import Adapter, CallOrGuard, ModelTurn
 from lockgroove.agents.conversation import RunConversations, ToolAnswer, ToolUse
 from lockgroove.agents.extras import needs_extra
 from lockgroove.agents.prices import ModelName, Price, TokenCount
+from lockgroove.agents.values import parse_result
 from lockgroove.core.model.errors import LockgrooveError
 
 with needs_extra("langgraph"):
@@ -180,7 +181,7 @@ def _is_said(message: BaseMessage) -> bool:
 def _answer(message: ToolMessage) -> ToolAnswer:
     result = _content(message)
     if message.artifact is not None:
-        result = {"content": result, "artifact": message.artifact}
+        result = {"content": parse_result(result), "artifact": message.artifact}
     return ToolAnswer(message.tool_call_id, result)
 
 

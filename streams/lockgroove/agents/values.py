@@ -1,10 +1,12 @@
 """Turns whatever a tool takes or returns into JSON values that differ when the originals do."""
 
+import ast
 import dataclasses
 import json
 import math
 import secrets
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 import msgspec
@@ -12,6 +14,7 @@ from pydantic import BaseModel
 from xxhash import xxh3_128_hexdigest
 
 _DEEPEST = 50
+_LONGEST_LITERAL = 256 << 10  # Python's parser takes hundreds of bytes for each value.
 
 
 def as_json(value: object) -> Any:
@@ -29,6 +32,18 @@ def parse_arguments(arguments: object) -> Any:
         except (ValueError, RecursionError):
             return arguments
     return as_json({} if arguments is None else arguments)
+
+
+def parse_result(result: object) -> Any:
+    """Frameworks hand a tool's dict or list to the model as text, in JSON or as Python prints it."""
+    if isinstance(result, str) and result.lstrip().startswith(("{", "[")):
+        readers = (
+            (json.loads, ast.literal_eval) if len(result) <= _LONGEST_LITERAL else (json.loads,)
+        )
+        for read in readers:
+            with suppress(ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
+                return as_json(read(result))
+    return as_json(result)
 
 
 def value_hash(value: Any) -> str:

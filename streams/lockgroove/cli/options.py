@@ -7,11 +7,11 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from lockgroove.core.model.durations import parse_duration
+from lockgroove.core.model.durations import SECOND, parse_duration
 from lockgroove.core.model.errors import LockgrooveError
 from lockgroove.core.model.names import Names
 from lockgroove.core.policy.topology import Topology
@@ -24,6 +24,24 @@ if TYPE_CHECKING:
     from lockgroove.recovery import Recovery
 
 DEFAULT_TOPOLOGY = Path("topology.toml")
+
+
+def seconds_option(purpose: str) -> Any:
+    """A number of seconds, or a duration such as 5m."""
+    return typer.Option(parser=_seconds, metavar="SECONDS|DURATION", help=purpose)
+
+
+def _seconds(text: str | float) -> float:
+    try:
+        seconds = (
+            parse_duration(str(text)) / SECOND if str(text)[-1:] in tuple("smhd") else float(text)
+        )
+    except ValueError:
+        seconds = -1
+    if not seconds >= 0:
+        raise typer.BadParameter("write a number of seconds, or a duration such as 5m")
+    return seconds
+
 
 TopologyFile = Annotated[
     Path,
@@ -39,7 +57,7 @@ Bootstrap = Annotated[
 ]
 Json = Annotated[bool, typer.Option("--json", help="Write JSON.")]
 JsonLogs = Annotated[bool, typer.Option("--json", help="Log as JSON lines.")]
-Timeout = Annotated[float, typer.Option(metavar="SECONDS", help="How long to wait for a worker.")]
+Timeout = Annotated[float, seconds_option("How long to wait for a worker.")]
 Why = Annotated[
     str,
     typer.Option(

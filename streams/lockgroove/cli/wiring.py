@@ -14,6 +14,7 @@ from lockgroove.cli.options import (
     Why,
     deployment,
     moment,
+    seconds_option,
 )
 from lockgroove.cli.output import Part, counted, say, table, write_json
 from lockgroove.cli.release import try_release
@@ -88,9 +89,7 @@ def resume(
     bootstrap: Bootstrap = DEFAULT_BOOTSTRAP,
     why: Why = "",
     by: By = None,
-    timeout: Annotated[
-        float, typer.Option(metavar="SECONDS", help="How long --release waits for a worker.")
-    ] = 60,
+    timeout: Annotated[float, seconds_option("How long --release waits for a worker.")] = 60,
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Only say how its parked events would end.")
     ] = False,

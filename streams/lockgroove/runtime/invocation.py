@@ -31,6 +31,7 @@ from lockgroove.core.model.permits import Decision, TryEnding
 from lockgroove.core.model.steps import Step
 from lockgroove.core.model.verdict import BudgetLeft, Verdict
 from lockgroove.core.policy.compiled import Policy
+from lockgroove.process.logs import where_raised
 from lockgroove.runtime.call import Call, CallEffects, Draft, LineageCarrier, left_after
 from lockgroove.runtime.call_steps import CallSteps
 from lockgroove.runtime.event import Event
@@ -160,7 +161,14 @@ class Invocation:
             self._loop = (loop and loop.steps) or steps.loop or self._loop
             effects.reporter.charge_unfinished_work(has_failed=True)
             return self._after_failure(error)
-        except BaseException:  # As after any crash, the lease runs out.
+        except BaseException as error:  # As after any crash, the lease runs out.
+            log.error(
+                "a handler ended the process",
+                wiring=handler.wiring,
+                event_id=self.event_id,
+                error=type(error).__name__,
+                at=where_raised(error),
+            )
             effects.reporter.finish()
             raise
         effects.reporter.charge_unfinished_work(has_failed=False)

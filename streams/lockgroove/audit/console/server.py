@@ -39,7 +39,9 @@ def is_loopback(host: str | None) -> bool:
 
 def access_token(host: str) -> str | None:
     token = os.environ.get(TOKEN_VARIABLE, "").strip()
-    if (token or not is_loopback(host)) and len(token) < 16:
+    if 0 < len(token) < 16:
+        raise LockgrooveError(f"{TOKEN_VARIABLE} is too short; use at least 16 random characters")
+    if not (token or is_loopback(host)):
         raise LockgrooveError(
             f"listening on {host} requires an access token, because it is not a loopback address; "
             f"set {TOKEN_VARIABLE} to at least 16 random characters"

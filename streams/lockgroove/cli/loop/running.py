@@ -22,6 +22,7 @@ from lockgroove.cli.options import (
     TopologyFile,
     read_input,
     read_topology,
+    seconds_option,
 )
 from lockgroove.cli.output import counted, fail, say, warn, write_json
 from lockgroove.core.model.errors import LockgrooveError
@@ -71,10 +72,7 @@ def run(
         int | None,
         typer.Option(min=1, metavar="N", help="The maximum number of items in this run."),
     ] = None,
-    timeout: Annotated[
-        float | None,
-        typer.Option(min=0, metavar="SECONDS", help="The time limit for each command."),
-    ] = None,
+    timeout: Annotated[float | None, seconds_option("The time limit for each command.")] = None,
     wait: Wait = "10s",
     note: Annotated[
         str | None, typer.Option(metavar="TEXT", help="A note to add to the run log.")

@@ -176,7 +176,7 @@ def _deliver(
 def _refuse(case: Case, check: BudgetCheck, reason: Reason) -> Verdict:
     if reason in SKIPS:  # It is only the record of a call that was not made.
         return _verdict(case, Ruling.REJECTED, reason)
-    call = tries.read_call(case) if case.is_note and reason in HALTS else None
+    call = tries.read_call(case) if case.is_note and case.cause and reason in HALTS else None
     unfitting = call.refusal if call and call.refusal and call.refusal.budget is reason else None
     found = evidence.gather(case, check, reason, unfitting)
     digest = bytes.fromhex(found.digest)
