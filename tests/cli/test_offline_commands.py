@@ -1,5 +1,7 @@
 import json
 
+import pytest
+
 from tests.support import traces
 from tests.support.programs import ROOT, lockgroove
 

@@ -214,7 +214,7 @@ def test_trouble_with_a_destination_stays_with_it_and_loses_nothing(guarded):
     site.send_all("sync", [(b"key", b"%d" % n, []) for n in range(2, 10)], partition=0)
     site.verdicts(12)
     worker.stop()
-    site.cli("apply")
+    assert "created again, empty" in site.cli("apply").stderr
     site.worker("another-disk")
     assert [int(one.value()) for one in delivered(site, 10)] == list(range(10))
 

@@ -10,6 +10,7 @@ import pytest
 
 from lockgroove.core.model.durations import format_time
 from lockgroove.scan.spool import Spool
+from lockgroove.scan.topics import select
 from lockgroove.topology import parse_topology
 from lockgroove.wire.records import RawRecord
 from tests.support.scans import Traffic, scanned
@@ -144,3 +145,14 @@ def test_the_working_data_holds_no_payload():
     stored = spool._file.read()
     assert (len(stored), b"SECRET" in stored) == (spool.size, False)
     spool.close()
+
+
+def test_a_pattern_takes_a_deployments_raw_topics_and_none_of_its_copies():
+    topics = [
+        "acme.journal",
+        "acme.control",
+        "acme.raw.crm",
+        "acme.backfill.crm",
+        "shop.backfill.x",
+    ]
+    assert select(["*"], topics).topics == ["acme.raw.crm", "shop.backfill.x"]

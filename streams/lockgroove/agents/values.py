@@ -35,7 +35,7 @@ def parse_arguments(arguments: object) -> Any:
 
 
 def parse_result(result: object) -> Any:
-    """Frameworks hand a tool's dict or list to the model as text, in JSON or as Python prints it."""
+    """A model gets a tool's dict or list as text: JSON, or what Python prints."""
     if isinstance(result, str) and result.lstrip().startswith(("{", "[")):
         readers = (
             (json.loads, ast.literal_eval) if len(result) <= _LONGEST_LITERAL else (json.loads,)

@@ -1,6 +1,6 @@
 """Creates each `deliver_to` topic like its source, and checks one that is there already."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import NamedTuple
 
 import structlog
@@ -54,7 +54,8 @@ def plan_destination(topology: Topology, topic: str, cluster: Cluster | None = N
     return TopicPlan(topic, len(found.partitions), config, replication_factor=copies)
 
 
-def ensure_destinations(cluster: Cluster, topology: Topology) -> None:
+def ensure_destinations(cluster: Cluster, topology: Topology, in_use: Collection[str] = ()) -> None:
+    """`in_use` are those that the policy in force delivers to."""
     existing = cluster.partition_counts() if topology.needs_outbox else {}
     missing = [topic for topic in topology.destinations() if topic not in existing]
     plans = [plan_destination(topology, topic, cluster) for topic in missing]
@@ -63,6 +64,8 @@ def ensure_destinations(cluster: Cluster, topology: Topology) -> None:
             raise LockgrooveError(f"{flaw.problem}; {flaw.fix}")
         log.warning(flaw.problem, fix=flaw.fix)
     create_topics(cluster, plans, topology.topics)
+    for topic in (one for one in missing if one in in_use):
+        log.warning("a `deliver_to` topic was gone, and has been created again, empty", topic=topic)
 
 
 def destination_flaws(

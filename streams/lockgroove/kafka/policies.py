@@ -75,7 +75,7 @@ def apply(
     """Make `topology` the policy, with `upgrade` at the newest version. False if it already is."""
     check_change(controls, topology, upgrade=upgrade, abandon=abandon)
     ensure_topics(controls.cluster, topology, founded=True)
-    ensure_destinations(controls.cluster, topology)
+    ensure_destinations(controls.cluster, topology, controls.policy.topology.destinations())
     if topology.journal_retention != controls.policy.topology.journal_retention:
         set_retention(controls.cluster, topology)
     set_size_limits(controls.cluster, controls.policy.topology, topology)

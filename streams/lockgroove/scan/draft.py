@@ -11,6 +11,7 @@ from lockgroove.core.fingerprint.jsonvalue import scalar_text
 from lockgroove.core.model.durations import SECOND
 from lockgroove.core.model.enums import NOTES
 from lockgroove.core.model.errors import LockgrooveError
+from lockgroove.core.policy.topology import Topology
 from lockgroove.scan.catalogue import ScannedTopic, TypeInTopic
 from lockgroove.scan.findings import CycleFinding
 from lockgroove.scan.formats import OPAQUE
@@ -74,6 +75,8 @@ class _Draft:
         yield ""
         yield from comment("DECIDE: the prefix of the deployment's own topics.")
         yield setting("name", _free(_NAME, {name.partition(".")[0] for name in self._taken}))
+        partitions = Topology.model_fields["partitions"].default
+        yield setting("partitions", partitions, "DECIDE: the most workers; it cannot change later")
         if registry:
             yield setting("schema_registry", registry)
         elif any(topic.is_framed for topic in self._topics):

@@ -44,11 +44,15 @@ class OffsetRange(NamedTuple):
 
 def select(wanted: Sequence[str], existing: Collection[str]) -> Selection:
     matched = {topic: None for text in wanted for topic in _matches(text, existing)}
-    deployments = (
-        Names(topic.removesuffix(".journal")) for topic in existing if topic.endswith(".journal")
+    journalled = (
+        Names(one.removesuffix(".journal")) for one in existing if one.endswith(".journal")
     )
-    ours = {one for names in deployments if names.control in existing for one in names.own_topics()}
-    copies = {topic + GUARDED for topic in matched}
+    deployments = [names for names in journalled if names.control in existing]
+    ours = {one for names in deployments for one in names.own_topics()}
+    backfills = tuple(names.of("backfill.") for names in deployments)
+    copies = {topic + GUARDED for topic in matched} | {
+        one for one in matched if one.startswith(backfills)
+    }
     left_out = [
         topic
         for topic in matched

@@ -74,7 +74,8 @@ def join(cluster: Cluster, topology: Topology, secrets: list[str]) -> tuple[Keyr
             )
         limit = ensure_topics_to_start(cluster, controls.policy.topology)
         try:
-            ensure_destinations(cluster, controls.policy.topology)
+            in_force = controls.policy.topology
+            ensure_destinations(cluster, in_force, in_force.destinations())
         except LockgrooveError as error:
             log.warning(
                 "starting in spite of a problem with a `deliver_to` topic", problem=str(error)
