@@ -13,7 +13,7 @@ from chaos.cluster import client_settings
 from chaos.plots import SLEEPS, Delivered, Plan, Plot, Raw
 from lockgroove.core.model.enums import Ruling
 
-_MOST_OPEN_PLOTS = 6000
+_MOST_OPEN_PLOTS = 4000
 _PARTITIONS = 6
 _RUNTIME_WIRINGS = (b"assistant", b"researcher")
 _RUNTIME_TYPES = ("task.open", "ticket.changed", "job.requested", "question")
@@ -24,7 +24,7 @@ class _OpenPlot:
     plot: Plot
     owed: int = 0
     """Verdicts, and calls that have yet to show one."""
-    called_for: set[bytes | None] = field(default_factory=set)
+    called_for: set[bytes] = field(default_factory=set)
 
 
 class Traffic:
@@ -132,9 +132,10 @@ class Traffic:
         self.parked += reason == b"kill-switch"
         if playing is None or reason == b"duplicate":
             return
-        if headers["ce_lineagewiring"] not in _RUNTIME_WIRINGS:
+        called_for = headers.get("ce_lineagecause")
+        if not called_for or headers["ce_lineagewiring"] not in _RUNTIME_WIRINGS:
             playing.owed -= 1
-        elif (called_for := headers.get("ce_lineagecause")) not in playing.called_for:
+        elif called_for not in playing.called_for:
             playing.called_for.add(called_for)
             playing.owed -= 1
         if token := headers.get("ce_lineagetoken"):
@@ -144,7 +145,7 @@ class Traffic:
             playing.owed += type in _RUNTIME_TYPES
         elif isinstance(playing.plot, Plan):
             self._on_refused_plan(message)
-        if not playing.owed:
+        if playing.owed <= 0:
             del self._open[key]
 
     def _answer(self, plot: Plot, cause: Delivered) -> None:

@@ -102,9 +102,9 @@ class _Lineage:
 
     def _expire(self, event: sqlite3.Row, arrived: int) -> bool:
         """Forget the paths if the lineage has been idle. Returns whether the token has expired."""
-        if event["token_issued"] is None:
+        if event["true_cause"] is None:
             return False
-        has_expired = arrived - event["token_issued"] > self._policy["token_lifetime"]
+        has_expired = arrived - (event["token_issued"] or arrived) > self._policy["token_lifetime"]
         is_idle = arrived - self._active > self._policy["retention"] and not self._holds_refusal
         if is_idle:
             self._paths = {name: [None] * len(path) for name, path in self._paths.items()}

@@ -21,7 +21,7 @@ _ORDINARY: dict[type[Plot], float] = {
     ordinary.Task: 2,
     ordinary.Echo: 3,
     ordinary.Job: 3,
-    ordinary.Flap: 2,
+    ordinary.Flap: 0.5,  # Each release trips the switch again, and parks most of them again.
     ordinary.Chatter: 3,
     ordinary.Sleeper: 2,
 }
@@ -30,7 +30,7 @@ _UPGRADED: dict[type[Plot], float] = {
     upgraded.Merge: 6,
     upgraded.Batch: 6,
     upgraded.Burst: 2,
-    upgraded.Research: 0.25,  # Each call waits for a permit, so more would outrun the handlers.
+    upgraded.Research: 0.15,  # Each call waits for a permit, so more would outrun the handlers.
     upgraded.Poison: 2,
 }
 _UPGRADED_FROM = 0.45  # of the run

@@ -5,7 +5,7 @@ from typing import Any
 
 import tomlkit
 
-RETENTION, TOKEN_LIFETIME = 150, 300
+RETENTION, TOKEN_LIFETIME = 240, 480
 """In seconds. Lineages expire during a long run, and no fault holds one up for that long."""
 
 Settings = dict[str, Any]
