@@ -6,11 +6,9 @@ from typing import Any, NamedTuple
 
 from msgspec import Struct
 from msgspec.structs import replace
-from xxhash import xxh3_64_intdigest, xxh3_128_digest
+from xxhash import xxh3_128_digest
 
 from lockgroove.core.correlation.joins import Arrival, Link
-from lockgroove.core.fingerprint.jsonpath import Matcher, compile_paths
-from lockgroove.core.fingerprint.jsonvalue import compose, scalar_text
 from lockgroove.core.model.amounts import format_amount, parse_amount
 from lockgroove.core.model.enums import EXPECTATION, TRY_NOTES, Reason, Via
 from lockgroove.core.model.errors import UnreadableError
@@ -18,16 +16,17 @@ from lockgroove.core.model.journal import Expect, Stamp
 from lockgroove.core.model.permits import TryReport
 from lockgroove.core.model.tokens import Keyring
 from lockgroove.core.policy.compiled import Policy
-from lockgroove.core.policy.topology import Wiring
 from lockgroove.wire import notes, ways_back
 from lockgroove.wire.causes import IN_PAYLOAD, MOST_CAUSES, CauseReader, Causes
 from lockgroove.wire.cloudevents import ParsedRecord
 from lockgroove.wire.destinations import Destinations
 from lockgroove.wire.elements import place_of
 from lockgroove.wire.faults import NOT_THE_RECORDS_FAULT, class_of, if_possible
+from lockgroove.wire.homes import spread
 from lockgroove.wire.reading import MESSAGE_LIMIT, RecordReader
 from lockgroove.wire.records import BATCH_TOKEN_HEADER, RawRecord, Record
 from lockgroove.wire.registry_payloads import Schemas
+from lockgroove.wire.wiring_facts import WiringFacts
 
 _EXPECT_RULE = "it needs an `id`, and the `wiring` of a source that has `join_id_from`"
 _CAUSES_RULE = f"it carries more than {MOST_CAUSES} lineage tokens"
@@ -68,41 +67,6 @@ class _Findings(Struct, frozen=True, gc=False):
     account: str | None = None
 
 
-class _Sender(Struct, frozen=True):
-    """A wiring, and what follows from its settings, worked out once."""
-
-    name: str
-    settings: Wiring
-    scope: bytes
-    """Its first name, which its keyed hashes go by."""
-    joins: bool
-    is_source: bool
-    seeks_token: bool
-    """Whether its token may be anywhere but in our own header."""
-    has_destination: bool
-    has_accounts: bool
-    account_path: Matcher | None
-
-    @classmethod
-    def of(cls, policy: Policy, name: str) -> "_Sender":
-        settings = policy.wiring(name)
-        return cls(
-            name,
-            settings,
-            scope=(settings.renamed_from[0] if settings.renamed_from else name).encode(),
-            joins=settings.needs_joining,
-            is_source=settings.kind == "source",
-            seeks_token=settings.needs_joining or bool(settings.token_header),
-            has_destination=bool(settings.deliver_to),
-            has_accounts=bool(settings.account or settings.account_from),
-            account_path=compile_paths([settings.account_from]) if settings.account_from else None,
-        )
-
-    def account_in(self, payload: Any) -> str | None:
-        path = self.account_path
-        return compose(scalar_text(path.first(payload)) or "") if path else None
-
-
 class Stamper:
     def __init__(
         self,
@@ -121,7 +85,9 @@ class Stamper:
         self._choose = self._causes.newest if policy.version.joins_by_value else None
         self._notes = policy.version.notes
         self._try_notes = self._notes & TRY_NOTES
-        self._sender = lru_cache(4096)(partial(_Sender.of, policy))  # A grant may name anything.
+        self._facts_of = lru_cache(4096)(
+            partial(WiringFacts.of, policy)
+        )  # A grant may name anything.
         self._meeting = ways_back.JoinKeys(policy.topology, keyring, policy.version)
         self._reader = RecordReader(policy, message_limit, schemas, destinations)
         self.meter = self._reader.meter
@@ -140,12 +106,12 @@ class Stamper:
 
     def stamp_together(self, raws: Sequence[RawRecord], wiring: str) -> list[Stamped]:
         """The same as `stamp` for each, step by step, with all their payloads parsed at once."""
-        sender, read = self._sender(wiring), self._reader.read
+        facts, read = self._facts_of(wiring), self._reader.read
         with if_possible():
-            readings = [read(raw, wiring, sender.settings) for raw in raws]
-            found = [self._find(raw, sender, *one) for raw, one in zip(raws, readings, strict=True)]
+            readings = [read(raw, wiring, facts.settings) for raw in raws]
+            found = [self._find(raw, facts, *one) for raw, one in zip(raws, readings, strict=True)]
             return [
-                self._assemble(raw, sender, record, findings)
+                self._assemble(raw, facts, record, findings)
                 for raw, (_, record), findings in zip(raws, readings, found, strict=True)
             ]
         return [self.stamp(raw, wiring) for raw in raws]
@@ -166,10 +132,10 @@ class Stamper:
         self, raw: RawRecord, wiring: str, reserved: int = 0, *, is_unpacked: bool = False
     ) -> Stamped:
         """`reserved` is the size of whatever else must fit in one message with the record."""
-        sender = self._sender(wiring)
-        reading, record = self._reader.read(raw, wiring, sender.settings, reserved, is_unpacked)
-        found = self._find(raw, sender, reading, record, is_unpacked)
-        return self._assemble(raw, sender, record, found)
+        facts = self._facts_of(wiring)
+        reading, record = self._reader.read(raw, wiring, facts.settings, reserved, is_unpacked)
+        found = self._find(raw, facts, reading, record, is_unpacked)
+        return self._assemble(raw, facts, record, found)
 
     def salvage(
         self, raw: RawRecord, wiring: str, error: Exception, *, is_unpacked: bool = False
@@ -179,7 +145,7 @@ class Stamper:
         Any step may fail again, so each is tried on its own. The type keeps a page a page, the
         token keeps it in its lineage, and what it spent is still charged.
         """
-        sender, settings = self._sender(wiring), self.policy.wiring(wiring)
+        facts, settings = self._facts_of(wiring), self.policy.wiring(wiring)
         reading, record = self._reader.read(raw, wiring, settings, 0, is_unpacked)
         attributes, causes = reading.attributes, Causes()
         tokens = cost = report = account = None
@@ -199,7 +165,7 @@ class Stamper:
         with if_possible():
             report = notes.read_report(attributes, None) if self._try_notes else None
         with if_possible():
-            account = sender.account_in(reading.payload)
+            account = facts.account_in(reading.payload)
         found = _Findings(
             xxh3_128_digest(raw.value or b""),
             subject,
@@ -213,12 +179,12 @@ class Stamper:
             report=report,
             account=account,
         )
-        return self._assemble(raw, sender, record, found)
+        return self._assemble(raw, facts, record, found)
 
     def _find(
         self,
         raw: RawRecord,
-        sender: _Sender,
+        facts: WiringFacts,
         reading: ParsedRecord,
         record: Record,
         is_unpacked: bool = False,
@@ -226,11 +192,11 @@ class Stamper:
         if reading.failure:
             raise reading.failure
         attributes, payload = reading.attributes, reading.payload
-        type, settings = record.type or "", sender.settings
+        type, settings = record.type or "", facts.settings
         normaliser = self.policy.for_type(type).normaliser
 
         token, via = attributes.get("lineagetoken"), None
-        if sender.seeks_token or (token and sender.is_source):
+        if facts.seeks_token or (token and facts.is_source):
             payload, token, via = ways_back.find_token(
                 settings, raw, payload, token, several=self._several, choose=self._choose
             )
@@ -243,9 +209,9 @@ class Stamper:
         if causes.are_too_many and not fault:
             fault, detail = Reason.BAD_ATTRIBUTE, _CAUSES_RULE
         probes = (
-            self._meeting.probes(sender.name, type, record.subject, payload) if sender.joins else ()
+            self._meeting.probes(facts.name, type, record.subject, payload) if facts.joins else ()
         )
-        report, account = None, sender.account_in(payload) if sender.has_accounts else None
+        report, account = None, facts.account_in(payload) if facts.has_accounts else None
         if self._try_notes and ("tryid" in attributes or type in self._try_notes):
             try:
                 report = notes.read_report(attributes, payload)
@@ -270,23 +236,23 @@ class Stamper:
         )
 
     def _assemble(
-        self, raw: RawRecord, sender: _Sender, record: Record, found: _Findings
+        self, raw: RawRecord, facts: WiringFacts, record: Record, found: _Findings
     ) -> Stamped:
-        keyed, type, scope = self._keyring.hash, record.type or "", sender.scope
+        keyed, type, scope = self._keyring.hash, record.type or "", facts.scope
         subject, causes = found.subject, found.causes
         # A tombstone says nothing but its key, so without that any two would be the same data.
-        is_tombstone = sender.has_destination and raw.value is None and not subject
+        is_tombstone = facts.has_destination and raw.value is None and not subject
         key = keyed(type.encode(), raw.key or b"" if is_tombstone else subject, found.fingerprint)
         identity = b""
         # A try's notes state totals, so they need no memory of resends.
         if record.id and type not in self._try_notes:
             origin = [(record.source or "").encode(), record.id.encode()]
-            if sender.has_destination:  # Consumers keep state by key, so another key is news.
+            if facts.has_destination:  # Consumers keep state by key, so another key is news.
                 origin.append(raw.key or b"")
             identity = keyed(scope, *origin, key, causes.token)
         # Python passes more than 15 keywords through a dict, so the rarer fields are set apart.
         stamp = Stamp(
-            wiring=sender.name,
+            wiring=facts.name,
             type=type,
             time=raw.time,
             policy=self.number,
@@ -297,7 +263,7 @@ class Stamper:
             cause=causes.parent,
             spent_tokens=found.tokens or "0",
             spent_cost=found.cost or "0",
-            via=found.via if causes.parent and sender.is_source else None,
+            via=found.via if causes.parent and facts.is_source else None,
             size=len(raw.value or b"") if self.policy.counts_bytes else 0,
             report=found.report,
         )
@@ -312,38 +278,38 @@ class Stamper:
                 token_fault=causes.fault,
                 links=causes.links,
             )
-        if sender.has_accounts:
-            stamp = self._with_account(stamp, sender, sender.settings.account or found.account)
-        if causes.parent and not sender.joins:
+        if facts.has_accounts:
+            stamp = self._with_account(stamp, facts, facts.settings.account or found.account)
+        if causes.parent and not facts.joins:
             return Stamped(causes.parent.home, stamp, record)
-        home = _spread(raw, sender, record, stamp, subject) % self.policy.topology.partitions
-        if not sender.joins:
+        home = spread(raw, facts.settings, record, stamp, subject) % self.policy.topology.partitions
+        if not facts.joins:
             return Stamped(home, stamp, record)
-        arrival = self._arrival(sender, record, stamp, found, home)
+        arrival = self._arrival(facts, record, stamp, found, home)
         return Stamped(causes.parent.home if causes.parent else home, stamp, record, arrival)
 
-    def _with_account(self, stamp: Stamp, sender: _Sender, name: str | None) -> Stamp:
+    def _with_account(self, stamp: Stamp, facts: WiringFacts, name: str | None) -> Stamp:
         keyed = self._keyring.hash
         if name:
             return replace(stamp, account=keyed(b"account", name.encode(errors="surrogatepass")))
         # Leaving the account out must not be a way past its cap.
-        return replace(stamp, account=keyed(b"no account", sender.scope), lacks_account=True)
+        return replace(stamp, account=keyed(b"no account", facts.scope), lacks_account=True)
 
     def _arrival(
-        self, sender: _Sender, record: Record, stamp: Stamp, found: _Findings, home: int
+        self, facts: WiringFacts, record: Record, stamp: Stamp, found: _Findings, home: int
     ) -> Arrival:
-        keyed, settings = self._keyring.hash, sender.settings
+        keyed, settings = self._keyring.hash, facts.settings
         kind = keyed(stamp.type.encode(), found.subject)
         # A token around a batch serves each of its elements once.
         is_shared = settings.split and record.header(BATCH_TOKEN_HEADER)
         place = [b"%d" % place_of(record).number] if is_shared else []
         is_single_use = found.via in IN_PAYLOAD
         return Arrival(
-            wiring=sender.name,
+            wiring=facts.name,
             time=stamp.time,
             home=home,
             link=Link(stamp.cause, stamp.via),
-            single_use=keyed(sender.scope, kind, found.causes.token, *place)
+            single_use=keyed(facts.scope, kind, found.causes.token, *place)
             if is_single_use
             else b"",
             kind=kind,
@@ -369,29 +335,6 @@ class Stamper:
             return *notes.read_note(record, payload, self.policy.version), ()
         echoes = meeting.expected_echoes(type, record.subject, payload) if meeting.echoes else ()
         return None, "", echoes
-
-
-def _spread(raw: RawRecord, sender: _Sender, record: Record, stamp: Stamp, subject: bytes) -> int:
-    """The number that chooses a new lineage's journal partition."""
-    if stamp.account:
-        return int.from_bytes(stamp.account)
-    if sender.settings.subject_limit is not None and record.subject is not None:
-        return xxh3_64_intdigest(subject)
-    if sender.settings.keeps_order and (raw.key or not record.id):
-        # One home keeps their order for nothing. A resend has the same key, so it meets them.
-        return xxh3_64_intdigest(raw.topic.encode()) + raw.partition
-    return xxh3_64_intdigest(_routing(raw, record))
-
-
-def _routing(raw: RawRecord, record: Record) -> bytes:
-    if raw.key:
-        return raw.key
-    if record.subject:
-        return record.subject.encode()
-    if record.id:
-        return f"{record.source or ''} {record.id}".encode()
-    # With nothing to tell them apart, one raw partition's records stay together and in order.
-    return f"{raw.topic} {raw.partition}".encode()
 
 
 def _report(text: str | None) -> str | None:
