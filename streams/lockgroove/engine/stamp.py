@@ -81,9 +81,8 @@ class StampStage:
     def process(self, records: Iterable[RawRecord], most_unpacked: float = inf) -> StampedBatch:
         batch = StampedBatch([], {}, set(), False, {}, {})
         self.stamper.meter.bytes, saw_bad_token = 0, False
-        grants = (
-            self._controls.names.grants
-        )  # A cancellation should hold for the rest of its batch.
+        # Requests go first, so that a cancellation holds for the rest of its batch.
+        grants = self._controls.names.grants
         in_order = sorted(records, key=lambda raw: raw.topic != grants)
         for topic, run in groupby(in_order, _TOPIC):
             while raws := list(islice(run, _TOGETHER)):
