@@ -85,9 +85,8 @@ class Stamper:
         self._choose = self._causes.newest if policy.version.joins_by_value else None
         self._notes = policy.version.notes
         self._try_notes = self._notes & TRY_NOTES
-        self._facts_of = lru_cache(4096)(
-            partial(WiringFacts.of, policy)
-        )  # A grant may name anything.
+        # Bounded, as a grant may name any wiring.
+        self._facts_of = lru_cache(4096)(partial(WiringFacts.of, policy))
         self._meeting = ways_back.JoinKeys(policy.topology, keyring, policy.version)
         self._reader = RecordReader(policy, message_limit, schemas, destinations)
         self.meter = self._reader.meter
