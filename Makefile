@@ -8,20 +8,19 @@ CHAOS_TESTS := tests/chaos/test_run.py
 BY_FILE := --dist loadfile --no-loadscope-reorder
 
 .PHONY: interop-types interop-tests
-.PHONY: demo test interop lint chaos fuzz bench bench-scale bench-audit bench-scan
+.PHONY: demo test test-chaos interop lint chaos fuzz bench bench-scale bench-audit bench-scan
 .PHONY: bench-status bench-lock install lock wheels
 
 demo: $(INSTALLED)  ## a broker, a worker and real handlers, with a loop, two spirals and a page
 	@$(BIN)/python -m examples.demo
 
-test: $(INSTALLED)  ## every test; those marked `broker` start a real Kafka
+test: $(INSTALLED)  ## those marked `broker` start a real Kafka
 	@$(BIN)/python -m compileall -q streams tests examples chaos  # They start many programs.
-ifdef ARGS
-	$(BIN)/pytest --numprocesses 4 $(BY_FILE) $(ARGS)
-else  # The chaos run fills two cores, and beside it other tests would only wait and time out.
-	$(BIN)/pytest --numprocesses 4 $(BY_FILE) --ignore $(CHAOS_TESTS)
+	$(BIN)/pytest --numprocesses 5 $(BY_FILE) --ignore $(CHAOS_TESTS) $(ARGS)
+
+# It fills two cores, and beside it other tests would only wait and time out.
+test-chaos: $(INSTALLED)  ## a short chaos run on three brokers
 	$(BIN)/pytest $(CHAOS_TESTS)
-endif
 
 interop: $(FRAMEWORKS)/.installed  ## kafkajs, Java, Kafka Streams and agent frameworks; needs npm and a JDK
 	cd interop/node && npm ci --loglevel=error

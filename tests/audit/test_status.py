@@ -131,7 +131,6 @@ def test_a_day_of_troubles_shows_and_clears(deploy, monkeypatch, capsys):
     assert "no deployment named" in site.cli("status", status=1).stderr
     worker = site.worker().ready()
     root = site.emit("start", data=0)
-    child = site.emit("b", root, 1)
     with (
         Controls.of_deployment(site.cluster, site.names) as controls,
         StatusMonitor(controls) as monitor,
@@ -142,8 +141,9 @@ def test_a_day_of_troubles_shows_and_clears(deploy, monkeypatch, capsys):
         assert [one["partitions"] for one in calm["workers"]] == [4]
         assert (calm["version"], calm["newest_version"]) == (2, 2)
         assert calm["paused"] == calm["stopped"] == calm["alarms"] == calm["attempts"] == []
-        assert by_wiring(calm) == {("start", "delivered"): 1, ("b", "delivered"): 1}
+        assert by_wiring(calm) == {("start", "delivered"): 1}
 
+        child = site.emit("b", root, 1)  # It nears the budget, and so ends the calm.
         grant = grant_for(site.emit("a", child, 2))
         assert recovery.submit(grant).ok
         eventually(lambda: monitor.status()["alarms"])

@@ -20,6 +20,7 @@ from lockgroove import Event
 from tests.support.memory import outcome
 from tests.support.programs import lockgroove
 from tests.support.site import Site
+from tests.support.topics import delete_topic
 
 SECRETS = {
     "github": "It's a Secret to Everybody",
@@ -215,8 +216,7 @@ def test_it_never_says_yes_to_what_kafka_does_not_have(deploy):
     assert "SECRET_0 is not set" in lockgroove("gateway", env=site.environment, status=1).stderr
     secrets = {f"SECRET_{n}": secret for n, secret in enumerate(SECRETS.values())}
     gateway = site.python("-m", "lockgroove", "gateway", "--http", "0", **secrets).ready()
-    topic = site.topology.raw_topic("bearer")
-    site.cluster.admin.delete_topics([topic])[topic].result()
+    delete_topic(site, site.topology.raw_topic("bearer"))
     door = re.search(r"http://[\d.:]+", gateway.log)[0]
     assert requests.post(f"{door}/bearer", json.dumps("private"), headers=BEARER).status_code == 503
     gateway.stop()
