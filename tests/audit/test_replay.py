@@ -18,6 +18,7 @@ from tests.support.grants import APPROVERS, Exhausted, grant_for
 from tests.support.memory import Memory, event, outcome, topology_text
 from tests.support.programs import eventually, lockgroove
 from tests.support.recordings import MemoryRecording
+from tests.support.topics import delete_topic
 
 
 def kinds(recording, within=None):
@@ -154,7 +155,7 @@ def test_a_hard_life_replays_clean_on_kafka_and_from_its_export(deploy):
 
     plant("delivered", idle)
     spent = site.names.of("budget-exhausted")
-    site.cluster.admin.delete_topics([spent])[spent].result()
+    delete_topic(site, spent)
     eventually(lambda: spent not in site.cluster.partition_counts())
     site.worker(LOCKGROOVE_SECRET=secret).ready().stop()
     assert {one["kind"] for one in site.json("replay", status=1)[0]["findings"]} == {

@@ -30,7 +30,7 @@ from tests.support.grants import SPENT_AT_TWO, grant_for
 from tests.support.memory import event, topology_text
 from tests.support.programs import eventually, lockgroove
 from tests.support.site import Process
-from tests.support.topics import create_topic
+from tests.support.topics import create_topic, delete_topic
 from tests.worker.test_client_settings import ANSWER
 
 LEVELS = {0: "ok", 3: "warning", 4: "critical"}
@@ -182,7 +182,7 @@ def test_a_day_of_troubles_shows_and_clears(deploy, monkeypatch, capsys):
             ]
 
         (out,) = site.topology.destinations()
-        site.cluster.admin.delete_topics([out])[out].result()
+        delete_topic(site, out)
         eventually(lambda: out not in site.cluster.partition_counts())
         site.send_all("b", [event(data=7, cause=site.emit("start", data=6))])
         eventually(hold_ups)

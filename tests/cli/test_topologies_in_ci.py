@@ -8,6 +8,7 @@ from lockgroove.kafka.topics import alter_topics, topic_settings
 from lockgroove.topology import load_topology
 from lockgroove.topology.checks import warnings
 from tests.support.programs import ROOT, eventually, lockgroove
+from tests.support.topics import delete_topic
 
 SOURCE = '[wirings.{0}]\nkind = "source"\nowner = "o"\n'
 
@@ -54,7 +55,7 @@ def test_exit_code_tells_drift_from_an_error_and_changes_nothing(deploy):
     ask = ("apply", "--dry-run", "--exit-code")
 
     def delete(topic):
-        site.cluster.admin.delete_topics([topic])[topic].result()
+        delete_topic(site, topic)
         eventually(lambda: topic not in site.cluster.partition_counts())
 
     assert "no deployment" in site.cli(*ask, status=1).stderr

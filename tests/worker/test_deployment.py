@@ -9,6 +9,7 @@ from lockgroove.wire.entries import decode_entry
 from lockgroove.worker.startup import join
 from tests.support.memory import event, outcome, topology_text
 from tests.support.programs import eventually
+from tests.support.topics import delete_topic
 
 
 def create(site, suffix, partitions, **config):
@@ -50,7 +51,7 @@ def test_a_quicker_founder_is_not_taken_for_a_deleted_control_topic(deploy, monk
     join(*arguments)
     assert [one.key() for one in site.read("control") if b"policy" in one.key()] == [b"policy/1"]
 
-    site.cluster.admin.delete_topics([site.names.control])[site.names.control].result()
+    delete_topic(site, site.names.control)
     eventually(lambda: site.names.control not in site.cluster.partition_counts())
     with pytest.raises(LockgrooveError, match="the control topic was deleted"):
         join(*arguments)
@@ -113,7 +114,7 @@ def test_topics_that_would_lose_records_or_state_are_refused(deploy):
     site.emit("start")
     worker.stop()
     changelog = site.names.changelog("judge")
-    site.cluster.admin.delete_topics([changelog])[changelog].result()
+    delete_topic(site, changelog)
     assert "would reset counters" in refusal(site.worker())
     create(site, "judge-changelog", 4, cleanup_policy="compact")
     assert "changelog has lost data" in refusal(site.worker())
