@@ -109,7 +109,7 @@ class Deployment:
             service.start()
         self.wait_until_ready(*workers, *self.handlers)
         approver = Approver(self.bootstrap, load_topology(self.file), self._key, self.clock)
-        traffic = Traffic(self.bootstrap, self.name, script(seed, events), approver.grant)
+        traffic = Traffic(self.bootstrap, self.settings, script(seed, events), approver.grant)
         operator = Operator(self, traffic)
         with approver, self._in_the_background(traffic.run, self.clock):
             with self._in_the_background(operator.run, events):

@@ -11,10 +11,10 @@ from confluent_kafka import Consumer, KafkaError, Message, Producer, TopicPartit
 from chaos.clock import Clock, GaveUpError
 from chaos.cluster import client_settings
 from chaos.plots import SLEEPS, Delivered, Plan, Plot, Raw
+from chaos.topologies import Settings
 from lockgroove.core.model.enums import Ruling
 
 _MOST_OPEN_PLOTS = 4000
-_PARTITIONS = 6
 _RUNTIME_WIRINGS = (b"assistant", b"researcher")
 _RUNTIME_TYPES = ("task.open", "ticket.changed", "job.requested", "question")
 
@@ -31,7 +31,7 @@ class Traffic:
     def __init__(
         self,
         bootstrap: str,
-        name: str,
+        topology: Settings,
         plots: Iterator[Plot],
         on_refused_plan: Callable[[Message], None],
     ) -> None:
@@ -39,7 +39,8 @@ class Traffic:
         """New plots begin until they come to this many verdicts."""
         self.is_upgraded = False
         self.judged = self.parked = 0
-        self._settings, self._name = client_settings(bootstrap), name
+        self._settings = client_settings(bootstrap)
+        self._name, self._partitions = topology["name"], topology["partitions"]
         self._plots, self._on_refused_plan = plots, on_refused_plan
         self._upcoming = next(plots, None)
         self._planned = 0
@@ -108,7 +109,7 @@ class Traffic:
             self._producer.purge()
 
     def _from_the_start(self, topic: str) -> list[TopicPartition]:
-        return [TopicPartition(f"{self._name}.{topic}", n, 0) for n in range(_PARTITIONS)]
+        return [TopicPartition(f"{self._name}.{topic}", n, 0) for n in range(self._partitions)]
 
     def _begin_plots(self) -> None:
         while (plot := self._upcoming) and self._planned < self.allowed:

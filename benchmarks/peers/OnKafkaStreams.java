@@ -56,9 +56,6 @@ public class OnKafkaStreams {
                 (topic, key, value, count) -> Optional.of(Set.of(ByteBuffer.wrap(value).getInt()));
         var store = Stores.keyValueStoreBuilder(
                 Stores.persistentKeyValueStore(STORE), Serdes.Bytes(), Serdes.ByteArray());
-        if (Boolean.parseBoolean(SETTINGS.getProperty("guard.caching"))) {
-            store.withCachingEnabled();
-        }
         var topology = new Topology()
                 .addSource("raw", SETTINGS.getProperty("guard.inputs").split(","))
                 .addProcessor("stamp", Stamp::new, "raw")

@@ -18,7 +18,6 @@ _SETTINGS = {
     "producer.compression.type": PRODUCER_DEFAULTS["compression.type"],
     "producer.batch.size": PRODUCER_DEFAULTS["batch.size"],
     "commit.interval.ms": 100,
-    "guard.caching": "false",
 }
 
 

@@ -18,7 +18,7 @@ from confluent_kafka import (
 from lockgroove.core.model.durations import DAY
 from lockgroove.core.model.errors import LockgrooveError
 from lockgroove.kafka.cluster import TIMEOUT, Cluster
-from lockgroove.kafka.messages import offset_of
+from lockgroove.kafka.messages import offset_of, partition_of
 from lockgroove.kafka.prefetched import Batch, Prefetched
 from lockgroove.kafka.reader import UNREADABLE_BATCH, fetching, raise_if_lasting, unreadable_batch
 from lockgroove.wire.records import Partition
@@ -301,6 +301,6 @@ class Inbox:
         )
 
 
-def _partition_and_code(message: Message) -> tuple[Any, int | None]:
+def _partition_and_code(message: Message) -> tuple[Partition, int | None]:
     error = message.error()
-    return (message.topic(), message.partition()), None if error is None else error.code()
+    return partition_of(message), None if error is None else error.code()

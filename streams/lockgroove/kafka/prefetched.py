@@ -59,9 +59,10 @@ class Prefetched:
         sizes = [len(message) + len(message.key() or b"") for message in messages]
         queue.records.extend(zip(messages, sizes, strict=True))
         queue.next = offset_of(messages[-1]) + 1
-        self._bytes += sum(sizes)
+        total = sum(sizes)
+        self._bytes += total
         self._records += len(messages)
-        return sum(sizes)
+        return total
 
     def add_end(self, partition: Partition, offset: int) -> None:
         """The end of a partition lies past its last transaction marker."""

@@ -59,8 +59,7 @@ class _Layout(NamedTuple):
 
 
 def encode_entry(entry: Entry, record: Record | None = None, version: Version = OLDEST) -> bytes:
-    encoded_record = handwritten_avro.write_record(record) if record else b""
-    return _write(entry, encoded_record, JOURNAL.writer(version))
+    return splice_entry(entry, handwritten_avro.write_record(record) if record else b"", version)
 
 
 def encode_control(control: Control, version: Version) -> bytes:

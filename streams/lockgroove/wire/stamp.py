@@ -58,7 +58,7 @@ class _Findings(Struct, frozen=True, gc=False):
     tokens: str | None
     cost: str | None
     """None for a report that is not valid."""
-    is_bad_report: bool
+    says_bad_report: bool
     fault: Reason | None
     detail: str
     expects: tuple[Expect, ...] = ()
@@ -144,7 +144,8 @@ class Stamper:
         Any step may fail again, so each is tried on its own. The type keeps a page a page, the
         token keeps it in its lineage, and what it spent is still charged.
         """
-        facts, settings = self._facts_of(wiring), self.policy.wiring(wiring)
+        facts = self._facts_of(wiring)
+        settings = facts.settings
         reading, record = self._reader.read(raw, wiring, settings, 0, is_unpacked)
         attributes, causes = reading.attributes, Causes()
         tokens = cost = report = account = None
@@ -172,7 +173,7 @@ class Stamper:
             causes,
             tokens,
             cost,
-            tokens is None or cost is None or "badreport" in attributes,
+            "badreport" in attributes,
             self.policy.version.unexpected_fault,
             class_of(error),
             report=report,
@@ -225,7 +226,7 @@ class Stamper:
             causes,
             tokens,
             cost,
-            tokens is None or cost is None or "badreport" in attributes,
+            "badreport" in attributes,
             fault,
             detail,
             expects,
@@ -266,13 +267,14 @@ class Stamper:
             size=len(raw.value or b"") if self.policy.counts_bytes else 0,
             report=found.report,
         )
-        is_remarked = found.fault or found.detail or found.is_bad_report or causes.fault
+        is_bad_report = found.tokens is None or found.cost is None or found.says_bad_report
+        is_remarked = found.fault or found.detail or is_bad_report or causes.fault
         if is_remarked or found.expects or causes.links:
             stamp = replace(
                 stamp,
                 fault=found.fault,
                 detail=found.detail,
-                bad_report=found.is_bad_report,
+                bad_report=is_bad_report,
                 expects=found.expects,
                 token_fault=causes.fault,
                 links=causes.links,

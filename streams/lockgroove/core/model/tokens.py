@@ -1,7 +1,7 @@
 """Lineage tokens, and the keyed hashes that stand in for subjects and keys."""
 
 import struct
-from binascii import a2b_base64, b2a_base64
+from base64 import urlsafe_b64decode, urlsafe_b64encode
 from collections.abc import Sequence
 from functools import lru_cache
 from hashlib import blake2b
@@ -14,7 +14,6 @@ _BODY = struct.Struct(">B4sHQQIq")  # version, key id, home, root, event, depth,
 _MAC_SIZE = 16
 TOKEN_LENGTH = (_BODY.size + _MAC_SIZE) * 4 // 3
 HASH_KEY_SIZE = 32
-_TO_URL, _FROM_URL = bytes.maketrans(b"+/", b"-_"), bytes.maketrans(b"-_", b"+/")
 _length_prefix = lru_cache(maxsize=1024)(b"%d:".__mod__)
 
 
@@ -59,14 +58,14 @@ class Keyring:
             ticket.depth,
             ticket.issued,
         )
-        return b2a_base64(body + self._signer.mac(body), newline=False).translate(_TO_URL).decode()
+        return urlsafe_b64encode(body + self._signer.mac(body)).decode()
 
     def verify(self, token: bytes) -> Ticket | None:
         """The token's ticket, or None unless one of our keys signed it."""
         if len(token) != TOKEN_LENGTH:
             return None
         try:
-            signed = a2b_base64(token.translate(_FROM_URL))
+            signed = urlsafe_b64decode(token)
             body, mac = signed[:-_MAC_SIZE], signed[-_MAC_SIZE:]
             version, key_id, *ticket = _BODY.unpack(body)
         except (ValueError, struct.error):
