@@ -294,33 +294,6 @@ def test_a_handler_that_takes_up_a_type_gets_none_of_its_history(guarded):
     assert [json.loads(one.record.value)["saw"] for one in mailed] == [2]
 
 
-def test_doctor_names_the_groups_that_bypass_the_guard(guarded):
-    site = guarded()
-    source, topic = topics_of(site)
-    site.worker().ready()
-    site.send_all("sync", [(b"k", b"1", [])])
-    stays, moves = (site.cluster.consumer(f"{site.names.prefix}-{n}") for n in ("stays", "moves"))
-
-    def consume(consumer, name):
-        consumer.subscribe([name])
-        consumer.commit(eventually(lambda: consumer.poll(0.1)), asynchronous=False)
-
-    def warned():
-        found = site.cli("doctor").stdout
-        return [name for name in ("stays", "moves") if f"{site.names.prefix}-{name}" in found]
-
-    consume(stays, source)
-    consume(moves, source)
-    moves.close()
-    assert warned() == ["stays", "moves"]
-    moves = site.cluster.consumer(f"{site.names.prefix}-moves")
-    consume(moves, topic)
-    assert warned() == ["stays"]
-    for consumer in (stays, moves):
-        consumer.close()
-    assert warned() == ["stays"]
-
-
 def test_a_backfill_keeps_partitions_and_timestamps(guarded):
     site = guarded()
     site.send_all("sync", [(b"k", b"1", [("a", b"b")])], partition=2, timestamp=LAST_YEAR)

@@ -11,6 +11,7 @@ from lockgroove.kafka.cluster import Cluster
 from lockgroove.kafka.sender import Sender
 from lockgroove.kafka.settings import parse_settings
 from lockgroove.wire.records import Output
+from tests.support.groups import commit
 from tests.support.programs import lacking, lockgroove
 from tests.support.secured import SecuredBroker
 
@@ -44,6 +45,7 @@ def test_the_demo_runs_under_tls_scram_and_the_printed_acls(tmp_path, monkeypatc
             with pytest.raises(LockgrooveError, match="uthoriz"):
                 sender.write([Output(f"demo.{topic}", b"{}")])
         _only_the_worker_writes_and_only_consumers_read(broker, rig)
+        _doctor_names_a_group_that_it_may_list_but_not_describe(broker, rig)
         wrong = rig.environment | {"LOCKGROOVE_KAFKA_SASL_PASSWORD": "a-wrong-password"}
         said = lockgroove("doctor", env=wrong, status=1).stdout
         assert "uthentication failed" in said
@@ -65,6 +67,15 @@ def _only_the_worker_writes_and_only_consumers_read(broker, rig):
     rig.wait(lambda: "may not be written" in rig.lockgroove("tail", "alarms"))
     next(iter(admin.delete_acls([AclBindingFilter(*rule)]).values())).result()
     assert len(rig.follow("desk", demo.refused)) == 3
+
+
+def _doctor_names_a_group_that_it_may_list_but_not_describe(broker, rig):
+    administrator = Cluster(broker.bootstrap, {"security.protocol": "plaintext"})
+    commit(administrator, ["a-stranger"], "demo.products.guarded")
+    rule = "broker", "kafka-cluster", "literal", "User:demo-operator", "*", "describe", "allow"
+    next(iter(administrator.admin.create_acls([AclBinding(*rule)]).values())).result()
+    rig.wait(lambda: "may bypass the guard: a-stranger (" in rig.lockgroove("doctor"))
+    assert "none of the" not in rig.lockgroove("doctor")
 
 
 def test_a_settings_file_keeps_odd_passwords_and_never_quotes_a_bad_line():

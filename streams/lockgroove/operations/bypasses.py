@@ -1,9 +1,10 @@
 """Finds the consumer groups that read an adopted topic directly, and so bypass the guard."""
 
-from collections.abc import Iterator
+from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
-from confluent_kafka import KafkaException, TopicPartition
+from confluent_kafka import KafkaError, KafkaException
 
 from lockgroove.core.model.names import Names
 from lockgroove.core.policy.topology import Topology
@@ -11,7 +12,7 @@ from lockgroove.kafka.cluster import TIMEOUT, Cluster
 from lockgroove.kafka.groups import commits_of
 from lockgroove.wire.records import Partition
 
-_MOST_IDLE_GROUPS = 200  # Each takes a client of its own.
+_GROUPS_AT_ONCE = 16  # Reading a group's offsets takes a client of its own, which mostly waits.
 
 
 class Bypass(NamedTuple):
@@ -19,44 +20,67 @@ class Bypass(NamedTuple):
     topic: str
     instead: list[str]
     """The topics that it should read."""
-    is_running: bool
+    is_assigned: bool
+    """False if only its committed offsets show it."""
 
 
-def visible_groups(cluster: Cluster, topology: Topology) -> list[str]:
-    """Other people's groups, as far as this principal may describe them."""
-    listed = cluster.admin.list_consumer_groups(request_timeout=TIMEOUT).result().valid
-    names = Names(topology.name)
-    return sorted(one.group_id for one in listed if one.group_id != names.stamp)
+class Survey(NamedTuple):
+    groups: list[str]
+    """Every group that this principal can list, but for the stamp's."""
+    bypasses: list[Bypass]
+    unchecked: dict[str, list[str]]
+    """The groups that Kafka would not describe, by its reason."""
+    listing_errors: list[str]
+    """One for each broker whose groups are missing from `groups`."""
 
 
-def find_bypasses(cluster: Cluster, topology: Topology, groups: list[str]) -> Iterator[Bypass]:
+def survey_groups(cluster: Cluster, topology: Topology) -> Survey:
+    listing = cluster.admin.list_consumer_groups(request_timeout=TIMEOUT).result()
+    groups = sorted({one.group_id for one in listing.valid} - {Names(topology.name).stamp})
+    survey = Survey(groups, [], {}, [one.str() for one in listing.errors or ()])
+    if not groups:
+        return survey
+    guarded = _guarded_topics(topology)
+    partitions = cluster.partitions(*set(guarded).union(*guarded.values()))
+    answers = cluster.admin.describe_consumer_groups(groups, request_timeout=TIMEOUT)
+
+    def examine(group: str) -> list[Bypass] | KafkaError:
+        try:
+            return _bypasses_by(cluster, answers[group].result(), guarded, partitions)
+        except KafkaException as failure:
+            error: KafkaError = failure.args[0]
+            return error
+
+    with ThreadPoolExecutor(_GROUPS_AT_ONCE) as threads:
+        for group, found in zip(groups, threads.map(examine, groups), strict=True):
+            if isinstance(found, list):
+                survey.bypasses.extend(found)
+            elif found.code() != KafkaError.GROUP_ID_NOT_FOUND:
+                survey.unchecked.setdefault(found.str(), []).append(group)
+    return survey
+
+
+def _guarded_topics(topology: Topology) -> dict[str, set[str]]:
+    """For each adopted topic, those that its consumers should read instead."""
     guarded: dict[str, set[str]] = {}
     for wiring in topology.wirings.values():
         if wiring.topic:
             delivered = wiring.deliver_to or f"{topology.name}.delivered"
             guarded.setdefault(wiring.topic, set()).add(delivered)
-    partitions = cluster.partitions(*set(guarded).union(*guarded.values()))
-    answers = (
-        cluster.admin.describe_consumer_groups(groups, request_timeout=TIMEOUT) if groups else {}
-    )
-    idle = 0
-    for group, answer in sorted(answers.items()):
-        members = [] if answer.exception() else answer.result().members
-        read = {one.topic for member in members for one in _assigned(member)}
-        if not members and (idle := idle + 1) <= _MOST_IDLE_GROUPS:
-            # It assigns partitions by hand, or is stopped. Old offsets outlast a move.
-            read = _committed_topics(cluster, group, partitions)
-            read -= {topic for topic, instead in guarded.items() if instead & read}
-        for topic in sorted(read & guarded.keys()):
-            yield Bypass(group, topic, sorted(guarded[topic]), bool(members))
+    return guarded
 
 
-def _assigned(member: Any) -> list[TopicPartition]:
-    return list(member.assignment.topic_partitions) if member.assignment else []
-
-
-def _committed_topics(cluster: Cluster, group: str, partitions: list[Partition]) -> set[str]:
-    try:
-        return {one.topic for one in commits_of(cluster, group, partitions)}
-    except KafkaException:
-        return set()
+def _bypasses_by(
+    cluster: Cluster, group: Any, guarded: Mapping[str, set[str]], partitions: list[Partition]
+) -> list[Bypass]:
+    assignments = (member.assignment for member in group.members if member.assignment)
+    read = {at.topic for assignment in assignments for at in assignment.topic_partitions}
+    is_assigned = bool(read)
+    if not is_assigned:
+        # It is stopped, is rebalancing, or assigns partitions by hand. Old offsets outlast a move.
+        read = {one.topic for one in commits_of(cluster, group.group_id, partitions)}
+        read -= {topic for topic, instead in guarded.items() if instead & read}
+    return [
+        Bypass(group.group_id, topic, sorted(guarded[topic]), is_assigned)
+        for topic in sorted(read & guarded.keys())
+    ]

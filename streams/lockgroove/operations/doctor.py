@@ -32,7 +32,7 @@ from lockgroove.kafka.topics import (
     untimed_inputs,
     visible_settings,
 )
-from lockgroove.operations.bypasses import find_bypasses, visible_groups
+from lockgroove.operations.bypasses import survey_groups
 from lockgroove.operations.clients import try_clients
 from lockgroove.operations.drift import drifted_settings
 from lockgroove.text.display import abridged
@@ -298,18 +298,20 @@ def _deliveries(cluster: Cluster, topology: Topology) -> Troubles:
 
 
 def _consumers(cluster: Cluster, topology: Topology) -> Troubles:
-    groups = visible_groups(cluster, topology)
-    bypasses = list(find_bypasses(cluster, topology, groups))
-    for group, topic, instead, is_running in bypasses:
-        reads = "reads" if is_running else "has no members now, but last read"
+    groups, bypasses, unchecked, listing_errors = survey_groups(cluster, topology)
+    for group, topic, instead, is_assigned in bypasses:
+        reads = "reads" if is_assigned else "is assigned nothing now, but last read"
         said = f"the group {group} {reads} {topic} directly, so it bypasses the guard"
         yield WARNING, said, f"point it at {' and '.join(instead)}"
-    if not bypasses:
-        yield (
-            OK,
-            f"none of the {len(groups)} groups that this principal sees bypasses the guard",
-            "",
-        )
+    for why, names in unchecked.items():
+        said = f"these groups could not be checked, and may bypass the guard: {abridged(names)}"
+        yield WARNING, f"{said} ({why})", "run this again, as a principal that may describe them"
+    for why in listing_errors:
+        said = f"a broker did not list its groups, and they may bypass the guard ({why})"
+        yield WARNING, said, "run this again"
+    if not (bypasses or unchecked or listing_errors):
+        said = f"none of the {len(groups):,} groups that this principal sees bypasses the guard"
+        yield OK, said, ""
 
 
 def _stamped(controls: Controls) -> dict[Partition, int]:
