@@ -16,7 +16,7 @@ from threading import Barrier
 import pytest
 
 from lockgroove import BudgetExhausted, Guard, LockgrooveError, LoopDetected
-from lockgroove.agents.values import parse_result
+from lockgroove.agents.values import parse_arguments, parse_result
 from lockgroove.core.judge import steps
 from lockgroove.simulation.deployment import Deployment
 from lockgroove.topology import parse_topology
@@ -272,3 +272,16 @@ def test_a_state_in_the_home_folder_is_the_same_from_anywhere(tmp_path, monkeypa
 )
 def test_a_result_is_parsed_only_if_it_spells_an_object_or_a_list(text, value):
     assert parse_result(text) == value
+
+
+@pytest.mark.parametrize("parse", [parse_arguments, parse_result])
+def test_numbers_that_round_to_one_float_stay_different(parse):
+    assert parse("[1.50, 1e2, 0.1, -0.0]") == [1.5, 100.0, 0.1, 0.0]
+    for one, other in (
+        ("1.000000000000000001", "1.000000000000000002"),
+        ("9007199254740992.0", "9007199254740993.0"),
+        ("1e999", "2e999"),
+        ("1e-999", "0.0"),
+        ("1e" + "9" * 30, "2e" + "9" * 30),
+    ):
+        assert parse(f"[{one}]") == parse(f"[{one}]") != parse(f"[{other}]")

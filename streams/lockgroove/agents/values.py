@@ -7,6 +7,7 @@ import math
 import secrets
 from collections.abc import Mapping
 from contextlib import suppress
+from decimal import Decimal
 from typing import Any
 
 import msgspec
@@ -28,7 +29,7 @@ def parse_arguments(arguments: object) -> Any:
     """Models send arguments as JSON text, and now and then as text that is not JSON."""
     if isinstance(arguments, str):
         try:
-            arguments = json.loads(arguments or "{}")
+            arguments = _read_json(arguments or "{}")
         except (ValueError, RecursionError):
             return arguments
     return as_json({} if arguments is None else arguments)
@@ -38,7 +39,7 @@ def parse_result(result: object) -> Any:
     """A model gets a tool's dict or list as text: JSON, or what Python prints."""
     if isinstance(result, str) and result.lstrip().startswith(("{", "[")):
         readers = (
-            (json.loads, ast.literal_eval) if len(result) <= _LONGEST_LITERAL else (json.loads,)
+            (_read_json, ast.literal_eval) if len(result) <= _LONGEST_LITERAL else (_read_json,)
         )
         for read in readers:
             with suppress(ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
@@ -48,6 +49,19 @@ def parse_result(result: object) -> Any:
 
 def value_hash(value: Any) -> str:
     return xxh3_128_hexdigest(json.dumps(value, sort_keys=True).encode())
+
+
+def _read_json(text: str) -> Any:
+    return json.loads(text, parse_float=_float_if_exact)
+
+
+def _float_if_exact(digits: str) -> float | str:
+    """Two numbers that round to one float would make a false loop, so they keep their digits."""
+    number = float(digits)
+    with suppress(ArithmeticError):  # The exponent is too long.
+        if Decimal(repr(number)) == Decimal(digits):
+            return number
+    return digits
 
 
 def _convert(value: object, room: int) -> Any:
