@@ -1,12 +1,20 @@
 """Handlers as real processes."""
 
+import asyncio
 import json
 import random
+import threading
 from collections import Counter
 
+import pytest
+from confluent_kafka import Consumer
+
+from lockgroove import App, LockgrooveError
+from lockgroove.kafka.cluster import Cluster
 from lockgroove.kafka.topics import alter_topics
 from tests.support.memory import event, outcome, topology_text
 from tests.support.programs import eventually
+from tests.support.topics import delete_topic
 
 COUNTDOWN = """
 import json, os, time
@@ -208,3 +216,27 @@ def slow(event, call):
     eventually(lambda: "last" in calls(site))
     assert [one for one in calls(site) if one != "page"] == [*flood, "last"]
     assert calls(site).count("page") == 1
+
+
+def test_an_app_that_cannot_start_leaves_no_client_or_thread_behind(deploy, monkeypatch):
+    site = deploy(topology_text(a='consumes = ["t"]'))
+    site.worker().ready().stop()
+    delete_topic(site, site.names.halts)
+    app = App(site.topology, bootstrap=site.cluster.bootstrap)
+    app.handler("a")(lambda event, call: None)
+    app.on_exhausted("a")(lambda exhaustion: None)
+    consumers, build, threads = [], Cluster._build, set(threading.enumerate())
+
+    def recorded(cluster, kind, fitted):
+        client = build(cluster, kind, fitted)
+        consumers.extend([client] if isinstance(client, Consumer) else [])
+        return client
+
+    monkeypatch.setattr(Cluster, "_build", recorded)
+    with pytest.raises(LockgrooveError, match="cannot see"):
+        asyncio.run(app.serve())
+    assert consumers
+    for consumer in consumers:
+        with pytest.raises(RuntimeError, match="closed"):
+            consumer.poll(0)
+    eventually(lambda: set(threading.enumerate()) <= threads, "the threads to end")

@@ -44,6 +44,7 @@ H = TypeVar("H", bound=HookFunction)
 Duration = str | float | timedelta
 """Such as "90s", or a number of seconds."""
 
+Feeder = Dispatcher | Claimant | HookRunner
 log = structlog.get_logger()
 
 
@@ -175,20 +176,27 @@ class App:
             return stores.enter_context(where.open(name, create=True))
 
         stores, cooldowns = ExitStack(), Cooldowns(open_store, wall_clock)
-        feeders: list[Dispatcher | Claimant | HookRunner] = []
+        feeders: list[Feeder] = []
         finish, context = partial(finish_on, loop), copy_context().copy
-        for handler in self.handlers.values():
-            cluster = clusters[handler.wiring]
-            sender = Sender(cluster)
-            listener = Listener(cluster, names, handler.wiring, sender)
-            stores.callback(listener.close)
-            caller = Caller(sender, finish, cooldowns, context, listener)
-            shared = handler, cluster, names, caller, stopping, seconds
-            feeders.append(await asyncio.to_thread(Dispatcher, *shared, listener=listener))
-            feeders.append(await asyncio.to_thread(Claimant, *shared))
-        for hook in self.hooks.values():
-            needs = hook, clusters[hook.wiring], names, finish, context, stopping
-            feeders.append(await asyncio.to_thread(HookRunner, *needs))
+        with ExitStack() as on_failure:  # Once they run, the feeders close themselves.
+            on_failure.push(stores)
+
+            async def add(kind: Callable[..., Feeder], *needs: Any, **options: Any) -> None:
+                feeders.append(await asyncio.to_thread(kind, *needs, **options))
+                on_failure.callback(feeders[-1].close)
+
+            for handler in self.handlers.values():
+                cluster = clusters[handler.wiring]
+                sender = Sender(cluster)
+                listener = Listener(cluster, names, handler.wiring, sender)
+                stores.callback(listener.close)
+                caller = Caller(sender, finish, cooldowns, context, listener)
+                shared = handler, cluster, names, caller, stopping, seconds
+                await add(Dispatcher, *shared, listener=listener)
+                await add(Claimant, *shared)
+            for hook in self.hooks.values():
+                await add(HookRunner, hook, clusters[hook.wiring], names, finish, context, stopping)
+            on_failure.pop_all()
         with stores, ThreadPoolExecutor(len(feeders)) as threads:
             running = [loop.run_in_executor(threads, one.run) for one in feeders]
             try:

@@ -6,6 +6,7 @@ alone, so nothing can dispatch a claimed attempt again, this replica after a res
 
 import secrets
 import time
+from contextlib import closing
 from threading import Event as Flag
 
 import structlog
@@ -42,8 +43,8 @@ class Claimant:
 
     def run(self) -> None:
         controls, cluster = self._controls, self._controls.cluster
-        partitions = cluster.partitions(controls.names.recovery)
-        with self._reader as reader, controls:
+        with closing(self):
+            reader, partitions = self._reader, cluster.partitions(controls.names.recovery)
             reader.add(cluster.start_offsets(partitions))
             for message in reader.catch_up(cluster.end_offsets(partitions)):
                 self._claims.note(decode_notice(message.value()))
@@ -53,6 +54,10 @@ class Claimant:
                 controls.poll()
                 if attempt := self._claims.next_to_claim(controls):
                     self._attempt(attempt)
+
+    def close(self) -> None:
+        self._reader.close()
+        self._controls.close()
 
     def _listen(self) -> None:
         for message in self._reader.poll(0.1):

@@ -96,10 +96,13 @@ class Dispatcher:
         finally:
             self._stopping.set()
             self._hand_over(set(self._progress))
-            self._lanes.close()
-            self._rereader.close()
-            inbox.close()
-            self._controls.close()
+            self.close()
+
+    def close(self) -> None:
+        self._lanes.close()
+        self._rereader.close()
+        self._inbox.close()
+        self._controls.close()
 
     def _take(self, messages: Iterable[Message], positions: Mapping[Partition, int]) -> None:
         if self._controls.poll():

@@ -71,8 +71,11 @@ class HookRunner:
                 if inbox.waiting:
                     self._start()
         finally:
-            inbox.close()
-            self._journal.close()
+            self.close()
+
+    def close(self) -> None:
+        self._inbox.close()
+        self._journal.close()
 
     def _start(self) -> None:
         at, cluster = self._at, self._cluster
