@@ -1,4 +1,5 @@
 import json
+import shlex
 import sys
 from datetime import UTC, datetime
 
@@ -161,6 +162,17 @@ sys.exit(item["id"] == "bad" and not os.path.exists("fixed"))
     lockgroove("loop", "resolve", "job", "crash", "--done", cwd=tmp_path)
     assert run(0) == []
     assert len((tmp_path / ".agents/loops/job.log").read_text().splitlines()) == 4
+
+
+def test_the_printed_way_to_resolve_an_item_names_the_folder_that_was_typed(tmp_path):
+    (tmp_path / "items").write_text('{"id": "crash", "time": "2100-01-01"}')
+    crash = sys.executable, "-c", "import os; os.kill(os.getpid(), 9)"
+    run = "loop", "run", "job", "--dir", "my loops", "--items", "items", "--", *crash
+    lockgroove(*run, cwd=tmp_path)
+    said = lockgroove(*run, cwd=tmp_path, status=1).stderr
+    printed = said.partition("then run: lockgroove ")[2].removesuffix(" (or --retry)\n")
+    lockgroove(*shlex.split(printed.replace("ID", "crash")), cwd=tmp_path)
+    lockgroove(*run, cwd=tmp_path)
 
 
 @pytest.mark.parametrize("cursor", ["yesterday", "2029-12", 2029])

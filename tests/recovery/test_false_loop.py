@@ -1,13 +1,15 @@
 """Day two on a real broker: a false loop is undone, and a stopped wiring is renamed."""
 
 import json
+import re
+import shlex
 
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 
 from tests.support.grants import APPROVERS, KEY
 from tests.support.guarded import baggage, read
 from tests.support.memory import event, outcome, topology_text
-from tests.support.programs import eventually
+from tests.support.programs import eventually, lockgroove
 from tests.support.topics import create_topic
 
 RETRY_CHAIN = f"""
@@ -145,6 +147,36 @@ def test_a_grant_for_one_event_keeps_its_headers_its_partition_and_its_timestamp
     chain.worker.stop()
     bulk = ("recover", "release", "redeliver", "--since", "1h", *SIGNED, "--timeout", "0.1")
     assert "nothing was released" in site.cli(*bulk, status=1).stderr
+
+
+def test_each_printed_command_works_as_pasted_where_only_options_name_the_deployment(deploy):
+    site = deploy(RETRY_CHAIN)
+    chain = RetryChain(site, 6)
+    first, *_ = chain.retry(range(5))
+    eventually(lambda: site.alarms("trip"))
+    chain.retry([5])
+    file = site.file.rename(site.folder / "the shop.toml")
+    scope = "--topology", str(file), "--bootstrap", site.cluster.bootstrap
+
+    def run(*arguments):
+        """Returns each command that it printed, by its first two words."""
+        said = lockgroove(*arguments, cwd=site.folder).stdout
+        printed = [shlex.split(one) for one in re.findall(r"(?m)(?:: |^ +)lockgroove (.*)$", said)]
+        return {" ".join(words[:2]): words for words in printed}
+
+    planned = run("recover", "release", "redeliver", "--since", "1h", "--dry-run", *scope)
+    foreseen = run("wiring", "resume", "redeliver", "--dry-run", *scope)
+    for command in foreseen.values():
+        run(*command)
+    assert sorted(one.split()[0] for one in foreseen) == ["recover", "why"]
+    run(*run(*planned["wiring resume"])["recover release"])
+
+    one = run("recover", "grant", first.verdict.event, "--release", *SIGNED, "--out", "1", *scope)
+    run(*run(*one["recover submit"])["recover status"])
+    rest = run(*planned["recover release"][:-4], *SIGNED, "--out", "2")
+    run(*rest["recover submit"])
+    eventually(lambda: len(chain.delivered()) == 6, "the five that were cut, and the parked one")
+    run(*run("suggest", "--out", "fixed.toml", *scope)["apply fixed.toml"], "--dry-run")
 
 
 HANDLER = """

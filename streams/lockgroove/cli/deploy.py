@@ -1,6 +1,7 @@
 """`apply`."""
 
 import json
+import shlex
 import sys
 from base64 import b64decode
 from collections.abc import Iterator
@@ -22,6 +23,7 @@ from lockgroove.cli.options import (
     read_topology,
 )
 from lockgroove.cli.output import say, warn, write_json
+from lockgroove.cli.scope import scope_of
 from lockgroove.core.model.errors import LockgrooveError
 from lockgroove.core.model.names import DEFAULT_BOOTSTRAP
 from lockgroove.core.policy.versions import NEWEST
@@ -34,6 +36,7 @@ _DRIFTED = 3
 
 
 def apply(
+    context: typer.Context,
     file: FileArgument = None,
     topology: TopologyFile = DEFAULT_TOPOLOGY,
     bootstrap: Bootstrap = DEFAULT_BOOTSTRAP,
@@ -131,7 +134,8 @@ def apply(
         same = "" if changes else ", and is the same as the file"
         in_force = f"Policy {number} is in force.", "green"
         say(in_force if applied else f"Policy {number} stays in force{same}.")
-        _say_version(version, upgrade)
+        named = f" {shlex.quote(str(file))}" if file else ""
+        _say_version(version, upgrade, named + scope_of(context))
         _show_settings(settings)
     if exit_code and drift:
         raise typer.Exit(_DRIFTED)
@@ -145,9 +149,9 @@ def _show_settings(settings: list[dict[str, str]]) -> None:
         say((f"  $ {one['command']}", "cyan"))
 
 
-def _say_version(version: int, upgrade: bool) -> None:
+def _say_version(version: int, upgrade: bool, scope: str) -> None:
     if version < NEWEST.number:
-        hint = "" if upgrade else "; see `lockgroove apply --upgrade --dry-run`"
+        hint = "" if upgrade else f"; see `lockgroove apply --upgrade --dry-run{scope}`"
         say(f"The deployment stays at version {version}; the newest is {NEWEST.number}{hint}.")
     elif upgrade:
         say(f"The deployment is at version {version}, which is the newest.")

@@ -17,6 +17,7 @@ from lockgroove.cli.options import (
     read_topology,
 )
 from lockgroove.cli.output import counted, say, write_json
+from lockgroove.cli.scope import scope_of
 from lockgroove.core.model.durations import format_time
 from lockgroove.core.model.errors import LockgrooveError
 from lockgroove.core.model.names import DEFAULT_BOOTSTRAP
@@ -38,6 +39,7 @@ class _Found(NamedTuple):
 
 
 def grant(
+    context: typer.Context,
     events: Annotated[
         list[str],
         typer.Argument(
@@ -173,7 +175,8 @@ def grant(
         targets = Counter(part.terms.to for part in signed.parts)
         say(f"Attempts by handler: {', '.join(f'{to} {n:,}' for to, n in targets.items())}.")
     say(f"Wrote grant {signed.id}, valid until {format_time(first.expires)}.")
-    say("Next: ", (f"lockgroove recover submit {shlex.quote(str(out))}", "bold"))
+    submit = f"lockgroove recover submit {shlex.quote(str(out))}{scope_of(context)}"
+    say("Next: ", (submit, "bold"))
 
 
 def _find(

@@ -12,13 +12,13 @@ from lockgroove.cli.options import (
     JsonLogs,
     TopologyFile,
     deployment,
-    deployment_options,
     moment,
     read_topology,
     was_typed,
 )
 from lockgroove.cli.output import counted, say, warn, write_json
 from lockgroove.cli.run import stop_on_signals
+from lockgroove.cli.scope import typed_options
 from lockgroove.core.model.alarm import Alarm
 from lockgroove.core.model.durations import format_time
 from lockgroove.core.model.errors import LockgrooveError
@@ -97,7 +97,7 @@ def list_unposted(
     if as_json:
         write_json({"ok": is_well, "owners": rows})
     else:
-        _show(rows, deployment_options(context))
+        _show(rows, typed_options(context))
     if not is_well:
         raise typer.Exit(_NEEDS_ATTENTION)
 

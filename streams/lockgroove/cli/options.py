@@ -81,12 +81,6 @@ def was_typed(context: typer.Context, name: str) -> bool:
     return source is not None and source.name == "COMMANDLINE"
 
 
-def deployment_options(context: typer.Context) -> list[str]:
-    """Those that were typed. Pasted without them, a command would act on another deployment."""
-    typed = (name for name in ("topology", "bootstrap") if was_typed(context, name))
-    return [word for name in typed for word in (f"--{name}", str(context.params[name]))]
-
-
 def read_topology(file: Path) -> Topology:
     if file == DEFAULT_TOPOLOGY and not file.exists():
         raise LockgrooveError(

@@ -21,6 +21,7 @@ from lockgroove.cli.options import (
 )
 from lockgroove.cli.output import STYLES, fail, say, say_indented, table, warn, write_json
 from lockgroove.cli.release import carry_out, release
+from lockgroove.cli.scope import scope_of
 from lockgroove.core.alarms import messages
 from lockgroove.core.model.durations import format_time
 from lockgroove.core.model.names import DEFAULT_BOOTSTRAP
@@ -143,6 +144,7 @@ app.command()(release)
 
 @app.command()
 def submit(
+    context: typer.Context,
     file: Annotated[Path, typer.Argument(metavar="GRANT", help="The file that `grant` wrote.")],
     topology: TopologyFile = DEFAULT_TOPOLOGY,
     bootstrap: Bootstrap = DEFAULT_BOOTSTRAP,
@@ -153,10 +155,10 @@ def submit(
     """Submit a grant to the judge. Exits 0 only if this submission was admitted."""
     from lockgroove.recovery import RangeGrant
 
-    signed = _read_grant(file)
+    signed, scope = _read_grant(file), scope_of(context)
     with open_recovery(topology, bootstrap) as recovery:
         if isinstance(signed, RangeGrant):
-            carry_out(recovery, signed, by, timeout, as_json=as_json)
+            carry_out(recovery, signed, by, timeout, scope, as_json=as_json)
         if others := recovery.overtaken_by(signed):
             other = others[0]
             said = f"grant {other.grant} has done the work of {other.event} since this was signed"
@@ -167,16 +169,17 @@ def submit(
         first = answers[0].notice
         released = recovery.released().get(first.event or "") if first.output else None
     if len(answers) > 1:
-        _report_parts(signed.id, answers, as_json=as_json)
+        _report_parts(signed.id, answers, scope, as_json=as_json)
         return
     answer, notice = answers[0], answers[0].notice
     done = f"{notice.to} gets one attempt" if notice.to else f"the event is now {notice.output}"
     done += f", and is {_verdict(released)}" if released else ""
-    _report(answer, "admitted", f"Admitted: {done}.", as_json=as_json)
+    _report(answer, "admitted", f"Admitted: {done}.", scope, as_json=as_json)
 
 
 @app.command()
 def revoke(
+    context: typer.Context,
     which: Annotated[
         str, typer.Argument(metavar="GRANT", help="The grant's file, or its id if it was admitted.")
     ],
@@ -191,7 +194,7 @@ def revoke(
     target = _read_grant(Path(which)) if Path(which).is_file() else which
     with open_recovery(topology, bootstrap) as recovery:
         answer = recovery.revoke(target, reason=why, by=by, timeout=timeout)
-    _report(answer, "revoked", "Revoked.", as_json=as_json)
+    _report(answer, "revoked", "Revoked.", scope_of(context), as_json=as_json)
 
 
 @app.command()
@@ -267,7 +270,7 @@ def _identify(which: str | None) -> str | None:
     return _read_grant(Path(which)).id
 
 
-def _report(answer: "Answer", outcome: str, success: str, *, as_json: bool) -> None:
+def _report(answer: "Answer", outcome: str, success: str, scope: str, *, as_json: bool) -> None:
     notice = answer.notice
     if as_json:
         about = {"grant": notice.grant, "attempt": notice.attempt, "output": notice.output}
@@ -275,10 +278,10 @@ def _report(answer: "Answer", outcome: str, success: str, *, as_json: bool) -> N
     if not answer.ok:
         fail(f"refused: {answer.why_not}")
     if not as_json:
-        say(success, f" Follow it with: lockgroove recover status {notice.grant}")
+        say(success, f" Follow it with: lockgroove recover status {notice.grant}{scope}")
 
 
-def _report_parts(grant: str, answers: list["Answer"], *, as_json: bool) -> None:
+def _report_parts(grant: str, answers: list["Answer"], scope: str, *, as_json: bool) -> None:
     refused = [one for one in answers if not one.ok]
     if as_json:
         parts = [
@@ -291,7 +294,7 @@ def _report_parts(grant: str, answers: list["Answer"], *, as_json: bool) -> None
         for answer in refused:
             say(f"{answer.notice.event}: {answer.why_not}")
         admitted = f"Admitted {len(answers) - len(refused):,} of {len(answers):,} attempts."
-        say(f"{admitted} Follow them with: lockgroove recover status {grant}")
+        say(f"{admitted} Follow them with: lockgroove recover status {grant}{scope}")
     if refused:
         fail(f"refused: {refused[0].why_not}")
 

@@ -18,12 +18,12 @@ from lockgroove.cli.options import (
     TopologyFile,
     ask_passphrase,
     deployment,
-    deployment_options,
     moment,
     open_recovery,
 )
 from lockgroove.cli.output import counted, say, write_json
 from lockgroove.cli.recordings import progress_bar
+from lockgroove.cli.scope import scope_of
 from lockgroove.core.model.durations import format_time
 from lockgroove.core.model.enums import Reason
 from lockgroove.core.model.names import DEFAULT_BOOTSTRAP
@@ -81,16 +81,16 @@ def release(
         raise typer.BadParameter("--since is later than --until, or is in the future")
     if not (dry_run or (key and reason.strip())):
         raise typer.BadParameter("give --key and --reason, or look first with --dry-run")
+    scope = scope_of(context)
     with deployment(topology, bootstrap) as controls:
         require_wiring(controls, wiring)
         require_ranges(controls.policy.version)
         id = controls.latest.deployment
         if dry_run or key is None:
             found = in_range(controls, wiring, start, end, types or ())
-            scope = ["--since", format_time(start), "--until", format_time(end)]
-            scope += (word for one in types or () for word in ("--type", one))
-            scope += deployment_options(context)
-            _show_dry_run(controls, wiring, found, shlex.join(scope), as_json=as_json)
+            within = ["--since", format_time(start), "--until", format_time(end)]
+            within += (word for one in types or () for word in ("--type", one))
+            _show_dry_run(controls, wiring, found, shlex.join(within), scope, as_json=as_json)
             return
     private_key = load_key(key, ask_passphrase)
     grant = sign_range(
@@ -98,24 +98,30 @@ def release(
     )
     if out is None:
         with open_recovery(topology, bootstrap) as recovery:
-            carry_out(recovery, grant, by, timeout, as_json=as_json)
+            carry_out(recovery, grant, by, timeout, scope, as_json=as_json)
     write_new(out, grant.to_json().encode())
     if as_json:
         write_json({"grant": grant.id, "file": str(out)})
         return
     say(f"Wrote grant {grant.id}, valid until {format_time(grant.terms.expires)}.")
-    say("Next: ", (f"lockgroove recover submit {shlex.quote(str(out))}", "bold"))
+    say("Next: ", (f"lockgroove recover submit {shlex.quote(str(out))}{scope}", "bold"))
 
 
 def carry_out(
-    recovery: "Recovery", grant: "RangeGrant", by: str | None, timeout: float, *, as_json: bool
+    recovery: "Recovery",
+    grant: "RangeGrant",
+    by: str | None,
+    timeout: float,
+    scope: str,
+    *,
+    as_json: bool,
 ) -> NoReturn:
     endings = recovery.release(grant, by=by, timeout=timeout)
     if as_json:
         write_json({"admitted": True, "grant": grant.id} | endings_json(endings))
     elif endings:
         say(f"Grant {grant.id} covers {counted(len(endings), 'event')}. They ended like this:")
-        show_endings(endings)
+        show_endings(endings, scope)
     else:
         say(f"Grant {grant.id} covers no event that is still to be released.")
     raise typer.Exit(0 if all_delivered(endings) else 1)
@@ -133,11 +139,11 @@ def try_release(
 
 
 def _show_dry_run(
-    controls: "Controls", wiring: str, found: "InRange", scope: str, *, as_json: bool
+    controls: "Controls", wiring: str, found: "InRange", within: str, scope: str, *, as_json: bool
 ) -> None:
     events, is_stopped = found.events, controls.is_stopped(wiring)
     endings = try_release(controls, events, is_granted=True)
-    command = f"lockgroove recover release {wiring} {scope} --key KEY --reason TEXT"
+    command = f"lockgroove recover release {wiring} {within}{scope} --key KEY --reason TEXT"
     if as_json:
         others: dict[str, Any] = {"already_released": found.released, "calls": found.calls}
         others |= {"elsewhere": found.elsewhere, "stopped": is_stopped, "command": command}
@@ -149,7 +155,7 @@ def _show_dry_run(
         for (type, why), count in Counter((one.type, one.reason) for one in events).most_common(20):
             say(f"  {count:,} {type}, {'cut as loops' if why is Reason.LOOP else 'parked'}")
         say("A release would end like this:")
-        show_endings(endings)
+        show_endings(endings, scope)
     else:
         say(f"{wiring} has no suppressed event to release in that range.")
     if found.released:
@@ -158,11 +164,11 @@ def _show_dry_run(
         say(f"Left out: {counted(found.calls, 'loop')} inside a call; see `recover grant`.")
     for other, count in found.elsewhere.items():
         say(f"It is responsible for {counted(count, 'loop')} cut at {other}. See those with:")
-        say("    ", (f"lockgroove recover release {other} {scope} --dry-run", "bold"))
+        say("    ", (f"lockgroove recover release {other} {within}{scope} --dry-run", "bold"))
     if not events:
         return
     if not controls.policy.topology.approvers:
         say("First add your public key to the topology's [approvers], and apply it.")
     if is_stopped:
-        say("First: ", (f"lockgroove wiring resume {wiring}", "bold"))
+        say("First: ", (f"lockgroove wiring resume {wiring}{scope}", "bold"))
     say("Nothing was changed. To release them: ", (command, "bold"))

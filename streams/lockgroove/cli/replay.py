@@ -19,6 +19,7 @@ from lockgroove.cli.options import (
 )
 from lockgroove.cli.output import counted, say, say_indented, write_json
 from lockgroove.cli.recordings import Export, open_history, open_recording, progress_bar
+from lockgroove.cli.scope import RECORDING, scope_of
 from lockgroove.core.model.errors import LockgrooveError
 from lockgroove.core.model.journal import EventId
 from lockgroove.core.model.names import DEFAULT_BOOTSTRAP
@@ -47,6 +48,7 @@ _SHOWN = 10
 
 
 def replay(
+    context: typer.Context,
     other: Annotated[
         Path | None, typer.Option("--what-if", metavar="FILE", help="Judge under this topology.")
     ] = None,
@@ -82,13 +84,14 @@ def replay(
         tried = what_if(recording, [wanted], within, bar, released_at=now)[0] if wanted else None
         result = None if tried else run(recording, within, bar)
     if tried:
-        write_json(_what_if_json(tried)) if as_json else _show_what_if(tried)
+        write_json(_what_if_json(tried)) if as_json else _show_what_if(tried, scope_of(context))
     elif result:
         write_json(result) if as_json else _show_replay(result)
         raise typer.Exit(1 if result.mismatches else 0)
 
 
 def suggest(
+    context: typer.Context,
     out: Annotated[
         Path | None,
         typer.Option(
@@ -110,7 +113,7 @@ def suggest(
             raise LockgrooveError(
                 f"{topology} is not the policy in force. Proposals are tested against that "
                 "policy, so applying the result would also make untested changes; see the "
-                "differences with `lockgroove apply --dry-run`"
+                f"differences with `lockgroove apply --dry-run{scope_of(context)}`"
             )
         found = run(history, bar)
     safe, unsafe = [one for one in found if one.is_safe], [one for one in found if not one.is_safe]
@@ -127,7 +130,8 @@ def suggest(
         return
     # Every line is TOML, so that the output can be pasted as it is.
     for proposal, result in safe:
-        say((f"# {proposal.name}: {proposal.reason} (lockgroove why {proposal.example}).", "dim"))
+        why = f"lockgroove why {proposal.example}{scope_of(context, RECORDING)}"
+        say((f"# {proposal.name}: {proposal.reason} ({why}).", "dim"))
         say((f"# What if: {_in_brief(result)}.", "dim"))
         if doubt := _ended_by_themselves(result):
             say((f"# {doubt}", "bold yellow"))
@@ -137,7 +141,8 @@ def suggest(
     if not safe:
         say("# Nothing to suggest.")
     elif out:
-        say(f"# Wrote {out}. Next: ", (f"lockgroove apply {shlex.quote(str(out))}", "bold"))
+        apply = f"lockgroove apply {shlex.quote(str(out))}{scope_of(context, ('bootstrap',))}"
+        say(f"# Wrote {out}. Next: ", (apply, "bold"))
 
 
 @journal.command("export")
@@ -216,7 +221,7 @@ def _ended_by_themselves(result: "WhatIf") -> str | None:
     return said if count else None
 
 
-def _show_what_if(result: "WhatIf") -> None:
+def _show_what_if(result: "WhatIf", scope: str) -> None:
     for effect, (_, title, style) in _EFFECTS.items():
         changes = [one for one in result.changes if one.effect == effect and not one.released]
         if changes or effect in ("breaks-spiral", "catches-loop"):
@@ -240,7 +245,7 @@ def _show_what_if(result: "WhatIf") -> None:
         say(f"It would also have let through {counted(released, 'event')} since released.")
     if result.parked:
         say(("Parked events, if this topology is applied and they are then released:", "bold"))
-        show_endings(result.parked, since="TIME")
+        show_endings(result.parked, scope, since="TIME")
     if doubt := _ended_by_themselves(result):
         say((doubt, "bold yellow"))
     if result.unread:

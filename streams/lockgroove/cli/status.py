@@ -1,6 +1,5 @@
 """`status`: the deployment on one screen, and an exit status for monitoring."""
 
-import shlex
 from collections.abc import Callable, Mapping, Sequence
 from typing import Annotated, Any
 
@@ -12,9 +11,9 @@ from lockgroove.cli.options import (
     Json,
     TopologyFile,
     deployment,
-    deployment_options,
 )
 from lockgroove.cli.output import STYLES, Part, counted, fail, say, table, write_json
+from lockgroove.cli.scope import scope_of
 from lockgroove.core.model.durations import parse_duration
 from lockgroove.core.model.enums import Ruling
 from lockgroove.core.model.names import DEFAULT_BOOTSTRAP
@@ -69,7 +68,7 @@ def status(
         if as_json:
             write_json({"health": "unreachable", "error": str(error)})
         fail(str(error), _EXITS["unreachable"])
-    scope = "".join(f" {shlex.quote(word)}" for word in deployment_options(context))
+    scope = scope_of(context)
     found = _with_scope(found, scope)
     if as_json:
         write_json(found)

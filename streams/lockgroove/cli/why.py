@@ -11,6 +11,7 @@ from lockgroove.cli.describe import ruling
 from lockgroove.cli.options import DEFAULT_TOPOLOGY, Bootstrap, Json, TopologyFile
 from lockgroove.cli.output import STYLES, Part, counted, say, say_indented, warn, write_json
 from lockgroove.cli.recordings import Export, open_history
+from lockgroove.cli.scope import RECORDING, scope_of
 from lockgroove.cli.trees import TreeRow, draw_tree
 from lockgroove.core.alarms import messages
 from lockgroove.core.model.amounts import NO_AMOUNTS, Amounts, format_amount
@@ -54,6 +55,7 @@ class Format(StrEnum):
 
 
 def why(
+    context: typer.Context,
     event: Event = None,
     id: Id = None,
     subject: Subject = None,
@@ -72,11 +74,12 @@ def why(
     with open_history(export, topology, bootstrap) as history:
         row = _the_one(history, name, by)
         story = tell(history, row, laps, name if history.stands_for_note(name, row) else None)
-        _report(history, story, data=data, unfolded=unfolded, as_json=as_json)
+        scope = scope_of(context, RECORDING)
+        _report(history, story, scope, data=data, unfolded=unfolded, as_json=as_json)
 
 
 def _report(
-    history: "History", story: "Story", *, data: bool, unfolded: bool, as_json: bool
+    history: "History", story: "Story", scope: str, *, data: bool, unfolded: bool, as_json: bool
 ) -> None:
     from lockgroove.audit.why import story_json
     from lockgroove.wire.reports import payload_json
@@ -89,7 +92,7 @@ def _report(
     if as_json:
         write_json(story_json(history, story) | ({"payloads": payloads} if data else {}))
         return
-    _tell(history, story, unfolded=unfolded)
+    _tell(history, story, scope, unfolded=unfolded)
     for whose, payload in payloads.items():
         say((f"{whose} ", "dim"), msgspec.json.encode(payload).decode())
 
@@ -210,7 +213,7 @@ def _draw(history: "History", trees: list["OutlineNode"], marks: dict[int, str])
         draw_tree(tree, lambda node: node.children, drawn)
 
 
-def _tell(history: "History", story: "Story", *, unfolded: bool) -> None:
+def _tell(history: "History", story: "Story", scope: str, *, unfolded: bool) -> None:
     from lockgroove.audit.attempts import describe_grant
     from lockgroove.audit.outline import outline
     from lockgroove.audit.sequels import trip_ending
@@ -278,7 +281,7 @@ def _tell(history: "History", story: "Story", *, unfolded: bool) -> None:
     if story.convergence and story.convergence.ignore:
         say(
             "To get a suggested fix, tested against the recorded traffic: ",
-            ("lockgroove suggest --out FILE", "bold"),
+            (f"lockgroove suggest --out FILE{scope}", "bold"),
         )
 
 

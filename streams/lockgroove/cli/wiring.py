@@ -18,6 +18,7 @@ from lockgroove.cli.options import (
 )
 from lockgroove.cli.output import Part, counted, say, table, write_json
 from lockgroove.cli.release import try_release
+from lockgroove.cli.scope import scope_of
 from lockgroove.core.model.durations import format_time
 from lockgroove.core.model.journal import SwitchChange
 from lockgroove.core.model.names import DEFAULT_BOOTSTRAP
@@ -81,6 +82,7 @@ def stop(
 
 @app.command()
 def resume(
+    context: typer.Context,
     name: Name,
     release: Annotated[
         bool, typer.Option("--release", help="Judge its parked events again, once each.")
@@ -123,7 +125,7 @@ def resume(
         counts = {"released": 0 if dry_run else len(endings) - gone, "no_longer_held": gone}
         write_json(row | {"changed": changed, "dry_run": dry_run} | counts | endings_json(endings))
         return
-    count = counted(len(endings), "parked event")
+    count, scope = counted(len(endings), "parked event"), scope_of(context)
     if dry_run:
         say(f"{name} stays {row['state']}. A release would judge {count}{':' if endings else '.'}")
     else:
@@ -132,11 +134,12 @@ def resume(
             say(f"{count} went back to the judge{':' if endings else '.'}")
         elif changed:
             say("Parked events stay parked; add --release to have them judged again.")
-    show_endings(endings, since=format_time(started))
+    show_endings(endings, scope, since=format_time(started))
     if switch and switch.tripped and controls.policy.version.grants_ranges:
         since = format_time(switch.time - controls.policy.topology.kill_switch.per)
         say("The events that were cut before it tripped are not parked. If they were no loops:")
-        say("    ", (f"lockgroove recover release {name} --since {since} --dry-run", "bold"))
+        command = f"lockgroove recover release {name} --since {since} --dry-run{scope}"
+        say("    ", (command, "bold"))
     if row["stopped"] and not dry_run:
         say((f"{name} is {row['state']} again: {row['reason']}", "bold red"))
 

@@ -25,6 +25,7 @@ from lockgroove.cli.options import (
     seconds_option,
 )
 from lockgroove.cli.output import counted, fail, say, warn, write_json
+from lockgroove.cli.scope import LOOP_STATE, scope_of
 from lockgroove.core.model.errors import LockgrooveError
 from lockgroove.core.model.names import DEFAULT_BOOTSTRAP
 
@@ -37,6 +38,7 @@ def _duration(meaning: str) -> Any:
 
 
 def run(
+    context: typer.Context,
     name: Name,
     items: Annotated[
         Path, typer.Option(metavar="FILE", help="JSON Lines with id, time and entity; - for stdin.")
@@ -139,10 +141,10 @@ def run(
                 this, item, command or (), timeout, stdout, open_status
             ):
                 warn(f"{item.id}: {trouble}")
-    _summarise(name, this, as_json=as_json)
+    _summarise(name, this, scope_of(context, LOOP_STATE), as_json=as_json)
 
 
-def _summarise(name: str, run: "Run", *, as_json: bool) -> None:
+def _summarise(name: str, run: "Run", scope: str, *, as_json: bool) -> None:
     if as_json:
         write_json(
             {
@@ -181,7 +183,8 @@ def _summarise(name: str, run: "Run", *, as_json: bool) -> None:
     if run.in_flight:
         fail(
             f"these items were left in flight: {', '.join(run.in_flight)}. Check whether each "
-            f"action happened, then run: lockgroove loop resolve {name} ID --done (or --retry)"
+            f"action happened, then run: lockgroove loop resolve {name} ID{scope} --done "
+            "(or --retry)"
         )
     if run.failed:
         fail(f"{counted(run.failed, 'item')} failed and will be retried on the next run")
