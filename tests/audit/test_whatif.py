@@ -166,6 +166,15 @@ def test_suggest_proposes_every_path_and_doubts_an_id():
     assert proposal.reason.endswith("so check ref first)")
 
 
+def test_suggest_tries_every_proposal_however_many_there_are():
+    memory, types = Paced(), [f"poll.{n:02}" for n in range(26)]
+    for type in types:
+        cause = memory.emit("start")
+        for _ in range(2):
+            cause = memory.emit("a", cause, "pending", type)
+    assert sorted(one.name for one in suggestions(memory) if one.kind == "poll") == types
+
+
 def test_why_and_suggest_see_progress_in_the_other_half_of_a_cycle():
     memory = Paced(BUDGET)
     cause = memory.emit("start", type="task")

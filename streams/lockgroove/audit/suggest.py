@@ -25,7 +25,7 @@ from lockgroove.wire.payloads import comparable_payload
 from lockgroove.wire.records import Record
 
 _LINEAGES_SAMPLED = 3  # for each wiring and type
-_MOST_PROPOSALS = 12
+_TRIED_AT_ONCE = 12  # Each has a state of its own while the journal is read.
 _POLLS_ALLOWED, _RETRIES_ALLOWED = 100, 10
 _HOPS_READ = 8
 _RELAY_NAME = re.compile(
@@ -84,7 +84,7 @@ def suggest(history: History, progress: Progress | None = None) -> list[Suggesti
         for one in {one.toml(): one for one in found}.values()
         if one.applied_to(policy.topology).document() != policy.topology.document()
     ]
-    tried = _try(history, proposals[:_MOST_PROPOSALS], progress)
+    tried = _try(history, proposals, progress)
     # Where lineages like the runaway one do come to an end, the type is a poll.
     polls = [_as_poll(one) for one in tried if not one.is_safe and _looks_like_a_poll(one)]
     return [one for one in tried + _try(history, polls, progress) if one.result.changes]
@@ -108,8 +108,15 @@ def edited(text: str, proposals: list[Proposal]) -> str:
 def _try(
     history: History, proposals: list[Proposal], progress: Progress | None
 ) -> list[Suggestion]:
-    if not proposals:
-        return []
+    rounds = (
+        proposals[at : at + _TRIED_AT_ONCE] for at in range(0, len(proposals), _TRIED_AT_ONCE)
+    )
+    return [one for some in rounds for one in _try_in_one_reading(history, some, progress)]
+
+
+def _try_in_one_reading(
+    history: History, proposals: list[Proposal], progress: Progress | None
+) -> list[Suggestion]:
     # Changes that the policy in force already makes to old traffic are not due to a proposal.
     topology = _enforced(history.policy().topology)
     topologies = [topology, *(proposal.applied_to(topology) for proposal in proposals)]
