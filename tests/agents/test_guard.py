@@ -16,7 +16,7 @@ from threading import Barrier
 import pytest
 
 from lockgroove import BudgetExhausted, Guard, LockgrooveError, LoopDetected
-from lockgroove.agents.values import parse_arguments, parse_result
+from lockgroove.agents.values import parse_arguments, parse_result, value_hash
 from lockgroove.core.judge import steps
 from lockgroove.simulation.deployment import Deployment
 from lockgroove.topology import parse_topology
@@ -274,9 +274,16 @@ def test_a_result_is_parsed_only_if_it_spells_an_object_or_a_list(text, value):
     assert parse_result(text) == value
 
 
-@pytest.mark.parametrize("parse", [parse_arguments, parse_result])
-def test_numbers_that_round_to_one_float_stay_different(parse):
-    assert parse("[1.50, 1e2, 0.1, -0.0]") == [1.5, 100.0, 0.1, 0.0]
+@pytest.mark.parametrize(
+    ("parse", "form"),
+    [(parse_arguments, "[{}]"), (parse_result, "[{}]"), (parse_result, " [\r\n'é', {}, None]")],
+)
+def test_numbers_are_equal_by_value_even_where_a_float_would_round_them(parse, form):
+    def read(number):
+        return parse(form.format(number))
+
+    assert 1.5 in read("1.50")
+    assert read("1.000000000000000001") == read("1.00000000000000000100")
     for one, other in (
         ("1.000000000000000001", "1.000000000000000002"),
         ("9007199254740992.0", "9007199254740993.0"),
@@ -284,4 +291,9 @@ def test_numbers_that_round_to_one_float_stay_different(parse):
         ("1e-999", "0.0"),
         ("1e" + "9" * 30, "2e" + "9" * 30),
     ):
-        assert parse(f"[{one}]") == parse(f"[{one}]") != parse(f"[{other}]")
+        assert read(one) == read(one) != read(other)
+
+
+def test_an_integer_too_long_to_write_in_decimal_is_still_compared():
+    one, other = (value_hash(parse_result(f"[0x{digit * 5000}]")) for digit in "ef")
+    assert one != other

@@ -7,7 +7,7 @@ import math
 import secrets
 from collections.abc import Mapping
 from contextlib import suppress
-from decimal import Decimal
+from decimal import MAX_EMAX, MAX_PREC, MIN_EMIN, Context, Decimal, Inexact
 from typing import Any
 
 import msgspec
@@ -16,6 +16,8 @@ from xxhash import xxh3_128_hexdigest
 
 _DEEPEST = 50
 _LONGEST_LITERAL = 256 << 10  # Python's parser takes hundreds of bytes for each value.
+_MOST_BITS = 14_000  # Python refuses to write a much longer integer in decimal.
+_UNROUNDED = Context(MAX_PREC, Emin=MIN_EMIN, Emax=MAX_EMAX, traps=[Inexact])
 
 
 def as_json(value: object) -> Any:
@@ -38,9 +40,7 @@ def parse_arguments(arguments: object) -> Any:
 def parse_result(result: object) -> Any:
     """A model gets a tool's dict or list as text: JSON, or what Python prints."""
     if isinstance(result, str) and result.lstrip().startswith(("{", "[")):
-        readers = (
-            (_read_json, ast.literal_eval) if len(result) <= _LONGEST_LITERAL else (_read_json,)
-        )
+        readers = (_read_json, _read_literal) if len(result) <= _LONGEST_LITERAL else (_read_json,)
         for read in readers:
             with suppress(ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
                 return as_json(read(result))
@@ -55,18 +55,31 @@ def _read_json(text: str) -> Any:
     return json.loads(text, parse_float=_float_if_exact)
 
 
+def _read_literal(text: str) -> Any:
+    source = text.lstrip().encode()
+    tree, lines = ast.parse(source, mode="eval"), source.splitlines()
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Constant) and isinstance(node.value, float):
+            digits = lines[node.lineno - 1][node.col_offset : node.end_col_offset]
+            node.value = _float_if_exact(digits.decode())
+    return ast.literal_eval(tree)
+
+
 def _float_if_exact(digits: str) -> float | str:
     """Two numbers that round to one float would make a false loop, so they keep their digits."""
     number = float(digits)
-    with suppress(ArithmeticError):  # The exponent is too long.
-        if Decimal(repr(number)) == Decimal(digits):
-            return number
-    return digits
+    try:
+        exact = Decimal(digits).normalize(_UNROUNDED)
+    except ArithmeticError:  # The exponent is too long.
+        return digits
+    return number if Decimal(repr(number)) == exact else str(exact)
 
 
 def _convert(value: object, room: int) -> Any:
     if not room:
         raise RecursionError
+    if type(value) is int and value.bit_length() > _MOST_BITS:
+        return hex(value)
     if value is None or type(value) in (str, int, bool):
         return value
     if isinstance(value, str):
