@@ -7,7 +7,6 @@ import threading
 from collections import Counter
 
 import pytest
-from confluent_kafka import Consumer
 
 from lockgroove import App, LockgrooveError
 from lockgroove.kafka.cluster import Cluster
@@ -218,23 +217,31 @@ def slow(event, call):
     assert calls(site).count("page") == 1
 
 
-def test_an_app_that_cannot_start_leaves_no_client_or_thread_behind(deploy, monkeypatch):
+@pytest.mark.parametrize("ending", [LockgrooveError, asyncio.CancelledError])
+def test_an_app_that_never_starts_leaves_no_consumer_or_thread_behind(deploy, monkeypatch, ending):
     site = deploy(topology_text(a='consumes = ["t"]'))
     site.worker().ready().stop()
-    delete_topic(site, site.names.halts)
+    if ending is LockgrooveError:
+        delete_topic(site, site.names.halts)
     app = App(site.topology, bootstrap=site.cluster.bootstrap)
     app.handler("a")(lambda event, call: None)
     app.on_exhausted("a")(lambda exhaustion: None)
-    consumers, build, threads = [], Cluster._build, set(threading.enumerate())
+    consumers, consumer_of, threads = [], Cluster.consumer, set(threading.enumerate())
 
-    def recorded(cluster, kind, fitted):
-        client = build(cluster, kind, fitted)
-        consumers.extend([client] if isinstance(client, Consumer) else [])
-        return client
+    async def serve():
+        task, loop = asyncio.current_task(), asyncio.get_running_loop()
 
-    monkeypatch.setattr(Cluster, "_build", recorded)
-    with pytest.raises(LockgrooveError, match="cannot see"):
-        asyncio.run(app.serve())
+        def recorded(cluster, group, **fixed):
+            if ending is asyncio.CancelledError and group == site.names.handler_group("a"):
+                loop.call_soon_threadsafe(task.cancel)
+            consumers.append(consumer_of(cluster, group, **fixed))
+            return consumers[-1]
+
+        monkeypatch.setattr(Cluster, "consumer", recorded)
+        await app.serve()
+
+    with pytest.raises(ending):
+        asyncio.run(serve())
     assert consumers
     for consumer in consumers:
         with pytest.raises(RuntimeError, match="closed"):

@@ -6,7 +6,7 @@ import signal
 import sys
 from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from contextvars import copy_context
 from datetime import timedelta
 from functools import partial
@@ -178,12 +178,10 @@ class App:
         stores, cooldowns = ExitStack(), Cooldowns(open_store, wall_clock)
         feeders: list[Feeder] = []
         finish, context = partial(finish_on, loop), copy_context().copy
-        with ExitStack() as on_failure:  # Once they run, the feeders close themselves.
-            on_failure.push(stores)
 
-            async def add(kind: Callable[..., Feeder], *needs: Any, **options: Any) -> None:
-                feeders.append(await asyncio.to_thread(kind, *needs, **options))
-                on_failure.callback(feeders[-1].close)
+        def open_feeders(opened: ExitStack) -> None:
+            def add(feeder: Feeder) -> None:
+                feeders.append(opened.enter_context(closing(feeder)))
 
             for handler in self.handlers.values():
                 cluster = clusters[handler.wiring]
@@ -192,11 +190,19 @@ class App:
                 stores.callback(listener.close)
                 caller = Caller(sender, finish, cooldowns, context, listener)
                 shared = handler, cluster, names, caller, stopping, seconds
-                await add(Dispatcher, *shared, listener=listener)
-                await add(Claimant, *shared)
+                add(Dispatcher(*shared, listener=listener))
+                add(Claimant(*shared))
             for hook in self.hooks.values():
-                await add(HookRunner, hook, clusters[hook.wiring], names, finish, context, stopping)
-            on_failure.pop_all()
+                add(HookRunner(hook, clusters[hook.wiring], names, finish, context, stopping))
+
+        with ExitStack() as unless_started:  # Once they run, the feeders close themselves.
+            unless_started.push(stores)
+            opening = asyncio.ensure_future(asyncio.to_thread(open_feeders, unless_started))
+            try:
+                await asyncio.shield(opening)
+            finally:  # Cancelling does not stop a thread, and what it opens must be closed.
+                await asyncio.wait([opening])
+            unless_started.pop_all()
         with stores, ThreadPoolExecutor(len(feeders)) as threads:
             running = [loop.run_in_executor(threads, one.run) for one in feeders]
             try:
