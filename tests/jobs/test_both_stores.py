@@ -174,3 +174,11 @@ def test_ten_racing_runs_act_once_on_each_item(bench):
 def test_an_id_loop_that_began_with_an_empty_list_does_not_act_on_history(bench):
     loop = bench.started(cursor="id")
     assert acts(loop, [bench.item("old", days=5), bench.item("new")]) == ["new"]
+
+
+def test_a_run_reports_at_once_what_it_has_itself_left_in_flight(bench):
+    with bench.started().run() as run:
+        for _ in run.due([bench.item(1)]):
+            run.abandon()
+    assert len(run.in_flight) == 1
+    assert "left-in-flight=1" in run.line

@@ -2,7 +2,7 @@
 
 import secrets
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from enum import StrEnum
 from typing import NamedTuple
 
@@ -76,11 +76,15 @@ class Ledger:
     def open_work(self) -> list[Claim]:
         return [one for one in self.claims() if one.flight.is_open]
 
-    def left_in_flight(self) -> list[Claim]:
-        """The actions that no living writer is likely to settle."""
+    def left_in_flight(self, abandoned: Container[str] = ()) -> list[Claim]:
+        """The actions that no living writer is likely to settle, as with the `abandoned` nonces."""
         recent = self._clock() - self._patience
         claims = (one for one in self.claims() if not one.flight.is_open)
-        return [one for one in claims if self.store.exclusive or (one.flight.since or 0) <= recent]
+        return [
+            one
+            for one in claims
+            if self.store.exclusive or one.nonce in abandoned or (one.flight.since or 0) <= recent
+        ]
 
     def begin(self, work: Work) -> Claim | Obstacle:
         """Mark the work as in flight, unless something stands in its way. It may wait a while."""

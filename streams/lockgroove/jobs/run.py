@@ -58,6 +58,7 @@ class Run:
         self._plan, self._store, self._ledger = plan, store, ledger
         self._id = secrets.token_hex(8)
         self._claim: Claim | None = None
+        self._abandoned: set[str] = set()
         self._emitted = 0
         self._cursor: TimeCursor | IdCursor | None = None
         self._asked = self._exhausted = False
@@ -147,7 +148,7 @@ class Run:
 
     def abandon(self) -> None:
         """The current item may or may not have been acted on. It stays in flight, for a person."""
-        self._take_claim()
+        self._abandoned.add(self._take_claim().nonce)
         self.failed += 1
 
     def note(self, text: str) -> None:
@@ -192,7 +193,7 @@ class Run:
             self._set_head(self._store, rehearsal=plan.backfill if plan.dry_run else None)
         if not plan.dry_run:
             self._set_head(self._store, last_run=plan.started)
-        self.in_flight = [claim.flight.item for claim in ledger.left_in_flight()]
+        self.in_flight = [claim.flight.item for claim in ledger.left_in_flight(self._abandoned)]
         self.open_work = [one.item for _, one in self._store.items(Part.IN_FLIGHT) if one.is_open]
         self.line = str(LogLine(plan.started, self.checked, self.acted, self._note(error)))
         self._store.log(self.line)
