@@ -34,7 +34,7 @@ def warned_of(site):
     return re.findall(rf"the group {site.names.prefix}-(\S+) ", site.cli("doctor").stdout)
 
 
-def test_a_group_is_named_until_it_has_moved(site):
+def test_a_group_is_named_unless_it_has_surely_moved(site):
     source, topic = topics_of(site)
     stays, moves = (site.cluster.consumer(f"{site.names.prefix}-{n}") for n in ("stays", "moves"))
     consume(stays, source)
@@ -46,7 +46,19 @@ def test_a_group_is_named_until_it_has_moved(site):
     assert warned_of(site) == ["stays"]
     for consumer in (stays, moves):
         consumer.close()
-    assert warned_of(site) == ["stays"]
+    # Kafka does not say which of a stopped group's offsets is the later, so it may have moved back.
+    said = site.cli("doctor").stdout
+    assert f"-moves is assigned nothing now, and has offsets on {source} as well as on" in said
+    assert f"-stays is assigned nothing now, but last read {source}" in said
+
+
+def test_a_group_that_the_client_cannot_name_is_reported_and_not_mistaken_for_another(site):
+    groups = [" ", f" {site.names.prefix}-padded"]
+    commit(site.cluster, groups, topics_of(site)[0])
+    said = site.cli("doctor").stdout
+    for deleted in site.cluster.admin.delete_consumer_groups(groups).values():
+        deleted.result()
+    assert f"could not be checked, and may bypass the guard: {', '.join(groups)} (" in said
 
 
 def test_every_stopped_group_is_checked_however_many_there_are(site):

@@ -1,5 +1,6 @@
 """Who is in a consumer group, and how far it has read."""
 
+import string
 from collections.abc import Collection
 from contextlib import closing
 from typing import NamedTuple
@@ -59,6 +60,10 @@ def commits_of(
     """With their metadata. Unlike `Cluster.committed`, it keeps no client for the group."""
     if not partitions:
         return []
+    if not group or group[0] in string.whitespace:
+        # A client's settings are trimmed, so it would read another group, or abort the process.
+        why = "librdkafka cannot name a group that starts with white space"
+        raise KafkaException(KafkaError(KafkaError._INVALID_ARG, why))
     with closing(cluster.consumer(group, isolation_level="read_uncommitted")) as onlooker:
         found = onlooker.committed([TopicPartition(*at) for at in partitions], timeout=TIMEOUT)
     return [one for one in found if one.offset >= 0]

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
+from enum import Enum, auto
 from typing import Any, NamedTuple
 
 from confluent_kafka import KafkaError, KafkaException
@@ -15,13 +16,19 @@ from lockgroove.wire.records import Partition
 _GROUPS_AT_ONCE = 16  # Reading a group's offsets takes a client of its own, which mostly waits.
 
 
+class Sign(Enum):
+    ASSIGNMENT = auto()
+    OFFSETS = auto()
+    OFFSETS_ON_BOTH = auto()
+    """Offsets outlast a move, and Kafka does not say when each was committed."""
+
+
 class Bypass(NamedTuple):
     group: str
     topic: str
     instead: list[str]
     """The topics that it should read."""
-    is_assigned: bool
-    """False if only its committed offsets show it."""
+    sign: Sign
 
 
 class Survey(NamedTuple):
@@ -29,7 +36,7 @@ class Survey(NamedTuple):
     """Every group that this principal can list, but for the stamp's."""
     bypasses: list[Bypass]
     unchecked: dict[str, list[str]]
-    """The groups that Kafka would not describe, by its reason."""
+    """The groups that could not be checked, by the reason."""
     listing_errors: list[str]
     """One for each broker whose groups are missing from `groups`."""
 
@@ -74,13 +81,16 @@ def _bypasses_by(
     cluster: Cluster, group: Any, guarded: Mapping[str, set[str]], partitions: list[Partition]
 ) -> list[Bypass]:
     assignments = (member.assignment for member in group.members if member.assignment)
-    read = {at.topic for assignment in assignments for at in assignment.topic_partitions}
-    is_assigned = bool(read)
-    if not is_assigned:
-        # It is stopped, is rebalancing, or assigns partitions by hand. Old offsets outlast a move.
-        read = {one.topic for one in commits_of(cluster, group.group_id, partitions)}
-        read -= {topic for topic, instead in guarded.items() if instead & read}
+    assigned = {at.topic for assignment in assignments for at in assignment.topic_partitions}
+    # With no assignment it is stopped, is between members, or assigns partitions by hand.
+    read = assigned or {one.topic for one in commits_of(cluster, group.group_id, partitions)}
+
+    def sign(topic: str) -> Sign:
+        if assigned:
+            return Sign.ASSIGNMENT
+        return Sign.OFFSETS_ON_BOTH if guarded[topic] & read else Sign.OFFSETS
+
     return [
-        Bypass(group.group_id, topic, sorted(guarded[topic]), is_assigned)
+        Bypass(group.group_id, topic, sorted(guarded[topic]), sign(topic))
         for topic in sorted(read & guarded.keys())
     ]

@@ -32,7 +32,7 @@ from lockgroove.kafka.topics import (
     untimed_inputs,
     visible_settings,
 )
-from lockgroove.operations.bypasses import survey_groups
+from lockgroove.operations.bypasses import Bypass, Sign, survey_groups
 from lockgroove.operations.clients import try_clients
 from lockgroove.operations.drift import drifted_settings
 from lockgroove.text.display import abridged
@@ -299,19 +299,33 @@ def _deliveries(cluster: Cluster, topology: Topology) -> Troubles:
 
 def _consumers(cluster: Cluster, topology: Topology) -> Troubles:
     groups, bypasses, unchecked, listing_errors = survey_groups(cluster, topology)
-    for group, topic, instead, is_assigned in bypasses:
-        reads = "reads" if is_assigned else "is assigned nothing now, but last read"
-        said = f"the group {group} {reads} {topic} directly, so it bypasses the guard"
-        yield WARNING, said, f"point it at {' and '.join(instead)}"
+    for bypass in bypasses:
+        yield WARNING, *_describe_bypass(bypass)
     for why, names in unchecked.items():
         said = f"these groups could not be checked, and may bypass the guard: {abridged(names)}"
-        yield WARNING, f"{said} ({why})", "run this again, as a principal that may describe them"
+        fix = "check them with kafka-consumer-groups.sh --describe, as an administrator"
+        yield WARNING, f"{said} ({why})", fix
     for why in listing_errors:
         said = f"a broker did not list its groups, and they may bypass the guard ({why})"
         yield WARNING, said, "run this again"
     if not (bypasses or unchecked or listing_errors):
         said = f"none of the {len(groups):,} groups that this principal sees bypasses the guard"
         yield OK, said, ""
+
+
+def _describe_bypass(bypass: Bypass) -> tuple[str, str]:
+    """The problem, and its fix."""
+    group, topic, instead = bypass.group, bypass.topic, " and ".join(bypass.instead)
+    if bypass.sign is Sign.OFFSETS_ON_BOTH:
+        return (
+            f"the group {group} is assigned nothing now, and has offsets on {topic} as well as on "
+            f"{instead}, so it may bypass the guard",
+            f"if it has moved, delete its offsets on {topic}, with kafka-consumer-groups.sh "
+            "--delete-offsets",
+        )
+    reads = "reads" if bypass.sign is Sign.ASSIGNMENT else "is assigned nothing now, but last read"
+    said = f"the group {group} {reads} {topic} directly, so it bypasses the guard"
+    return said, f"point it at {instead}"
 
 
 def _stamped(controls: Controls) -> dict[Partition, int]:
