@@ -9,6 +9,7 @@ from confluent_kafka import Consumer, KafkaError
 from confluent_kafka.admin import ListConsumerGroupsResult
 
 from lockgroove.kafka.groups import members_of
+from lockgroove.operations.bypasses import survey_groups
 from lockgroove.operations.doctor import WARNING, examine
 from tests.support.groups import commit
 from tests.support.guarded import GUARDED, topics_of
@@ -55,10 +56,12 @@ def test_a_group_is_named_unless_it_has_surely_moved(site):
 def test_a_group_that_the_client_cannot_name_is_reported_and_not_mistaken_for_another(site):
     groups = [" ", f" {site.names.prefix}-padded"]
     commit(site.cluster, groups, topics_of(site)[0])
-    said = site.cli("doctor").stdout
+    assert "starts with white space" in site.cli("doctor").stdout
+    assert set(groups) <= set().union(
+        *survey_groups(site.cluster, site.topology).unchecked.values()
+    )
     for deleted in site.cluster.admin.delete_consumer_groups(groups).values():
         deleted.result()
-    assert f"could not be checked, and may bypass the guard: {', '.join(groups)} (" in said
 
 
 def test_every_stopped_group_is_checked_however_many_there_are(site):
