@@ -1,7 +1,6 @@
 import json
 import math
 import random
-import signal
 
 import avro.datafile
 import avro.io
@@ -97,7 +96,7 @@ def test_a_hard_life_replays_clean_on_kafka_and_from_its_export(deploy):
     worker = site.worker().ready()
     idle = site.emit("start", data="idle")
     site.send_all("start", [event(data=n) for n in range(300)])
-    worker.popen.send_signal(signal.SIGKILL)
+    worker.kill()
     worker = site.worker().ready()
     site.verdicts(301)
     root = site.emit("start", data=0, id="r", subject="s/1")
