@@ -7,6 +7,7 @@ from contextlib import closing, contextmanager
 
 import pytest
 
+from chaos import topologies
 from chaos.auditor import Check, Findings, audit, check_replay, gather, run_replay
 from chaos.clock import Clock
 from chaos.deployment import Deployment
@@ -189,7 +190,13 @@ def test_each_planted_fault_fails_its_check(bootstrap, tmp_path):
                 assert audit(evidence).faults[Check.VERDICTS] == faults
 
 
-def test_a_faulty_judge_is_caught(bootstrap, tmp_path):
+def test_a_faulty_judge_is_caught(bootstrap, tmp_path, monkeypatch):
+    def with_one_window(settings, upgraded=topologies.upgraded):
+        """On a busy machine, calls are too slow to pass an account's cap in a short window."""
+        settings = upgraded(settings)
+        return settings | {"account_budget": settings["account_budget"] | {"per": "1h"}}
+
+    monkeypatch.setattr(topologies, "upgraded", with_one_window)
     with played(bootstrap, tmp_path, worker_module="tests.chaos.careless_worker") as deployment:
         findings = full_audit(deployment)
     caps = {Check.LINEAGE_CAPS, Check.ACCOUNT_CAPS}
